@@ -1,0 +1,1 @@
+"""Glisk: GPU kernels in Python."""

@@ -1,0 +1,1 @@
+"""Simulations to play with, one program a file."""

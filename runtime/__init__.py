@@ -1,0 +1,1 @@
+"""Arrays, launches, devices and windows. Internal."""

@@ -1,0 +1,78 @@
+"""What the runtime asks of a device."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.shader import Shader
+
+# Every device can bind a buffer from a multiple of this offset.
+ALIGNMENT = 256
+
+
+class Buffer:
+    """Device memory, freed when the last reference to it goes."""
+
+    size: int
+
+
+class Program:
+    """A compiled shader, freed when the last reference to it goes."""
+
+    shader: Shader
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Span:
+    """Bytes of a buffer. Spans are long-lived, so a device may skip rebinding one that it has just seen."""
+
+    buffer: Buffer
+    offset: int
+    size: int
+
+
+class Device(ABC):
+    """Commands take effect in the order given; only `read` and `wait` block."""
+
+    name: str
+    target: str  # "glsl" or "metal"
+    capabilities: Capabilities
+
+    @abstractmethod
+    def allocate(self, size: int) -> Buffer:
+        """A zeroed buffer of `size` bytes, a positive multiple of 16."""
+
+    @abstractmethod
+    def write(self, buffer: Buffer, offset: int, data: NDArray[Any]) -> None:
+        """Copy the C-contiguous `data` to any byte offset."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
+        """Fill the C-contiguous `out` from any byte offset."""
+
+    @abstractmethod
+    def copy(self, target: Span, source: Span) -> None:
+        """Copy all of `source` to the start of `target`."""
+
+    @abstractmethod
+    def fill(self, span: Span, word: int) -> None:
+        """Repeat an unsigned 32-bit word over the span, whose offset and size are multiples of 4."""
+
+    @abstractmethod
+    def compile(self, shaders: Sequence[Shader]) -> list[Program]:
+        """Compile a kernel's shaders, side by side where the driver can."""
+
+    @abstractmethod
+    def dispatch(self, program: Program, spans: Sequence[Span], scalars: Sequence[int | float], groups: int) -> None:
+        """Run `groups` (at least 1) work groups.
+
+        Beyond `max_groups`, run rows of `max_groups` along y; the shader ignores the last row's surplus.
+        """
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Block until every command has finished."""

@@ -1,0 +1,1 @@
+"""Shader skeletons and helper functions."""

@@ -1,0 +1,1 @@
+"""Python source to shader source. Internal, and free of any driver."""

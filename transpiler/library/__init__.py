@@ -1,0 +1,1 @@
+"""Functions of the kernel language that are written in it."""
