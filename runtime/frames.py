@@ -1,0 +1,50 @@
+"""The one hook that every shown frame passes: frame limits, recording, export and hot reload hang here."""
+
+from collections.abc import Callable
+from typing import Protocol
+from weakref import WeakSet
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Closable(Protocol):
+    """A window, as far as this module cares."""
+
+    title: str
+    running: bool
+
+
+class Frame:
+    """One picture that a window is showing. It can be read only while the listeners run."""
+
+    def __init__(self, window: Closable, number: int, read: Callable[[], NDArray[np.uint8]]) -> None:
+        self.window = window
+        self.number = number  # counts this window's frames from 1
+        self._read = read
+        self._image: NDArray[np.uint8] | None = None
+
+    def image(self) -> NDArray[np.uint8]:
+        """RGB bytes shaped (height, width, 3), top row first, as Pillow and video encoders take them."""
+        if self._image is None:
+            self._image = self._read()
+        return self._image
+
+
+listeners: list[Callable[[Frame], None]] = []
+open_windows: WeakSet[Closable] = WeakSet()
+
+# Text drawn over every window, such as the error that stopped a reload.
+overlay: str | None = None
+
+
+def publish(frame: Frame) -> None:
+    """Tell every listener that a frame is being shown."""
+    for listener in tuple(listeners):
+        listener(frame)
+
+
+def close_windows() -> None:
+    """Make every window report that it is closed, so that `while window.running` loops end."""
+    for window in tuple(open_windows):
+        window.running = False
