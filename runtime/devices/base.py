@@ -1,7 +1,8 @@
 """What the runtime asks of a device."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,7 @@ class Device(ABC):
     """Commands take effect in the order given; only `read` and `wait` block."""
 
     name: str
+    driver: str = ""
     target: str  # "glsl" or "metal"
     capabilities: Capabilities
 
@@ -76,3 +78,15 @@ class Device(ABC):
     @abstractmethod
     def wait(self) -> None:
         """Block until every command has finished."""
+
+    def timed(self, work: Callable[[], None]) -> Callable[[], float]:
+        """Give the commands of `work` now. Call the result once, later, for the seconds that they took."""
+        self.wait()
+        start = time.perf_counter()
+        work()
+        self.wait()
+        seconds = time.perf_counter() - start
+        return lambda: seconds
+
+    def forget_bindings(self) -> None:  # noqa: B027
+        """Call after drawing, which may share the device's state."""

@@ -1,0 +1,1 @@
+"""Compute shaders on OpenGL 4.3."""

@@ -1,0 +1,105 @@
+"""The OpenGL calls that compute needs and moderngl lacks: immutable storage, fences, compiling without waiting."""
+
+from ctypes import byref, c_char_p, c_double, c_float, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from glisk.runtime.devices.opengl.context import GLContext
+
+UNSIGNED_INT = 0x1405
+R32UI, RED_INTEGER = 0x8236, 0x8D94
+SHADER_STORAGE_BUFFER = 0x90D2
+SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x200
+MAP_READ, MAP_PERSISTENT, MAP_COHERENT, DYNAMIC_STORAGE, CLIENT_STORAGE = 0x1, 0x40, 0x80, 0x100, 0x200
+SYNC_GPU_COMMANDS_COMPLETE, SYNC_FLUSH_COMMANDS, TIMEOUT_EXPIRED = 0x9117, 0x1, 0x911B
+COMPUTE_SHADER, LINK_STATUS = 0x91B9, 0x8B82
+UNIFORM, ACTIVE_RESOURCES, LOCATION = 0x92E1, 0x92F5, 0x930E
+TIME_ELAPSED, QUERY_RESULT = 0x88BF, 0x8866
+OUT_OF_MEMORY, CONTEXT_LOST = 0x505, 0x507
+
+UNIFORM_SETTERS = {
+    "f32": ("glUniform1f", c_float),
+    "f64": ("glUniform1d", c_double),
+    "i32": ("glUniform1i", c_int),
+    "u32": ("glUniform1ui", c_uint),
+    "i64": ("glUniform1i64ARB", c_int64),
+    "u64": ("glUniform1ui64ARB", c_uint64),
+}
+
+
+class Calls:
+    """One context's entry points. Those that take only ints and pointers declare no types, which is faster."""
+
+    def __init__(self, context: GLContext) -> None:
+        def load(name: str, *argtypes: Any, result: Any = None) -> Any:
+            return context.function("gl" + name, result, *argtypes)
+
+        size, pointer = c_ssize_t, c_void_p
+        self.get_error = load("GetError", result=c_uint)
+        self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)
+        self.get_integer = load("GetInteger64v")
+        self.get_indexed_integer = load("GetInteger64i_v")
+        self.finish = load("Finish")
+        self.memory_barrier = load("MemoryBarrier")
+        self.fence = load("FenceSync", result=pointer)
+        self.wait_for_fence = load("ClientWaitSync", pointer, c_uint, c_uint64, result=c_uint)
+        self.delete_fence = load("DeleteSync", pointer)
+
+        self.create_buffers = load("CreateBuffers")
+        self.delete_buffers = load("DeleteBuffers")
+        self.buffer_storage = load("NamedBufferStorage", c_uint, size, pointer, c_uint)
+        self.buffer_sub_data = load("NamedBufferSubData", c_uint, size, size, pointer)
+        self.map_buffer = load("MapNamedBufferRange", c_uint, size, size, c_uint, result=pointer)
+        self.copy_buffer = load("CopyNamedBufferSubData", c_uint, c_uint, size, size, size)
+        self.clear_buffer = load("ClearNamedBufferSubData", c_uint, c_uint, size, size, c_uint, c_uint, pointer)
+        self.bind_buffer_base = load("BindBufferBase")
+        self.bind_buffer_range = load("BindBufferRange", c_uint, c_uint, c_uint, size, size)
+
+        self.set_compiler_threads = load("MaxShaderCompilerThreadsARB")
+        self.create_shader = load("CreateShader", result=c_uint)
+        self.shader_source = load("ShaderSource")
+        self.compile_shader = load("CompileShader")
+        self.get_shader_log = load("GetShaderInfoLog", c_uint, c_int, pointer, c_char_p)
+        self.delete_shader = load("DeleteShader")
+        self.create_program = load("CreateProgram", result=c_uint)
+        self.attach_shader = load("AttachShader")
+        self.detach_shader = load("DetachShader")
+        self.link_program = load("LinkProgram")
+        self.get_program = load("GetProgramiv")
+        self.get_program_log = load("GetProgramInfoLog", c_uint, c_int, pointer, c_char_p)
+        self.get_program_interface = load("GetProgramInterfaceiv")
+        self.get_program_resource = load("GetProgramResourceiv")
+        self.delete_program = load("DeleteProgram")
+        self.use_program = load("UseProgram")
+        self.dispatch = load("DispatchCompute")
+        self.set_uniform = {
+            dtype: context.function(name, None, c_int, value) for dtype, (name, value) in UNIFORM_SETTERS.items()
+        }
+
+        self.create_queries = load("GenQueries")
+        self.delete_queries = load("DeleteQueries")
+        self.begin_query = load("BeginQuery")
+        self.end_query = load("EndQuery")
+        self.get_query = load("GetQueryObjectui64v")
+
+    def integer(self, name: int, index: int | None = None) -> int:
+        value = c_int64()
+        if index is None:
+            self.get_integer(name, byref(value))
+        else:
+            self.get_indexed_integer(name, index, byref(value))
+        return value.value
+
+    def new_buffer(self, size: int, flags: int = 0) -> int:
+        name = c_uint()
+        self.create_buffers(1, byref(name))
+        self.buffer_storage(name.value, size, None, flags)
+        return name.value
+
+    def delete_buffer(self, name: int) -> None:
+        self.delete_buffers(1, byref(c_uint(name)))
+
+    def delete_query(self, name: int) -> None:
+        self.delete_queries(1, byref(c_uint(name)))
+
+    def fill(self, name: int, offset: int, size: int, word: int) -> None:
+        self.clear_buffer(name, R32UI, offset, size, RED_INTEGER, UNSIGNED_INT, byref(c_uint(word)))
