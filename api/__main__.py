@@ -1,0 +1,6 @@
+"""`python -m glisk`."""
+
+from glisk._cli import main
+
+if __name__ == "__main__":
+    main()

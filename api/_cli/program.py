@@ -1,0 +1,46 @@
+"""Running the user's program inside this process."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+
+
+class UsageError(Exception):
+    """The command line is wrong."""
+
+
+class Stop(BaseException):
+    """Ends the program from inside one of its calls, past any `except Exception` of its own."""
+
+
+def add_program_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", type=Path, help="a Python file, in which `import taichi` means Glisk")
+    parser.epilog = "Other arguments, and all that follow --, go to the program."
+
+
+def run_program(path: Path, arguments: Sequence[str]) -> ModuleType:
+    """Run it as `python path arguments` would. If it fails, print its traceback and exit."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    file = str(path.absolute())
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__ = file
+    sys.argv = [str(path), *arguments]
+    sys.path[:1] = [str(Path(__file__).with_name("shim")), str(path.resolve().parent)]
+    try:
+        exec(compile(source, file, "exec"), vars(module))
+    except Stop:
+        pass
+    except SystemExit as exit:
+        if exit.code:
+            raise
+    except Exception as error:
+        assert error.__traceback__ is not None
+        error.__traceback__ = error.__traceback__.tb_next  # start at the user's own frame
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(1)
+    return module
