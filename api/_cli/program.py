@@ -30,7 +30,8 @@ def run_program(path: Path, arguments: Sequence[str]) -> ModuleType:
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = file
     sys.argv = [str(path), *arguments]
-    sys.path[:1] = [str(Path(__file__).with_name("shim")), str(path.resolve().parent)]
+    own_entries = 0 if sys.flags.safe_path else 1  # the folder that Python put there for this command
+    sys.path[:own_entries] = [str(Path(__file__).with_name("shim")), str(path.resolve().parent)]
     try:
         exec(compile(source, file, "exec"), vars(module))
     except Stop:

@@ -37,8 +37,6 @@ class Binding(Protocol):
     @property
     def handle(self) -> int | None: ...
     @property
-    def robust(self) -> bool: ...
-    @property
     def current_handle(self) -> Callable[[], int | None]: ...
     def address_of(self, name: str) -> int: ...
     def make_current(self) -> bool: ...
@@ -57,7 +55,6 @@ class GLContext:
         self._owner: threading.Thread | None = None
         self._process = os.getpid()
         self.window = binding.window
-        self.robust = binding.robust
         self.handle = binding.handle
         self.current_handle = binding.current_handle
         self.make_current()

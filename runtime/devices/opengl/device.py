@@ -41,8 +41,9 @@ class GLDevice(Device):
         self._gl = gl = calls.Calls(context)
         self._garbage: Garbage = deque()
         self._lost = False
-        self._reports_resets = context.robust and "GL_ARB_robustness" in extensions
+        self._reports_resets = "GL_ARB_robustness" in extensions
         self._allocated = 0
+        self._program = 0
         self.capabilities = features.query_capabilities(gl, self.name, extensions)
         self._max_groups = self.capabilities.max_groups
         self._max_rows = gl.integer(features.MAX_GROUP_COUNT, 1)

@@ -24,10 +24,9 @@ class EGLBinding:
 
     window = None
 
-    def __init__(self, display: c_void_p, handle: int, robust: bool) -> None:
+    def __init__(self, display: c_void_p, handle: int) -> None:
         self._display = display
         self.handle = handle
-        self.robust = robust
         self.current_handle = _function("eglGetCurrentContext", c_void_p)
 
     def address_of(self, name: str) -> int:
@@ -51,7 +50,7 @@ def devices() -> list[int]:
         return []
     handles, count = (c_void_p * 64)(), c_int()
     _function("eglQueryDevicesEXT")(len(handles), handles, byref(count))
-    return list(handles[: count.value])
+    return [handle for handle in handles[: count.value] if handle]
 
 
 def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding | None:
@@ -68,7 +67,7 @@ def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding | 
     if robust:
         attributes |= {ROBUST_ACCESS: 1, RESET_NOTIFICATION: LOSE_CONTEXT_ON_RESET}
     handle = _function("eglCreateContext", c_void_p)(display, config, None, _attributes(attributes))
-    return EGLBinding(display, handle, robust) if handle else None
+    return EGLBinding(display, handle) if handle else None
 
 
 def _attributes(values: dict[int, int]) -> "ctypes.Array[c_int]":

@@ -5,27 +5,28 @@ import warnings
 from typing import Any
 
 import glfw
+from glfw.library import glfw as library
 
 
 class WindowBinding:
     """The context of a hidden window."""
 
-    def __init__(self, window: Any, robust: bool) -> None:
+    def __init__(self, window: Any) -> None:
         self.window = window
         self.handle = ctypes.cast(window, ctypes.c_void_p).value
-        self.robust = robust
         # Asked before every dispatch, so it goes round the error checks of glfw's Python wrapper.
-        self.current_handle = ctypes.CFUNCTYPE(ctypes.c_void_p)(("glfwGetCurrentContext", glfw.library.glfw))
+        prototype = ctypes.CFUNCTYPE(ctypes.c_void_p)
+        self.current_handle = prototype(("glfwGetCurrentContext", library))  # type: ignore[arg-type]
 
     def address_of(self, name: str) -> int:
-        return glfw.get_proc_address(name) or 0
+        return ctypes.cast(glfw.get_proc_address(name), ctypes.c_void_p).value or 0
 
     def make_current(self) -> bool:
         glfw.make_context_current(self.window)
         return bool(self.current_handle() == self.handle)
 
     def release(self) -> None:
-        glfw.make_context_current(None)
+        glfw.make_context_current(None)  # type: ignore[arg-type]
 
 
 def create(version: tuple[int, int], robust: bool) -> WindowBinding | None:
@@ -43,4 +44,4 @@ def create(version: tuple[int, int], robust: bool) -> WindowBinding | None:
         glfw.window_hint(glfw.CONTEXT_ROBUSTNESS, glfw.LOSE_CONTEXT_ON_RESET if robust else glfw.NO_ROBUSTNESS)
         glfw.window_hint(glfw.VISIBLE, False)
         window = glfw.create_window(16, 16, "Glisk", None, None)
-    return WindowBinding(window, robust) if window else None
+    return WindowBinding(window) if window else None

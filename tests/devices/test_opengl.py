@@ -1,0 +1,259 @@
+"""The OpenGL device, driven with hand-written shaders."""
+
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from glisk.runtime.devices import open_device
+from glisk.runtime.devices.base import Span
+from glisk.transpiler.errors import DeviceError
+from glisk.transpiler.shader import Shader, Uniform
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs EGL")
+
+
+@pytest.fixture
+def device(monkeypatch):
+    monkeypatch.setenv("GLISK_DEVICE", "opengl")
+    return open_device()
+
+
+def shader(body, element="int", **uniforms):
+    types = {"i32": "int", "u32": "uint", "f32": "float", "f64": "double", "i64": "int64_t", "u64": "uint64_t"}
+    declarations = "".join(
+        f"layout(location = {k}) uniform {types[dtype]} {name};" for k, (name, dtype) in enumerate(uniforms.items())
+    )
+    source = f"""#version 430
+        #extension GL_ARB_gpu_shader_int64 : enable
+        layout(local_size_x = 1) in;
+        layout(std430, binding = 0) buffer X {{ {element} x[]; }};
+        {declarations}
+        void main() {{ {body} }}"""
+    return Shader("task", source, 1, 1, tuple(Uniform(*pair) for pair in uniforms.items()), "user.py", 7)
+
+
+def whole(buffer):
+    return Span(buffer, 0, buffer.size)
+
+
+def contents(device, buffer, dtype=np.int32):
+    out = np.empty(buffer.size, np.uint8).view(dtype)
+    device.read(buffer, 0, out)
+    return out
+
+
+def python(code, prefix=(), **variables):
+    """Run the code in a process of its own, with no display unless `prefix` makes one."""
+    dropped = ("DISPLAY", "WAYLAND_DISPLAY", "GLISK_HEADLESS", "GLISK_DEVICE", "GLISK_ROBUST")
+    environment = {name: value for name, value in os.environ.items() if name not in dropped} | variables
+    code = "from glisk.runtime.devices import open_device\n" + textwrap.dedent(code)
+    command = [*prefix, sys.executable, "-c", code]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("size", [0, 1, 4, 4 << 20, (4 << 20) + 1, (13 << 20) + 3])
+def test_bytes_make_the_round_trip_at_any_offset(device, size):
+    buffer = device.allocate((size + 32) // 16 * 16)
+    data, back = np.random.default_rng(size).integers(1, 256, size, np.uint8), np.empty(size, np.uint8)
+    device.write(buffer, 5, data)
+    device.read(buffer, 5, back)
+    assert np.array_equal(back, data)
+    assert np.array_equal(contents(device, buffer, np.uint8), np.pad(data, (5, buffer.size - size - 5)))
+
+
+def test_fills_and_copies_take_effect_in_order_even_when_they_overlap(device):
+    buffer = device.allocate(32)
+    device.write(buffer, 0, np.arange(8, dtype=np.int32))
+    device.copy(Span(buffer, 4, 16), Span(buffer, 0, 16))
+    device.fill(Span(buffer, 24, 4), 0xFFFFFFFF)
+    device.copy(Span(buffer, 0, 4), Span(buffer, 28, 4))
+    assert contents(device, buffer).tolist() == [7, 0, 1, 2, 3, 5, -1, 7]
+
+
+def test_uniforms_of_every_type_arrive_and_unused_ones_do_no_harm(device):
+    body = "x[0] = uint64_t(int64_t(a)); x[1] = b; x[2] = floatBitsToUint(c); x[3] = doubleBitsToUint64(d);"
+    uniforms = dict(a="i32", unused="f32", b="u32", c="f32", d="f64", e="i64", f="u64")
+    (program,) = device.compile([shader(body + "x[4] = uint64_t(e); x[5] = f;", "uint64_t", **uniforms)])
+    buffer = device.allocate(48)
+    for c in (1.5, 0.0, -0.0):
+        device.dispatch(program, [whole(buffer)], [-3, 9.0, 2**32 - 1, c, 0.1, -(2**63), 2**64 - 1], 1)
+        bits = [np.float32(c).view(np.uint32), np.float64(0.1).view(np.uint64)]
+        assert contents(device, buffer, np.uint64).tolist() == [2**64 - 3, 2**32 - 1, *bits, 2**63, 2**64 - 1]
+
+
+def test_skipped_bindings_never_go_stale(device):
+    add, double = device.compile([shader("x[0] += by;", by="i32"), shader("x[0] *= 2;")])
+    buffer = device.allocate(512)
+    first, second = Span(buffer, 0, 16), Span(buffer, 256, 16)
+    for program, span in [(add, first), (add, first), (add, second), (double, second), (add, second), (double, first)]:
+        device.dispatch(program, [span], [5] if program is add else [], 1)
+    foreign = device.context.gl.buffer(reserve=16)
+    foreign.bind_to_storage_buffer(0)
+    device.forget_bindings()
+    device.dispatch(double, [first], [], 1)
+    foreign.release()
+    assert contents(device, buffer)[[0, 64]].tolist() == [40, 15]
+
+    for _ in range(3):  # the driver hands out the names of deleted objects again
+        fresh = device.allocate(16)
+        device.dispatch(device.compile([shader("x[0] += by;", by="i32")])[0], [whole(fresh)], [5], 1)
+        assert contents(device, fresh)[0] == 5
+
+
+def test_launches_over_the_group_limit_run_in_rows(device, monkeypatch):
+    monkeypatch.setattr(device, "_max_groups", 5)
+    (program,) = device.compile([shader("uint k = gl_WorkGroupID.y * 5u + gl_WorkGroupID.x; if (k < 13u) x[k] += 1;")])
+    buffer = device.allocate(64)
+    device.dispatch(program, [whole(buffer)], [], 13)
+    assert contents(device, buffer).tolist() == [1] * 13 + [0] * 3
+    with pytest.raises(DeviceError, match="user.py:7: .* work groups"):
+        device.dispatch(program, [whole(buffer)], [], 2**40)
+
+
+def test_the_stated_loop_limit_is_the_real_one(device):
+    (program,) = device.compile([shader("for (int i = 0; i < n; i++) x[i & 1] += 1;", n="i32")])
+    buffer = device.allocate(16)
+    device.dispatch(program, [whole(buffer)], [300_000], 1)
+    assert contents(device, buffer).sum() == (device.capabilities.loop_limit or 300_000)
+
+
+def test_dropped_buffers_are_deleted_even_when_last_bound_and_dropped_by_another_thread(device):
+    is_buffer = device.context.function("glIsBuffer", ctypes.c_bool)
+    (program,) = device.compile([shader("x[0] = 1;")])
+    holder = [device.allocate(16)]
+    name = holder[0].glo
+    device.dispatch(program, [whole(holder[0])], [], 1)
+    assert is_buffer(name)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(holder.clear).result()
+    device.wait()
+    assert not is_buffer(name)
+
+
+def test_failures_raise_and_leave_the_device_usable(device):
+    with pytest.raises(DeviceError, match="out of memory.*1,099,511,627,776 bytes"):
+        device.allocate(1 << 40)
+    with pytest.raises(DeviceError, match=r"(?s)user.py:7: the driver cannot compile task.*missing"):
+        device.compile([shader("x[0] = missing;")])
+    (program,) = device.compile([shader("x[0] = 3;")])
+    buffer = device.allocate(16)
+    with pytest.raises(DeviceError, match="user.py:7: .* over the limit"):
+        device.dispatch(program, [Span(buffer, 0, device.capabilities.max_buffer_bytes + 16)], [], 1)
+    with ThreadPoolExecutor(thread_name_prefix="other") as pool:
+        for call in (lambda: device.dispatch(program, [whole(buffer)], [], 1), lambda: contents(device, buffer)):
+            with pytest.raises(DeviceError, match="thread 'other.*belongs to thread"):
+                pool.submit(call).result()
+    device.context.function("glDispatchCompute", None)(-1, -1, -1)
+    with pytest.raises(DeviceError, match="dropped a command"):
+        contents(device, buffer)
+    device.dispatch(program, [whole(buffer)], [], 1)
+    assert contents(device, buffer)[0] == 3
+
+
+def test_the_drivers_own_refusal_to_allocate_raises(device, monkeypatch):
+    monkeypatch.setattr(device, "_room", lambda: sys.maxsize)
+    with pytest.raises(DeviceError, match="out of memory"):
+        device.allocate(1 << 40)
+    assert not contents(device, device.allocate(16)).any()
+
+
+@pytest.mark.parametrize("entry, answer", [("get_error", 0x507), ("get_reset_status", 0x8253)])
+def test_a_lost_context_raises_from_then_on(device, monkeypatch, entry, answer):
+    buffer = device.allocate(16)
+    monkeypatch.setattr(device, "_lost", False)  # so that it is restored
+    monkeypatch.setattr(device, "_reports_resets", True)
+    with monkeypatch.context() as reset:
+        reset.setattr(device._gl, entry, lambda: answer)
+        with pytest.raises(DeviceError, match="context was lost"):
+            contents(device, buffer)
+    with pytest.raises(DeviceError, match="context was lost"):
+        device.wait()
+
+
+def test_timer_queries_run_the_work_and_give_a_time(device, monkeypatch):
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, software=False))
+    (program,) = device.compile([shader("x[0] += 1;")])
+    buffer = device.allocate(16)
+    timers = [device.timed(lambda: device.dispatch(program, [whole(buffer)], [], 1)) for _ in range(3)]
+    assert all(0 <= seconds() < 60 for seconds in timers)
+    assert contents(device, buffer)[0] == 3
+
+
+def test_the_context_passes_on_when_its_thread_ends_but_not_to_a_forked_child():
+    done = python("""
+        import os, threading, numpy as np
+        buffers, out = [], np.zeros(1, np.uint32)
+        def first():
+            buffers.append(open_device().allocate(16))
+            open_device().write(buffers[0], 0, np.uint32([42]))
+        thread = threading.Thread(target=first)
+        thread.start()
+        thread.join()
+        device = open_device()
+        device.read(buffers[0], 0, out)
+        print(out[0], device is open_device(), device.capabilities.software, flush=True)
+        if os.fork() == 0:
+            for call in (device.wait, open_device):
+                try:
+                    call()
+                except RuntimeError as error:
+                    print(error, flush=True)
+            os._exit(0)
+        os.wait()
+        device.wait()
+    """)
+    assert done.returncode == 0, done.stderr
+    first, *refusals = done.stdout.splitlines()
+    assert first.startswith("42 True")
+    assert len(refusals) == 2 and all("forked child" in line and "spawn" in line for line in refusals)
+    assert done.stderr.count("software driver") == first.endswith("True True")
+
+
+def test_without_a_driver_the_error_says_what_to_install(tmp_path):
+    done = python("open_device()", __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "none.json"))
+    assert "DeviceError: no OpenGL 4.3 driver" in done.stderr and "apt-get install libegl1" in done.stderr
+
+
+def test_bad_choices_of_device_are_refused(device, monkeypatch):
+    for index in (-1, 99):
+        with pytest.raises(DeviceError, match=f"there is no device {index}"):
+            open_device(index)
+    monkeypatch.setenv("GLISK_DEVICE", "cuda")
+    with pytest.raises(DeviceError, match="GLISK_DEVICE is 'cuda'"):
+        open_device()
+
+
+CONTEXT = """
+    device = open_device()
+    flags = device._gl.integer(0x821E)
+    print("window" if device.context.window else "egl", "robust" if flags & 4 else "plain")
+"""
+
+
+def test_robustness_can_be_turned_off_and_a_dead_display_means_headless():
+    assert python(CONTEXT, DISPLAY="no display").stdout == "egl robust\n"
+    assert python(CONTEXT, GLISK_ROBUST="0").stdout == "egl plain\n"
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_a_display_gives_a_hidden_window_unless_headless_and_contexts_can_alternate():
+    alternate = """
+    import numpy as np
+    pairs = [(each, each.allocate(16)) for each in (device, open_device(0))]
+    for k, (each, buffer) in enumerate(pairs):
+        each.write(buffer, 0, np.int32([k + 1]))
+    for each, buffer in pairs:
+        each.read(buffer, 0, out := np.zeros(1, np.int32))
+        print(out[0])
+    """
+    kind, _, *values = python(CONTEXT + alternate, ["xvfb-run", "-a"]).stdout.split()
+    assert (kind, values) == ("window", ["1", "2"])
+    assert python(CONTEXT, ["xvfb-run", "-a"], GLISK_HEADLESS="1").stdout == "egl robust\n"
