@@ -1,0 +1,31 @@
+"""What the decompositions share: guards against overflow, zero and rounding."""
+
+from typing import Any
+
+from glisk.transpiler import language as ti
+
+
+def epsilon(like: Any) -> Any:
+    """The gap between 1 and the next float of `like`'s type."""
+    return ti.cast(2.0**-52 if like.dtype == ti.f64 else 2.0**-23, like.dtype)
+
+
+@ti.pyfunc
+def magnitude(values: Any) -> Any:
+    """The largest size among the entries, or 1 if all are zero. Dividing by it makes squaring safe."""
+    largest = abs(values).max()
+    return ti.select(largest > 0, largest, 1)
+
+
+@ti.pyfunc
+def direction(x: Any, y: Any) -> Any:
+    """The unit vector along (x, y), or (1, 0) if there is none."""
+    along = ti.Vector([ti.select(x == 0 and y == 0, 1, x), y])
+    return (along / magnitude(along)).normalized()
+
+
+@ti.pyfunc
+def symmetric(matrix: Any) -> Any:
+    """The matrix with any rounding between its two triangles averaged away."""
+    assert abs(matrix - matrix.transpose()).max() <= 1e-4 * magnitude(matrix), "sym_eig needs a symmetric matrix"
+    return 0.5 * matrix + 0.5 * matrix.transpose()
