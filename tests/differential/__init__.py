@@ -1,0 +1,1 @@
+"""Random kernels, checked against plain Python: see docs/guarantees.md."""
