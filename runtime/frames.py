@@ -18,17 +18,17 @@ class Closable(Protocol):
 class Frame:
     """One picture that a window is showing. It can be read only while the listeners run."""
 
-    def __init__(self, window: Closable, number: int, read: Callable[[], NDArray[np.uint8]]) -> None:
+    def __init__(self, window: Closable, number: int, read: Callable[[bool], NDArray[np.uint8]]) -> None:
         self.window = window
         self.number = number  # counts this window's frames from 1
         self._read = read
-        self._image: NDArray[np.uint8] | None = None
+        self._images: dict[bool, NDArray[np.uint8]] = {}
 
-    def image(self) -> NDArray[np.uint8]:
+    def image(self, widgets: bool = True) -> NDArray[np.uint8]:
         """RGB bytes shaped (height, width, 3), top row first, as Pillow and video encoders take them."""
-        if self._image is None:
-            self._image = self._read()
-        return self._image
+        if widgets not in self._images:
+            self._images[widgets] = self._read(widgets)
+        return self._images[widgets]
 
 
 listeners: list[Callable[[Frame], None]] = []

@@ -1,0 +1,265 @@
+"""What the two kinds of window have in common: a picture, the user's input, and the showing of a frame."""
+
+from __future__ import annotations
+
+import io
+import operator
+import sys
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from glisk.runtime import frames
+from glisk.runtime.devices.opengl.context import has_display
+from glisk.runtime.ui.events import Event, Inputs
+from glisk.runtime.ui.painter import Painter
+from glisk.runtime.ui.recording import Recorder
+from glisk.runtime.ui.renderer import Size, Target, current_renderer
+
+if TYPE_CHECKING:
+    from glisk.runtime.ui.screen import Screen
+    from glisk.runtime.ui.widgets import Widgets
+
+TITLE_SECONDS = 0.5
+# A program that shows this many frames after its last window closed is not looking at `running`.
+FRAMES_AFTER_CLOSING = 5
+
+# What dropped windows held. Finalizers run on any thread, and even inside the window system's callbacks.
+_abandoned: deque[Callable[[], None]] = deque()
+
+
+class Surface:
+    """A window, or its stand-in off screen. A fixed surface keeps its size in points when the user resizes it."""
+
+    def __init__(self, title: str, res: Any, *, fixed: bool, visible: bool, fps_limit: float | None, **options: Any):
+        self.title = str(title)
+        self.fps_limit = fps_limit
+        self.frame = 0
+        self.event: Event | None = None
+        self._renderer = renderer = current_renderer()
+        self._size = _resolution(res, renderer.max_size)
+        self._fixed = fixed
+        self._density = 1.0
+        self._inputs = Inputs(report_motion=fixed)
+        self._screen: Screen | None = None
+        self._drawn = False
+        self._frames_while_closed = 0
+        self._due = self._titled_at = time.perf_counter()
+        self._titled_frame = 0
+        self._cleanups: list[Callable[[], None]] = []
+        self._finalizer = weakref.finalize(self, _abandoned.extend, self._cleanups)
+        with renderer.active():
+            _clean_up()
+            if visible and renderer.context.window and has_display():
+                from glisk.runtime.ui.screen import Screen
+
+                screen = Screen(renderer.context, self._inputs, self.title, self._size, keep_aspect=fixed, **options)
+                self._screen = screen
+                self._cleanups.append(screen.close)
+            elif visible:
+                _announce_off_screen()
+            # A fixed surface returns exactly the floats that it was given.
+            self._painter = Painter(renderer, self._size, "f4" if fixed else "f1")
+            self._picture = Target(renderer.gl, self._size)
+            self._fit()
+            self._painter.clear()
+        frames.open_windows.add(self)
+
+    @property
+    def running(self) -> bool:
+        """False once the window is closed. A program can set it to either value."""
+        return not self._inputs.closed
+
+    @running.setter
+    def running(self, value: bool) -> None:
+        if bool(value) != self.running and self._finalizer.alive:
+            self._inputs.closed = not value
+            if self._screen:
+                self._screen.set_visible(bool(value))
+
+    @property
+    def headless(self) -> bool:
+        """Whether the picture is drawn off screen, where nobody can close it."""
+        return self._screen is None
+
+    def is_pressed(self, *keys: str) -> bool:
+        """Whether any of these keys or mouse buttons is down."""
+        return self._inputs.is_pressed(keys)
+
+    def get_cursor_pos(self) -> tuple[float, float]:
+        """The mouse's position, from (0, 0) at the bottom left of the picture to (1, 1) at its top right."""
+        return self._inputs.cursor
+
+    @contextmanager
+    def record(self, path: str | PathLike[str], framerate: float = 30, *, widgets: bool = True) -> Iterator[None]:
+        """Write the frames shown inside the `with` block to a PNG, GIF or MP4 file."""
+        with Recorder(path, framerate, widgets=widgets, window=self) as recorder:
+            frames.listeners.append(recorder)
+            try:
+                yield
+            finally:
+                frames.listeners.remove(recorder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._destroy()
+
+    def _repr_png_(self) -> bytes:
+        """The frame being drawn, or else the one last shown, for notebooks."""
+        if self._drawn or not self.frame:
+            self._compose()
+        file = io.BytesIO()
+        Image.fromarray(self._read_picture()).save(file, "PNG")
+        return file.getvalue()
+
+    def _destroy(self) -> None:
+        self._inputs.closed = True
+        self._screen = self._inputs.widgets = None
+        frames.open_windows.discard(self)
+        self._finalizer()
+        with self._renderer.active():
+            _clean_up()
+
+    def _paint(self) -> Painter:
+        """The painter, ready for something to be drawn over all that came before."""
+        self._drawn = True
+        return self._painter
+
+    def _widgets(self) -> Widgets:
+        """The widgets, ready for this frame's declarations."""
+        if self._inputs.widgets is None:
+            from glisk.runtime.ui.widgets import Widgets
+
+            if not self._finalizer.alive:
+                raise RuntimeError(f"the window {self.title!r} has been destroyed")
+            with self._renderer.active():
+                self._inputs.widgets = Widgets(self._renderer)
+            self._cleanups.append(self._inputs.widgets.close)
+        self._inputs.widgets.resume(self._size, self._density, self._inputs.cursor if self._screen else None)
+        return self._inputs.widgets
+
+    def _poll(self) -> None:
+        if self._screen:
+            self._screen.poll()
+
+    def _compose(self, with_widgets: bool = True) -> None:
+        """Make the picture: the background, then what has been drawn, then the widgets."""
+        painter, renderer = self._paint(), self._renderer
+        with renderer.active():
+            if self._picture.size != painter.layer.size:
+                self._picture = Target(renderer.gl, painter.layer.size)
+            bottom, top = painter.background
+            renderer.fill(self._picture, "compose", layer=painter.layer.color, bottom=bottom, top=top)
+            if with_widgets and self._inputs.widgets:
+                self._inputs.widgets.paint(self._picture)
+
+    def _read(self, target: Target, channels: int, dtype: str) -> NDArray[Any]:
+        """A target's pixels, one to a point, indexed [y, x, channel] from the bottom left."""
+        with self._renderer.active():
+            if target.size != self._size:
+                resized = self._renderer.scratch("reading", self._size, dtype)
+                self._renderer.fill(resized, "copy", picture=target.color)
+                target = resized
+            return target.read(channels, dtype)
+
+    def _read_picture(self) -> NDArray[np.uint8]:
+        return self._read(self._picture, 3, "f1")[::-1].copy()
+
+    def _read_frame(self, with_widgets: bool) -> NDArray[np.uint8]:
+        if self._inputs.widgets:
+            self._compose(with_widgets)
+        return self._read_picture()
+
+    def _save(self, path: str | PathLike[str], with_widgets: bool) -> None:
+        self._compose(with_widgets)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(self._read_picture()).save(path)
+
+    def _show(self) -> None:
+        self._leave_if_abandoned()
+        if widgets := self._inputs.widgets:
+            widgets.check_balanced()
+        if frames.overlay:
+            self._widgets().overlay(frames.overlay)
+        self._compose()
+        with self._renderer.active():
+            self._renderer.gl.finish()  # another context is about to read it, and unseen frames must not pile up
+            if self._screen and self.running:
+                self._screen.present(self._picture)
+            self._renderer.gl.gc()
+            _clean_up()
+        self.frame += 1
+        try:
+            frames.publish(frames.Frame(self, self.frame, self._read_frame))
+        finally:
+            self._start_frame()
+
+    def _start_frame(self) -> None:
+        if self._screen:
+            self._keep_pace(self._screen)
+        self._inputs.start_frame()
+        self._poll()
+        with self._renderer.active():
+            self._fit()
+            self._painter.clear()
+        self._drawn = False
+
+    def _fit(self) -> None:
+        """Follow the window's size and the screen's density."""
+        if self._screen:
+            width, height = self._screen.viewport()[2:]
+            self._density = height / self._size[1] if self._fixed else self._screen.density
+            if not self._fixed:
+                self._size = max(round(width / self._density), 1), max(round(height / self._density), 1)
+            self._painter.resize((width, height))
+        # ti.GUI measures in points, to where a shape has faded out; ti.ui in window heights, to the middle of its edge.
+        self._painter.unit = self._density if self._fixed else self._painter.layer.size[1]
+        self._painter.inset = self._density / 2 if self._fixed else 0.0
+
+    def _keep_pace(self, screen: Screen) -> None:
+        now = time.perf_counter()
+        if self.fps_limit:
+            self._due = max(self._due + 1 / self.fps_limit, now)
+            time.sleep(self._due - now)
+        if now - self._titled_at > TITLE_SECONDS:
+            screen.set_title(f"{self.title} ({(self.frame - self._titled_frame) / (now - self._titled_at):.1f} FPS)")
+            self._titled_at, self._titled_frame = now, self.frame
+
+    def _leave_if_abandoned(self) -> None:
+        abandoned = self._screen is not None and not any(window.running for window in frames.open_windows)
+        self._frames_while_closed = self._frames_while_closed + 1 if abandoned else 0
+        if self._frames_while_closed > FRAMES_AFTER_CLOSING:
+            raise SystemExit
+
+
+def _resolution(res: Any, limit: int) -> Size:
+    extents = [res, res] if np.ndim(res) == 0 else list(res)
+    try:
+        width, height = (operator.index(int(extent) if extent == int(extent) else extent) for extent in extents)
+    except (TypeError, ValueError):
+        raise ValueError(f"`res` must be a whole number of pixels, or (width, height), not {res!r}") from None
+    if not (0 < width <= limit and 0 < height <= limit):
+        raise ValueError(f"`res` must be from 1 to {limit} pixels a side, not {res!r}")
+    return width, height
+
+
+def _clean_up() -> None:
+    while _abandoned:
+        _abandoned.popleft()()
+
+
+@cache
+def _announce_off_screen() -> None:
+    print("Glisk: no display in use; windows are drawn off screen.", file=sys.stderr)

@@ -1,0 +1,43 @@
+{# Light comes through the liquid, bent and absorbed, is scattered inside it, and glances off it. #}
+{% extends "base.glsl" %}
+{% block shared %}
+{% include "space.glsl" %}
+{% endblock %}
+{% block fragment %}
+uniform sampler2D surface, behind;
+uniform float size;
+uniform vec3 tint;
+
+vec3 sky(vec3 way) {
+    float up = dot(way, world_up());
+    vec3 dome = mix(vec3(0.82, 0.9, 0.98), vec3(0.4, 0.6, 0.9), clamp(up, 0.0, 1.0));
+    return mix(tint * 0.4, dome, smoothstep(-0.3, 0.1, up));
+}
+
+void main() {
+    vec2 place = gl_FragCoord.xy / pixels;
+    vec4 here = textureLod(surface, place, 0.0), around = textureGather(surface, place, 3);
+    float nearness = max(max(around.x, around.y), max(around.z, around.w));
+    vec4 filled = vec4(greaterThan(around, vec4(0)));
+    vec2 within = fract(place * textureSize(surface, 0) - 0.5);
+    float coverage = mix(mix(filled.w, filled.z, within.x), mix(filled.x, filled.y, within.x), within.y);
+    if (coverage < 0.3) discard;
+
+    vec3 point = point_at(place, 1.0 / nearness), eye = toward_eye(point), right = normalize(vec3(eye.z, 0, -eye.x));
+    vec2 tilt = here.gb / coverage;
+    float facing = sqrt(max(1.0 - dot(tilt, tilt), 0.0));
+    vec3 normal = right * tilt.x + cross(eye, right) * tilt.y + eye * facing;
+    float depth = here.r / size / 16.0;  // about 1 behind ten particles
+
+    vec3 seen = textureLod(behind, place - tilt * 0.04 * min(depth, 1.0), 0.0).rgb;
+    vec3 through = exp(-(1.15 - tint) * (0.3 + 2.0 * depth));
+    vec3 glow = mix(vec3(0.85, 0.95, 1), tint, min(0.55 + depth, 1.0)) * (0.72 + 0.38 * dot(normal, sun()));
+    vec3 body = seen * through * 0.8 + glow * (0.9 - 0.6 * through.g);
+
+    float grazing = 1.0 - facing, fresnel = 0.05 + 0.7 * grazing * grazing * grazing;
+    vec3 mirrored = reflect(-eye, normal);
+    vec3 color = mix(body, sky(mirrored), fresnel) + 0.8 * highlight(dot(mirrored, sun()), 70.0);
+    gl_FragDepth = depth_of(point);
+    result = vec4(color, 1) * smoothstep(0.3, 0.7, coverage);
+}
+{% endblock %}
