@@ -45,7 +45,7 @@ class Inputs:
         # Keys that went down during this frame: a slow program still sees a quick tap.
         self._tapped: set[str] = set()
 
-    def is_pressed(self, keys: tuple[str, ...]) -> bool:
+    def is_pressed(self, keys: list[str]) -> bool:
         return any(key in self._held or key in self._tapped for key in keys)
 
     def start_frame(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ class GUI(Surface):
     EXIT, WHEEL, MOVE = events.EXIT, events.WHEEL, events.MOVE
     PRESS, RELEASE, MOTION = events.PRESS, events.RELEASE, events.MOTION
     Event = Event
-    WidgetValue = WidgetValue
+    WidgetValue: TypeAlias = WidgetValue
 
     def __init__(
         self,
@@ -82,6 +82,13 @@ class GUI(Surface):
         if image.shape != self.res:
             raise ValueError(f"the image's shape {image.shape} differs from the window's resolution {self.res}")
         self._paint().image(image, keep_alpha=True)
+
+    def cook_image(self, img: Any) -> NDArray[np.float32]:
+        """An image as `set_image` would show it: RGBA floats, shaped (width, height, 4)."""
+        image = sources.image(img)
+        with GUI(res=image.shape, show_gui=False) as scratch:
+            scratch.set_image(img)
+            return scratch.get_image()
 
     def contour(self, scalar_field: Any, normalize: bool = False) -> None:
         """Fill the window with a 2-D field of any size, through the plasma colour map."""

@@ -35,9 +35,9 @@ class Painter:
         if size != self.layer.size:
             self.layer = Target(self.renderer.gl, size, self.dtype)
 
-    def clear(self, color: Color = (0.0, 0.0, 0.0, 0.0)) -> None:
+    def clear(self, color: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)) -> None:
         with self.renderer.active():
-            self.layer.framebuffer.clear(*color[:4])
+            self.layer.framebuffer.clear(color=color)
 
     def circles(self, centers: Source, *, packed: bool = False, additive: bool = False, **inputs: Any) -> None:
         self._shapes("circles", 3 * len(centers), {"packed": packed, "additive": additive}, position=centers, **inputs)

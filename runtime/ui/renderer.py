@@ -213,6 +213,7 @@ class Renderer:
         if isinstance(data, Span):
             span, data = data, np.empty(data.size, np.uint8)
             session.current().device.read(span.buffer, span.offset, data)
+            self.context.make_current()  # that device may have a context of its own
         upload = self._uploads[unit]
         upload.orphan(max(data.nbytes, 16))
         upload.write(data)

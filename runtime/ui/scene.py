@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glisk.runtime import session
-from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.base import Device, Span
 from glisk.runtime.ui import sources
 from glisk.runtime.ui.camera import Camera
 from glisk.runtime.ui.sources import Source
@@ -51,6 +51,7 @@ class Scene:
         self._contents = Contents()
         self._copies: list[Span] = []
         self._spare_copies: list[Span] = []
+        self._device: Device | None = None
 
     def set_camera(self, camera: Camera) -> None:
         self._contents.camera = copy.copy(camera)
@@ -190,8 +191,10 @@ class Scene:
         if isinstance(data, np.ndarray):
             return replace(source, data=data.copy())
         device = session.current().device
+        if device is not self._device:
+            self._device, self._copies, self._spare_copies = device, [], []
         spare = self._spare_copies.pop(0) if self._spare_copies else None
-        if spare is None or spare.size != data.size or type(spare.buffer) is not type(data.buffer):
+        if spare is None or spare.size != data.size:
             spare = Span(device.allocate(-(-data.size // 16) * 16), 0, data.size)
         device.copy(spare, data)
         self._copies.append(spare)

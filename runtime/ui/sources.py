@@ -58,7 +58,8 @@ def elements(data: Any, name: str, sizes: Container[int] = (1,), expected: str =
         return replace(whole, components=min(size for size in range(1, 17) if size in sizes))
     found: Source | None = whole
     if whole.components not in sizes and whole.components == 1 and len(whole.shape) > 1:
-        found = _take_components(whole, 2 if 16 in sizes and whole.shape[-2:] == (4, 4) else 1)
+        matrices = len(whole.shape) > 2 and (16 in sizes or whole.shape[-1] == 1)
+        found = _take_components(whole, 2 if matrices else 1)
     if found is None or found.components not in sizes:
         raise ValueError(f"`{name}` must be a list of {expected}, but has shape {_shape_text(whole)}")
     stride = _merged_stride(found.shape, found.strides)

@@ -18,6 +18,7 @@ NORMALS_WIDTH = 1024
 # The liquid's surface is smooth, so it is found at a lower resolution than the picture's.
 LIQUID_HEIGHT = {"software": 300, "hardware": 720}
 SMOOTHING_ROUNDS = {"software": 2, "hardware": 3}
+TILE = 12
 # Thickness adds up in the colour channels, while alpha keeps the nearest particle.
 THICKEST_AND_NEAREST = Blend(moderngl.ONE, moderngl.ONE, moderngl.MAX)
 
@@ -38,7 +39,7 @@ class Stage:
 
     def draw(self, contents: Contents, painter: Painter, density: float) -> None:
         renderer, size = self._renderer, painter.layer.size
-        shared = _view_inputs(contents, size) | {"density": density}
+        shared: dict[str, Any] = _view_inputs(contents, size) | {"density": density}
         with renderer.active():
             target = self._clear(size)
             for item in contents.particles:
@@ -76,7 +77,7 @@ class Stage:
         normals = None if "normal" in item.inputs else self._sum_normals(item)
         renderer.gl.wireframe = item.wireframe
         try:
-            options = shared | item.inputs | {"summed_normals": normals}
+            options: dict[str, Any] = shared | item.inputs | {"summed_normals": normals}
             renderer.draw(target, "mesh", item.count, depth=True, instances=item.instances, **options)
         finally:
             renderer.gl.wireframe = False
@@ -90,7 +91,7 @@ class Stage:
         sums.framebuffer.clear()
         # A part of an indexed mesh is shaded as it would be in the whole.
         count, first = (item.count, item.inputs["first"]) if indices is None else (indices.scalars // 3 * 3, 0)
-        inputs = {"position": position, "indices": indices, "first": first, "base": item.inputs.get("base")}
+        inputs: dict[str, Any] = dict(position=position, indices=indices, first=first, base=item.inputs.get("base"))
         self._renderer.draw(sums, "normals", count, blend=SUM, mode=moderngl.POINTS, **inputs)
         return sums.color
 
@@ -111,17 +112,22 @@ class Stage:
         surface.framebuffer.clear()
         renderer.draw(surface, "liquid_splat", 3 * item.count, blend=THICKEST_AND_NEAREST, solid=target.depth, **inputs)
         del inputs["position"]
+        tiles = renderer.scratch("liquid tiles", (-(-size[0] // TILE), -(-size[1] // TILE)))
+        renderer.fill(tiles, "liquid_tiles", surface=surface.color)
+
+        def run(shader: str, source: Target, result: Target, **extra: Any) -> None:
+            vertices = 6 * tiles.size[0] * tiles.size[1]
+            renderer.draw(result, shader, vertices, surface=source.color, tiles=tiles.color, **inputs, **extra)
+
+        spare.framebuffer.clear()
         for narrowing in range(SMOOTHING_ROUNDS[kind]):
-            reach = 0.6**narrowing
-            renderer.fill(spare, "liquid_smooth", surface=surface.color, direction=(reach, 0.0), **inputs)
-            renderer.fill(surface, "liquid_smooth", surface=spare.color, direction=(0.0, reach), **inputs)
-        renderer.fill(spare, "liquid_normals", surface=surface.color, **inputs)
+            run("liquid_smooth", surface, spare, direction=(0.5**narrowing, 0.0))
+            run("liquid_smooth", spare, surface, direction=(0.0, 0.5**narrowing))
+        run("liquid_normals", surface, spare)
         behind = renderer.scratch("behind liquid", target.size)
+        renderer.gl.copy_framebuffer(behind.framebuffer, target.framebuffer)
         bottom, top = painter.background
-        renderer.fill(behind, "compose", layer=target.color, bottom=bottom, top=top)
-        renderer.fill(
-            target, "liquid_shade", blend=OVER, depth=True, surface=spare.color, behind=behind.color, **inputs
-        )
+        run("liquid_shade", spare, target, blend=OVER, depth=True, behind=behind.color, bottom=bottom, top=top)
 
 
 def _view_inputs(contents: Contents, size: Size) -> dict[str, Any]:

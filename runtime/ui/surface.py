@@ -8,7 +8,7 @@ import sys
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from os import PathLike
@@ -92,9 +92,9 @@ class Surface:
         """Whether the picture is drawn off screen, where nobody can close it."""
         return self._screen is None
 
-    def is_pressed(self, *keys: str) -> bool:
+    def is_pressed(self, *keys: str | Sequence[str]) -> bool:
         """Whether any of these keys or mouse buttons is down."""
-        return self._inputs.is_pressed(keys)
+        return self._inputs.is_pressed([name for key in keys for name in ([key] if isinstance(key, str) else key)])
 
     def get_cursor_pos(self) -> tuple[float, float]:
         """The mouse's position, from (0, 0) at the bottom left of the picture to (1, 1) at its top right."""

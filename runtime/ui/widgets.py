@@ -61,6 +61,9 @@ class Widgets:
         io.config_debug_highlight_id_conflicts = False
         self._font_file: bytes = ImageFont.load_default(14).font_bytes  # type: ignore[union-attr]
         io.fonts.add_font_from_memory_ttf(self._font_file, 14)
+        accents = imgui.FontConfig()  # Pillow's font has little beyond ASCII
+        accents.merge_mode, accents.size_pixels = True, 14
+        io.fonts.add_font_default(accents)
         self._monospace = io.fonts.add_font_default()
         style = imgui.get_style()
         style.window_rounding, style.window_border_size = 6, 0
@@ -93,7 +96,7 @@ class Widgets:
         self._io.display_framebuffer_scale = density, density
         if cursor:
             self.on_move(cursor)
-        imgui.new_frame()
+        imgui.new_frame()  # type: ignore[no-untyped-call]
         self._declaring = True
 
     def begin(self, name: str, position: Point, size: Point, pivot: Point = (0.0, 0.0)) -> None:

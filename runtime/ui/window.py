@@ -79,7 +79,9 @@ class Window(Surface):
     def get_image_buffer_as_numpy(self) -> NDArray[np.float32]:
         """What has been drawn since the last `show`, shaped (width, height, 4), from 0 to 1."""
         self._compose()
-        return np.ascontiguousarray(self._read(self._picture, 4, "f1").swapaxes(0, 1)) / np.float32(255)
+        image = self._read(self._picture, 4, "f1").swapaxes(0, 1).astype(np.float32, order="C")
+        image /= 255
+        return image
 
     def get_depth_buffer_as_numpy(self) -> NDArray[np.float32]:
         """The scene's depth, shaped (width, height): 1 at the near plane, 0 at the far one and where nothing is."""

@@ -1,5 +1,5 @@
 {# A soft line with round ends, for the canvas and the scene. #}
-noperspective varying vec2 offset;  // pixels along the line from its start, and across it
+varying vec2 offset;  // pixels along the line from its start, and across it
 flat varying float span;
 flat varying float reach;
 varying vec4 tint;

@@ -1,12 +1,6 @@
 {# Puts the surface's normal in green and blue, beside its thickness and nearness. #}
-{% extends "base.glsl" %}
-{% block shared %}
-{% include "space.glsl" %}
-{% endblock %}
+{% extends "liquid.glsl" %}
 {% block fragment %}
-uniform sampler2D surface;
-uniform float size;
-
 vec3 point(vec2 offset) {
     float nearness = texelFetch(surface, ivec2(clamp(gl_FragCoord.xy + offset, vec2(0), pixels - 1.0)), 0).a;
     return point_at((gl_FragCoord.xy + offset) / pixels, 1.0 / max(nearness, 1e-6));

@@ -1,12 +1,8 @@
 {# Light comes through the liquid, bent and absorbed, is scattered inside it, and glances off it. #}
-{% extends "base.glsl" %}
-{% block shared %}
-{% include "space.glsl" %}
-{% endblock %}
+{% extends "liquid.glsl" %}
 {% block fragment %}
-uniform sampler2D surface, behind;
-uniform float size;
-uniform vec3 tint;
+uniform sampler2D behind;
+uniform vec3 tint, bottom, top;
 
 vec3 sky(vec3 way) {
     float up = dot(way, world_up());
@@ -29,12 +25,14 @@ void main() {
     vec3 normal = right * tilt.x + cross(eye, right) * tilt.y + eye * facing;
     float depth = here.r / size / 16.0;  // about 1 behind ten particles
 
-    vec3 seen = textureLod(behind, place - tilt * 0.04 * min(depth, 1.0), 0.0).rgb;
-    vec3 through = exp(-(1.15 - tint) * (0.3 + 2.0 * depth));
-    vec3 glow = mix(vec3(0.85, 0.95, 1), tint, min(0.55 + depth, 1.0)) * (0.72 + 0.38 * dot(normal, sun()));
-    vec3 body = seen * through * 0.8 + glow * (0.9 - 0.6 * through.g);
+    vec2 bent = clamp(place - tilt * 0.04 * min(depth, 1.0), 0.0, 0.9999);
+    vec4 solid = texelFetch(behind, ivec2(bent * pixels), 0);
+    vec3 seen = solid.rgb + (1.0 - solid.a) * mix(bottom, top, bent.y);
+    vec3 through = exp(-(1.15 - tint) * (0.6 + 1.8 * depth));
+    vec3 glow = mix(sqrt(tint) * 1.1, tint * 0.8, min(depth, 1.0)) * (0.72 + 0.38 * dot(normal, sun()));
+    vec3 body = seen * through + glow * (0.9 - 0.5 * through.g);
 
-    float grazing = 1.0 - facing, fresnel = 0.05 + 0.7 * grazing * grazing * grazing;
+    float grazing = 1.0 - facing, fresnel = 0.05 + 0.75 * grazing * grazing * sqrt(grazing);
     vec3 mirrored = reflect(-eye, normal);
     vec3 color = mix(body, sky(mirrored), fresnel) + 0.8 * highlight(dot(mirrored, sun()), 70.0);
     gl_FragDepth = depth_of(point);

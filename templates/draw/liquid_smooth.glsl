@@ -1,12 +1,7 @@
 {# Blurs the surface along one axis. Neighbours count in pairs, so that a slope stays put and a drop stays apart. #}
-{% extends "base.glsl" %}
-{% block shared %}
-{% include "space.glsl" %}
-{% endblock %}
+{% extends "liquid.glsl" %}
 {% block fragment %}
-uniform sampler2D surface;
 uniform vec2 direction;
-uniform float size;
 
 const int TAPS = 4;
 
@@ -17,7 +12,7 @@ vec2 at(vec2 offset) {
 void main() {
     vec2 here = at(vec2(0)), total = here;
     float radius = size * abs(projection[1].y) * pixels.y / 2.0{{ " * here.y" if perspective }};  // in pixels
-    vec2 stride = direction * max(radius * 3.0 / TAPS, 1.0);
+    vec2 stride = direction * max(radius * 2.6 / TAPS, 1.0);
     float tolerance = 4.0 * size * here.y * here.y, weights = 1.0, thickness_weights = 1.0;
     for (int tap = 1; tap <= TAPS; tap++) {
         vec2 before = at(-stride * tap), after = at(stride * tap);
@@ -29,6 +24,6 @@ void main() {
         total.y += weight * (max(before.y, here.y - tolerance) + max(after.y, here.y - tolerance));
         weights += 2.0 * weight;
     }
-    result = vec4(total.x / thickness_weights, 0, 0, here.y > 0.0 ? total.y / weights : 0.0);
+    result = vec4(total.x / thickness_weights, 0, 0, total.y / weights) * float(here.y > 0.0);
 }
 {% endblock %}

@@ -24,7 +24,7 @@ void main() {
     vec2 pixel = capsule_corner(a.xy / a.w * pixels / 2.0, b.xy / b.w * pixels / 2.0, corner);
     // A line that lies on a surface should show, so it comes forward a little.
     float depth = max(end.z / end.w - {{ "(1.0 - end.z / end.w) * 0.004" if perspective else "2e-6" }}, -1.0);
-    gl_Position = a_ahead >= 0.0 || b_ahead >= 0.0 ? vec4(pixel * 2.0 / pixels, depth, 1) * end.w : NOWHERE;
+    gl_Position = a_ahead >= 0.0 || b_ahead >= 0.0 ? vec4(pixel * 2.0 / pixels, depth, 1) : NOWHERE;
 }
 {% endblock %}
 {% block fragment %}
