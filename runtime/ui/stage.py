@@ -12,9 +12,10 @@ from glisk.runtime import session
 from glisk.runtime.ui.painter import Painter
 from glisk.runtime.ui.renderer import OVER, SUM, Blend, Renderer, Size, Target
 from glisk.runtime.ui.scene import Contents, Item
-from glisk.runtime.ui.sources import Source
+from glisk.runtime.ui.sources import Constant, Source
 
 NORMALS_WIDTH = 1024
+SHADOW_HEIGHT = 128
 # The liquid's surface is smooth, so it is found at a lower resolution than the picture's.
 LIQUID_HEIGHT = {"software": 300, "hardware": 720}
 SMOOTHING_ROUNDS = {"software": 2, "hardware": 3}
@@ -47,7 +48,8 @@ class Stage:
             for item in contents.meshes:
                 self._draw_mesh(target, item, shared)
             for item in contents.floors:
-                renderer.fill(target, "floor", depth=True, **shared, **item.inputs)
+                shadows = self._cast_shadows(contents, size, shared | {"height": item.inputs["height"]})
+                renderer.fill(target, "floor", depth=True, shadows=shadows, **shared, **item.inputs)
             self._draw_lines(target, contents.lines, shared)
             for item in contents.liquids:
                 self._draw_liquid(target, item, shared, painter)
@@ -95,6 +97,22 @@ class Stage:
         self._renderer.draw(sums, "normals", count, blend=SUM, mode=moderngl.POINTS, **inputs)
         return sums.color
 
+    def _cast_shadows(self, contents: Contents, size: Size, shared: dict[str, Any]) -> moderngl.Texture:
+        """Everything flattened onto the floor, in a picture so small that enlarging it makes the edges soft."""
+        renderer, small = self._renderer, _shrunk(size, SHADOW_HEIGHT)
+        sharp, soft = (renderer.scratch(name, small) for name in ("shadows", "soft shadows"))
+        sharp.framebuffer.clear()
+        for item in contents.particles:
+            renderer.draw(sharp, "sphere_shadows", 3 * item.count, blend=OVER, opacity=1.0, **shared, **item.inputs)
+        for item in contents.liquids:
+            drops = item.inputs | {"radius": Constant((item.inputs["size"],)), "first": 0, "opacity": 0.12}
+            renderer.draw(sharp, "sphere_shadows", 3 * item.count, blend=OVER, **shared, **drops)
+        flattened = shared | {"defines": shared["defines"] | {"shadow": True}}
+        for item in contents.meshes:
+            renderer.draw(sharp, "mesh", item.count, instances=item.instances, **flattened, **item.inputs)
+        renderer.fill(soft, "blur", picture=sharp.color)
+        return soft.color
+
     def _draw_lines(self, target: Target, lines: list[Item], shared: dict[str, Any]) -> None:
         target.framebuffer.depth_mask = False  # their soft edges would cut holes in each other
         for item in lines:
@@ -103,10 +121,9 @@ class Stage:
 
     def _draw_liquid(self, target: Target, item: Item, shared: dict[str, Any], painter: Painter) -> None:
         """Find the nearest particle at each pixel, smooth that surface, and shade it over what lies behind."""
-        renderer, (width, height) = self._renderer, target.size
+        renderer = self._renderer
         kind = "software" if session.current().device.capabilities.software else "hardware"
-        shrink = min(LIQUID_HEIGHT[kind] / height, 1)
-        size = max(round(width * shrink), 1), max(round(height * shrink), 1)
+        size = _shrunk(target.size, LIQUID_HEIGHT[kind])
         surface, spare = (renderer.scratch(name, size, "f4") for name in ("liquid", "liquid smoothing"))
         inputs = shared | item.inputs
         surface.framebuffer.clear()
@@ -130,6 +147,11 @@ class Stage:
         run("liquid_shade", spare, target, blend=OVER, depth=True, behind=behind.color, bottom=bottom, top=top)
 
 
+def _shrunk(size: Size, height: int) -> Size:
+    height = min(height, size[1])
+    return max(round(size[0] * height / size[1]), 1), height
+
+
 def _view_inputs(contents: Contents, size: Size) -> dict[str, Any]:
     """The uniforms and switches that say where the camera and the lights are."""
     assert contents.camera is not None
@@ -138,6 +160,7 @@ def _view_inputs(contents: Contents, size: Size) -> dict[str, Any]:
     lights = np.array(contents.lights).reshape(-1, 2, 3)
     defines = {
         "lights": len(lights),
+        "shadow": False,
         "daylight": contents.ambient is None and not contents.lights,
         "perspective": bool(projection[3, 3] == 0),
     }

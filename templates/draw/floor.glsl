@@ -20,11 +20,13 @@ void main() {
 {% endblock %}
 {% block fragment %}
 uniform vec3 tint;
+uniform sampler2D shadows;
 
 void main() {
     vec2 blur = fwidth(cell), rule = max(1.0 - abs(fract(cell + 0.5) - 0.5) / blur, 0.0);
     float ruled = max(rule.x, rule.y) * max(1.0 - 3.0 * max(blur.x, blur.y), 0.0);
     float fade = max(1.0 - dot(outwards, outwards), 0.0);
-    result = vec4(lit(tint * (1.0 + 0.2 * ruled), point, world_up(), false), 1) * fade * fade;
+    float light = 1.0 - 0.45 * textureLod(shadows, gl_FragCoord.xy / pixels, 0.0).r;
+    result = vec4(lit(tint * light * (1.0 + 0.2 * ruled), point, world_up(), false), 1) * fade * fade;
 }
 {% endblock %}

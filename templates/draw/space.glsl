@@ -31,7 +31,7 @@ vec3 on_card(vec3 center, float size, vec2 place) {
 }
 
 vec3 world_up() { return view[1].xyz; }
-vec3 sun() { return mat3(view) * vec3(0.38, 0.8, 0.46); }
+vec3 sun() { return mat3(view) * vec3(-0.52, 0.78, 0.35); }
 
 // Close to pow(cosine, sharpness), and much cheaper on a software driver.
 float highlight(float cosine, float sharpness) {

@@ -216,6 +216,18 @@ def test_a_scene_without_lights_is_lit_from_above_and_the_floor_stays_below(wind
     assert image[60, round(40 + FOCAL / 3), 2] > 0.9
 
 
+def test_shadows_fall_on_the_floor_away_from_the_light(window, camera):
+    scene = window.get_scene()
+    camera.position(0, 4, 0)
+    camera.up(0, 0, -1)
+    scene.floor(color=(0, 1, 0), spacing=10)
+    scene.point_light((1000, 1000, 0), (0, 0, 0))
+    scene.particles([[0, 1, -0.7]], 0.3)
+    scene.mesh(SQUARE[:, [0, 2, 1]] * 0.3 + (0, 1, 0.7), SQUARE_INDICES)
+    green = render(window, camera)[0][..., 1]
+    assert (green[36, [23, 57]] < 0.6 * green[84, [23, 57]]).all()
+
+
 def test_widgets_and_the_overlay_reach_the_frame_but_can_be_left_out(window, monkeypatch):
     shown = []
     monkeypatch.setattr(frames, "listeners", [lambda frame: shown.append((frame.image(), frame.image(widgets=False)))])
