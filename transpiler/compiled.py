@@ -1,0 +1,60 @@
+"""What the transpiler hands to the runtime and to exports."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from glisk.transpiler import ir
+from glisk.transpiler.shader import Shader
+
+
+@dataclass(frozen=True)
+class Binding:
+    """One buffer slot of a shader: a single array, or a pool of arrays that must share a buffer.
+
+    A pool binds that whole buffer, and `offsets[k]`, an i32 among the task's `params`, must be set to
+    the byte offset of `arrays[k]` in it divided by `word_bytes`.
+    """
+
+    arrays: tuple[ir.Array, ...]
+    written: bool
+    offsets: tuple[ir.Param, ...] = ()
+    word_bytes: int = 4
+
+
+@dataclass(frozen=True)
+class CompiledTask:
+    shader: Shader
+    bindings: tuple[Binding, ...]
+    # What each of `shader.uniforms` is set to. Narrow ones travel as their 32-bit kin, and u1 as u32.
+    params: tuple[ir.Param, ...]
+    groups: ir.Size
+
+
+@dataclass(frozen=True)
+class CompiledKernel:
+    """Tasks to dispatch in order.
+
+    A pass may bind an array under another type. Such a view is a new `ir.Array` with the same `key`,
+    so find storage by the key, and only for scratch (key None) by the array itself.
+    """
+
+    name: str
+    tasks: tuple[CompiledTask, ...]
+    # Arrays that some task writes; only these need copying back.
+    written: frozenset[ir.Array]
+    # The optional passes that changed something.
+    applied: frozenset[str]
+    # The scheduled tasks, for `printer.format_task`.
+    scheduled: tuple[ir.Task, ...]
+    # How to read what the tasks print or raise, if they can.
+    reports: object | None = None
+
+
+def format_size(size: ir.Size, name: Callable[[ir.Param], str]) -> str:
+    """A dispatch size as a Python expression."""
+    if isinstance(size, int):
+        return str(size)
+    if isinstance(size, ir.Param):
+        return name(size)
+    left, right = format_size(size.left, name), format_size(size.right, name)
+    return f"{size.op}({left}, {right})" if size.op.isalpha() else f"({left} {size.op} {right})"

@@ -1,0 +1,27 @@
+"""The settings that change what a kernel compiles to."""
+
+from dataclasses import dataclass
+
+from glisk.transpiler.types import Scalar, f32, i32
+
+
+@dataclass(frozen=True)
+class Options:
+    default_fp: Scalar = f32
+    default_ip: Scalar = i32
+    fast_math: bool = True
+    debug: bool = False
+    # Check bounds and divisors; `debug` implies it.
+    check_out_of_bound: bool = False
+    advanced_optimization: bool = True
+    cache_loop_invariant_global_vars: bool = True
+    # Names from `pipeline.OPTIONAL_PASSES`.
+    disabled_passes: frozenset[str] = frozenset()
+    # Run the verifier after every pass.
+    verify: bool = False
+
+    def enables(self, name: str) -> bool:
+        """Whether the optional pass of this name runs."""
+        if name == "cache" and not self.cache_loop_invariant_global_vars:
+            return False
+        return self.advanced_optimization and name not in self.disabled_passes
