@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -9,15 +10,42 @@ if TYPE_CHECKING:
 
 
 class GliskError(Exception):
-    """The base of every error that Glisk raises."""
+    """The base of every error that Glisk raises. The message's first line is the cause, and the rest advice."""
 
     def __init__(self, message: str = "", position: Position | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.position = position
+        # The calls that led to `position`, innermost first.
+        self.calls: list[Position] = []
 
     def __str__(self) -> str:
-        return self.message if self.position is None else f"{self.position}: {self.message}"
+        if self.position is None:
+            return self.message
+        cause, _, advice = self.message.partition("\n")
+        parts = [_quote(self.position, cause), *([advice] if advice else [])]
+        calls = list(dict.fromkeys(self.calls))  # Recursion would repeat itself.
+        return "\n".join(parts + [_quote(call, "called from here") for call in calls])
+
+    @property
+    def msg(self) -> str:
+        """What tracebacks show of a SyntaxError."""
+        return str(self)
+
+
+def _quote(position: Position, remark: str) -> str:
+    lines = [f"{position.file}:{position.line}: {remark}"]
+    if text := position.text.strip():
+        indent = len(position.text) - len(position.text.lstrip())
+        lines.append(f"    {text}")
+        if position.end_column > position.column:
+            before, marked = position.text[indent : position.column], position.text[position.column : position.end_column]
+            lines.append(f"    {' ' * _width(before)}{'^' * _width(marked)}")
+    return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 
 class CompilationError(GliskError):

@@ -1,0 +1,120 @@
+"""The state of the trace in progress, which every part of the front end reaches through one context variable."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from glisk.transpiler import ir
+from glisk.transpiler.builder import Builder
+from glisk.transpiler.errors import KernelSyntaxError
+from glisk.transpiler.frontend.limits import MAX_NESTING
+from glisk.transpiler.options import Options
+
+if TYPE_CHECKING:
+    from glisk.transpiler.frontend.exits import Exit, RuntimeLoop
+    from glisk.transpiler.frontend.function import Definition, Function
+
+T = TypeVar("T")
+
+
+@dataclass
+class Dependencies:
+    """What a specialisation took from Python, for hot reload to compare."""
+
+    functions: dict[Function, Definition] = field(default_factory=dict)
+    # By (id(holder), name): (holder, name, value). A holder is a module's namespace, a closure cell, a module or a class.
+    names: dict[tuple[int, str], tuple[Any, str, Any]] = field(default_factory=dict)
+
+    def note(self, holder: object, name: str, value: T) -> T:
+        self.names[id(holder), name] = holder, name, value
+        return value
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of a run-time branch or loop. What is computed in it cannot be used once it has ended."""
+
+    depth: int
+    block: ir.Block = ()
+    ended: bool = False
+
+
+@dataclass
+class LoopConfig:
+    """What `loop_config` said about the next loop."""
+
+    serial: bool = False
+    group_size: int | None = None
+
+
+class Tracer:
+    def __init__(self, options: Options, call: Callable[..., Any]) -> None:
+        self.options = options
+        self.builder = Builder(options.fast_math)
+        # call(function, arguments, keywords) interprets a ti.func.
+        self.call = call
+        self.dependencies = Dependencies()
+        self.region = Region(0)
+        self.frames: list[Any] = []
+        self.loops: list[RuntimeLoop] = []
+        self.loop_config = LoopConfig()
+        # Exits that control may have taken by now, so that whatever comes next must be guarded.
+        self.pending: list[Exit] = []
+        # Above zero, an outermost loop is not parallel.
+        self.serial_depth = 0
+        # Inside a parallel loop, the cells that each thread has to itself; outside, None.
+        self.private_cells: set[ir.Cell] | None = None
+        # How many times the static loops now open copy their bodies.
+        self.copies = 1
+        self.steps = 0
+        self.outlined: dict[Any, Any] = {}
+        # Python objects made by this kernel, by id, with the region each was made in.
+        self.objects: dict[int, tuple[object, Region]] = {}
+
+    @property
+    def at_top_level(self) -> bool:
+        return self.region.depth == 0 and self.serial_depth == 0
+
+    @contextlib.contextmanager
+    def nested(self) -> Iterator[Region]:
+        """Collect a block, which the caller then attaches to a branch or a loop."""
+        outer = self.region
+        if outer.depth == MAX_NESTING:
+            raise KernelSyntaxError(f"branches and loops are nested more than {MAX_NESTING} deep, which is the limit")
+        self.region = region = Region(outer.depth + 1)
+        self.builder.open()
+        yield region
+        region.block, region.ended = self.builder.close(), True
+        self.region = outer
+
+    @contextlib.contextmanager
+    def serial(self) -> Iterator[None]:
+        self.serial_depth += 1
+        yield
+        self.serial_depth -= 1
+
+    def new_cell(self, element: Any, name: str) -> ir.Place:
+        cell = ir.Cell(element, name)
+        if self.private_cells is not None:
+            self.private_cells.add(cell)
+        return ir.Place(cell)
+
+    def is_shared(self, place: ir.Place) -> bool:
+        """Whether other threads may reach it."""
+        if isinstance(place.root, ir.Cell):
+            return self.private_cells is not None and place.root not in self.private_cells
+        return True
+
+
+active_tracer: ContextVar[Tracer | None] = ContextVar("active_tracer", default=None)
+
+
+def current(what: str = "this") -> Tracer:
+    tracer = active_tracer.get()
+    if tracer is None:
+        raise KernelSyntaxError(f"{what} only works inside a kernel or a @ti.func")
+    return tracer

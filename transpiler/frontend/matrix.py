@@ -1,0 +1,259 @@
+"""Vectors and matrices of Python numbers, and the operations that take either those or run-time values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelTypeError
+from glisk.transpiler.frontend import expr, host
+from glisk.transpiler.frontend.context import active_tracer
+from glisk.transpiler.frontend.expr import Expr
+from glisk.transpiler.frontend.scalars import check_element_shape, scalar_type
+from glisk.transpiler.frontend.tensors import Operand, common_shape, describe_shape, product_shape, swizzle_indices
+
+
+def is_runtime(value: Any) -> bool:
+    """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
+    if isinstance(value, list | tuple):
+        return any(map(is_runtime, value))
+    return isinstance(value, Expr) or isinstance(value, Matrix) and value.entries.dtype == object
+
+
+def apply(operation: str, *operands: Any) -> Any:
+    """An operator or built-in function by name, computed now if every operand is known."""
+    if is_runtime(operands):
+        return expr.apply(operation, *operands)
+    arrays = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
+    has_matrix = any(isinstance(x, Matrix) for x in operands)
+    if not all(isinstance(x, int | float | np.generic | np.ndarray) for x in arrays):
+        if has_matrix and operation in ("==", "!="):
+            return NotImplemented
+        raise KernelTypeError(f"cannot apply `{operation}` to {' and '.join(type(x).__name__ for x in operands)}")
+    if has_matrix and operation == "@":
+        product_shape(*map(np.shape, arrays))
+    elif has_matrix and operation != "outer":
+        common_shape(operation, [np.shape(x) for x in arrays])
+    if active_tracer.get() is None:
+        result = host.OPERATIONS[operation](*arrays)
+    elif has_matrix and not all(np.asarray(x).dtype.kind == "f" for x in arrays[:1]) and operation in _WRAPPING:
+        return expr.apply(operation, *operands)
+    else:
+        with np.errstate(all="ignore"):
+            result = host.OPERATIONS[operation](*arrays)
+    if isinstance(result, np.ndarray) and result.ndim:
+        return _from_array(result) if has_matrix else result
+    return result.item() if isinstance(result, np.ndarray | np.generic) else result
+
+
+# NumPy's answer for these, on integers, is not the kernel's.
+_WRAPPING = frozenset(("**", "<<", "~", "bit_shr"))
+
+
+def gather(components: Any, dtype: Any = None) -> Any:
+    """A vector from numbers, or a matrix from rows; a run-time one if any component is."""
+    return Matrix(components, dtype)
+
+
+def cast(value: Any, dtype: Any, saturate: bool = False) -> Any:
+    """Convert a scalar, or each component. `saturate` clamps to an integer type's range instead of wrapping."""
+    target = scalar_type(dtype)
+    if active_tracer.get() is not None:
+        return expr.cast(value, target, saturate)
+    array = np.asarray(value)
+    if saturate and target.numpy.kind in "iu":
+        bounds = np.iinfo(target.numpy)
+        clamp = np.frompyfunc(lambda x: int(min(max(x if x == x else 0, bounds.min), bounds.max)), 1, 1)
+        array = np.asarray(clamp(array))
+    converted = array.astype(target.numpy)
+    return _from_array(converted) if isinstance(value, Matrix | list | tuple) else converted[()] if converted.ndim else converted.item()
+
+
+def _from_array(entries: np.ndarray[Any, Any]) -> Matrix:
+    matrix = object.__new__(Vector if entries.ndim == 1 else Matrix)
+    vars(matrix)["entries"] = entries
+    return matrix
+
+
+class Matrix(Operand):
+    """A matrix, from a list of rows; or a vector, from a list of numbers. `dt` converts the components."""
+
+    entries: np.ndarray[Any, Any]
+    _write: Callable[[tuple[int, ...], Any], None] | None = None
+    _apply = staticmethod(apply)
+    _gather = staticmethod(gather)
+
+    def __new__(cls, arr: Any, dt: Any = None) -> Any:
+        if not isinstance(arr, list | tuple | range | np.ndarray | Operand):
+            raise KernelTypeError(f"a {cls.__name__} is made from a list, tuple or array, not {type(arr).__name__}")
+        in_kernel = active_tracer.get() is not None
+        if in_kernel and (dt is not None or is_runtime(arr)):
+            return expr.to_expr(arr) if dt is None else expr.cast(arr, scalar_type(dt))
+        try:
+            entries = np.array(arr)
+        except ValueError:
+            raise KernelTypeError("the rows of a matrix must all have the same length") from None
+        if entries.ndim not in (1, 2) or entries.dtype.kind not in "biuf":
+            raise KernelTypeError(f"a {cls.__name__} holds numbers in one or two dimensions, not {arr!r}")
+        return _from_array(entries if dt is None else entries.astype(scalar_type(dt).numpy))
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        """All is done in `__new__`, which may have to make a run-time value instead."""
+
+    @staticmethod
+    def _linked(entries: np.ndarray[Any, Any], write: Callable[[tuple[int, ...], Any], None]) -> Matrix:
+        """A copy of an array's element that reports each component assigned to it: `write(index, value)`."""
+        matrix = _from_array(entries)
+        vars(matrix)["_write"] = write
+        return matrix
+
+    def get_shape(self) -> tuple[int, ...]:
+        return self.entries.shape
+
+    @property
+    def dtype(self) -> Any:
+        """The component type that a kernel gives it."""
+        return scalar_type({"f": float, "b": bool}.get(self.entries.dtype.kind, int))
+
+    def __getitem__(self, index: Any) -> Any:
+        if is_runtime(index):
+            return expr.to_expr(self)[index]
+        part = self.entries[self._checked(index)]
+        return _from_array(part.copy()) if isinstance(part, np.ndarray) else part
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if is_runtime(value):
+            vars(self)["entries"] = self.entries.astype(object)
+        index = self._checked(index)
+        self.entries[index] = value
+        if self._write is not None:
+            touched = np.zeros(self.entries.shape, bool)
+            touched[index] = True
+            for component in map(tuple, np.argwhere(touched).tolist()):
+                self._write(component, self.entries[component])
+
+    def _checked(self, index: Any) -> tuple[Any, ...]:
+        indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
+        if len(indices) != self.entries.ndim:
+            raise KernelIndexError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
+        return indices
+
+    def __getattr__(self, name: str) -> Any:
+        indices = None if name == "entries" else swizzle_indices(name, self.entries.shape)
+        if indices is None:
+            raise AttributeError(f"a {type(self).__name__} has no attribute `{name}`")
+        return self.entries[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        indices = swizzle_indices(name, self.entries.shape) if name != "entries" else None
+        if indices is None:
+            return super().__setattr__(name, value)
+        values = list(value) if isinstance(value, Matrix | list | tuple | np.ndarray) else [value] * len(indices)
+        if len(values) != len(indices):
+            raise KernelRuntimeError(f"`.{name}` takes {len(indices)} components, not {len(values)}")
+        for index, component in zip(indices, values, strict=True):
+            self[index] = component
+
+    def to_list(self) -> list[Any]:
+        return list(self.entries.tolist())
+
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        return self.entries.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.entries, dtype)
+
+    def __bool__(self) -> bool:
+        """True if every component is, so that `a == b` can be tested in Python."""
+        return bool(self.entries.all())
+
+    def __ne__(self, other: object) -> Any:
+        differs = apply("!=", self, other)
+        if isinstance(differs, Matrix):
+            differs.__class__ = _Differences
+        return differs
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_array, (self.entries.copy(),)
+
+    def __repr__(self) -> str:
+        return str(self.entries)
+
+    def cast(self, dtype: Any) -> Any:
+        return cast(self, dtype)
+
+    @staticmethod
+    def zero(dt: Any, n: int, m: int | None = None) -> Any:
+        return Matrix(np.zeros(check_element_shape(n, m), int), dt)
+
+    @staticmethod
+    def one(dt: Any, n: int, m: int | None = None) -> Any:
+        return Matrix(np.ones(check_element_shape(n, m), int), dt)
+
+    @staticmethod
+    def identity(dt: Any, n: int) -> Any:
+        return Matrix(np.eye(*check_element_shape(n, n), dtype=int), dt)
+
+    @staticmethod
+    def unit(n: int, i: Any, dt: Any = None) -> Any:
+        """The vector of length `n` that is 1 at `i` and 0 elsewhere."""
+        (length,) = check_element_shape(n)
+        if not is_runtime(i) and not 0 <= i < length:
+            raise KernelIndexError(f"a {length}-vector has no component {i}")
+        return Matrix(Matrix(range(length)) == i, int if dt is None else dt)
+
+    @staticmethod
+    def diag(dim: int, val: Any) -> Any:
+        """The square matrix with `val` all along its diagonal."""
+        size, _ = check_element_shape(dim, dim)
+        zero = expr.cast(0, val.dtype) if is_runtime(val) else 0
+        return Matrix([[val if i == j else zero for j in range(size)] for i in range(size)])
+
+    @staticmethod
+    def rows(rows: Sequence[Any]) -> Any:
+        matrix = Matrix(list(rows))
+        matrix._require("`rows` or `cols` of what it makes", 2)
+        return matrix
+
+    @staticmethod
+    def cols(cols: Sequence[Any]) -> Any:
+        return Matrix.rows(cols).transpose()
+
+    @staticmethod
+    def field(n: int, m: int, dtype: Any, *arguments: Any, ndim: int = 2, **options: Any) -> Any:
+        """A field of matrices; takes `shape` and the other options of `ti.field`."""
+        return _matrix_type(n, m if ndim == 2 else None, dtype).field(*arguments, **options)
+
+    @staticmethod
+    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+        return _matrix_type(n, m, dtype).ndarray(shape)
+
+
+class Vector(Matrix):
+    """A vector, from a list of numbers. `dt` converts the components."""
+
+    @staticmethod
+    def field(n: int, dtype: Any, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        """A field of vectors; takes `shape` and the other options of `ti.field`."""
+        return _matrix_type(n, None, dtype).field(*arguments, **options)
+
+    @staticmethod
+    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+        return _matrix_type(n, None, dtype).ndarray(shape)
+
+
+class _Differences(Matrix):
+    """What `a != b` gives: true if any component differs."""
+
+    def __bool__(self) -> bool:
+        return bool(self.entries.any())
+
+
+def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
+    from glisk.transpiler.frontend.datatypes import MatrixType  # Which is built on this module.
+
+    return MatrixType(n, m, dtype)

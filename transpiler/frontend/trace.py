@@ -1,0 +1,108 @@
+"""From a kernel's definition and arguments to its IR.
+
+`trace(function, arguments, options)` takes one argument for each of `function.definition.parameters`:
+
+    annotation                  argument
+    Template                    the Python object itself
+    a scalar type               an ir.Value of that type, usually an ir.Param
+    MatrixType                  a flat, row-major sequence of those
+    StructType, ArgPackType     a mapping from each member's name to its argument
+    NDArray                     an arrays.ArrayView or arrays.StructArrayView
+
+Fields are reached through `arrays.Indexable`. Errors are GliskErrors, with the user's position and calls.
+The trace keeps no reference to a template argument.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler import ir
+from glisk.transpiler.errors import GliskError, KernelTypeError
+from glisk.transpiler.frontend import calls, expr
+from glisk.transpiler.frontend.annotations import NDArray, Template
+from glisk.transpiler.frontend.context import Dependencies, Tracer, active_tracer, current
+from glisk.transpiler.frontend.datatypes import MatrixType
+from glisk.transpiler.frontend.expr import Expr
+from glisk.transpiler.frontend.function import Function
+from glisk.transpiler.frontend.matrix import Matrix
+from glisk.transpiler.frontend.structs import Struct, StructType
+from glisk.transpiler.frontend.variables import describe, is_numeric, new_variable
+from glisk.transpiler.options import Options
+
+# Enough Python frames for the deepest nesting and calls that the limits allow.
+_RECURSION_LIMIT = 6000
+
+
+@dataclass(frozen=True)
+class Trace:
+    kernel: ir.Kernel
+    # None; or the scratch ir.Array, of shape (), that holds the result; or a list or Struct of results.
+    result: Any
+    dependencies: Dependencies
+
+    def read_result(self, read: Callable[[ir.Array], np.ndarray[Any, Any]]) -> Any:
+        """What the kernel returned, given a way to read the scalars of one of its scratch arrays."""
+        return _read(self.result, read)
+
+
+def trace(function: Function, arguments: Sequence[Any], options: Options) -> Trace:
+    definition, tracer = function.definition, Tracer(options, calls.call_function)
+    token, recursion_limit = active_tracer.set(tracer), sys.getrecursionlimit()
+    sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
+    try:
+        with calls.entered(function) as frame:
+            for parameter, argument in zip(definition.parameters, arguments, strict=True):
+                value = _argument(parameter.annotation, argument)
+                if parameter.name in definition.assigned_names and not isinstance(parameter.annotation, Template):
+                    value = new_variable(parameter.name, value)
+                frame.define(parameter.name, value)
+            frame.read_only = frozenset(frame.scopes[0])
+            value = calls.run_body(frame)
+            result = None if value is None else _store_result(value)
+    except GliskError as error:
+        raise error.with_traceback(None) from error.__cause__  # The compiler's frames would only hide the user's.
+    finally:
+        tracer.region.ended = True
+        active_tracer.reset(token)
+        sys.setrecursionlimit(recursion_limit)
+    kernel = ir.Kernel(function.__name__, tracer.builder.close(), definition.position(definition.node))
+    return Trace(kernel, result, tracer.dependencies)
+
+
+def _argument(annotation: Any, argument: Any) -> Any:
+    if isinstance(annotation, Template | NDArray):
+        return argument
+    if isinstance(annotation, StructType):
+        members = {name: _argument(member, argument[name]) for name, member in annotation.members.items()}
+        return Struct._linked(annotation, members, None)
+    if isinstance(annotation, MatrixType):
+        return Expr(current().builder.make(annotation.get_shape(), argument))
+    return Expr(argument)
+
+
+def _store_result(value: Any) -> Any:
+    if isinstance(value, Struct):
+        return value._map(lambda _, member: _store_result(member))
+    if isinstance(value, list | tuple):
+        return [_store_result(part) for part in value]
+    if not is_numeric(value):
+        raise KernelTypeError(f"a kernel cannot return {describe(value)}")
+    number = expr.load(value)
+    array = ir.scratch(number.type, "result")
+    current().builder.store(ir.Place(array), number)
+    return array
+
+
+def _read(result: Any, read: Callable[[ir.Array], np.ndarray[Any, Any]]) -> Any:
+    if isinstance(result, ir.Array):
+        data = np.asarray(read(result)).astype(result.element.scalar.numpy).reshape(result.element.shape)
+        return Matrix(data) if data.ndim else data.item()
+    if isinstance(result, Struct):
+        return result._map(lambda _, member: _read(member, read))
+    return None if result is None else [_read(part, read) for part in result]
