@@ -1,0 +1,174 @@
+"""Give a parallel loop's iterations to threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.builder import Builder
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.errors import CompilationError
+from glisk.transpiler.ir import Block, Size, Value
+from glisk.transpiler.options import Options
+from glisk.transpiler.passes import access, sizes
+from glisk.transpiler.rewrite import Rewriter
+from glisk.transpiler.types import i32, u32
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A parallel task on its way to being scheduled: one loop over `range(count)`, and what each thread runs round it."""
+
+    before: Block
+    index: ir.Index
+    count: Value
+    body: Block
+    # `count` for the host or, unless `exact`, a guess at it.
+    size: Size
+    exact: bool
+    group_size: int
+    after: Block = ()
+    # Launch only about this many threads, each taking several iterations.
+    most_threads: int | None = None
+
+
+def _extents(b: Builder, loop: ir.Parallel) -> list[Value]:
+    extents = []
+    for start, stop in zip(loop.starts, loop.stops, strict=True):
+        extent = b.op(ops.SUB, stop, start)
+        is_shape = isinstance(extent, ir.Param) and extent in _array_extents(loop)
+        extents.append(extent if is_shape else b.op(ops.MAX, extent, 0))
+    return extents
+
+
+def _array_extents(loop: ir.Parallel) -> set[Value]:
+    roots = access.summary(loop).roots
+    return {extent for root in roots if isinstance(root, ir.Array) for extent in root.extents}
+
+
+def unravel(b: Builder, flat: Value, extents: list[Value]) -> list[Value]:
+    """The row-major coordinates of a non-negative `flat`."""
+    coordinates = []
+    for extent in reversed(extents[1:]):
+        power_of_two = isinstance(extent, ir.Const) and extent.value.bit_count() == 1
+        coordinates.append(b.op(ops.MOD if power_of_two else ops.TRUNC_MOD, flat, extent))
+        flat = b.op(ops.FLOOR_DIV if power_of_two else ops.TRUNC_DIV, flat, extent)
+    return [flat, *reversed(coordinates)][: len(extents)]
+
+
+def _guess_size(loop: ir.Parallel, capabilities: Capabilities) -> Size:
+    """For bounds that come from memory: the extents of the arrays that the loop's indices go into."""
+    limits: dict[Value, Size | None] = {}
+    for node in ir.walk(loop.body):
+        if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array):
+            for index, extent in zip(node.place.indices, node.place.root.extents, strict=True):
+                limits.setdefault(index, sizes.host_size(extent))
+    total: Size = 1
+    for index in loop.indices:
+        total = sizes.formula("*", total, limits.get(index) or max(capabilities.resident_threads, 1 << 16))
+    return sizes.formula("min", sizes.formula("max", total, 1), 1 << 21)
+
+
+def flatten(task: ir.Task, loop: ir.Parallel, group_size: int, options: Options, capabilities: Capabilities) -> Grid:
+    """Number the loop's iterations from 0, the last index varying fastest."""
+    size = sizes.iterations(loop)
+    if isinstance(size, int) and size > i32.max:
+        message = (
+            f"this parallel loop has {size:,} iterations, and the limit is {i32.max:,}; move some to an inner loop"
+        )
+        raise CompilationError(message, task.position)
+    b = Rewriter(options.fast_math)
+    b.position = loop.position
+    b.splice(access.around(task, loop)[0])
+    extents = _extents(b, loop)
+    count: Value = ir.integer(1)
+    for extent in extents:
+        count = b.op(ops.MUL, count, extent)
+    plain = len(loop.indices) == 1 and loop.starts[0] is ir.integer(0)
+    flat = loop.indices[0] if plain else ir.Index(i32, name="item")
+    b.open()
+    if not plain:
+        for index, start, coordinate in zip(loop.indices, loop.starts, unravel(b, flat, extents), strict=True):
+            b.values[index] = b.op(ops.ADD, coordinate, start).label(index.name)
+    b.replay(loop.body)
+    body = b.close()
+    guess = _guess_size(loop, capabilities) if size is None else size
+    return Grid(b.close(), flat, count, body, guess, size is not None, group_size)
+
+
+class _Threader(Rewriter):
+    """Replays a loop's body as a whole thread, in which `continue` is the end."""
+
+    depth = 0
+
+    def visit(self, node: ir.Node) -> Value | None:
+        if isinstance(node, ir.Continue) and not self.depth:
+            self.emit(ir.Exit(position=node.position))
+            return None
+        self.depth += isinstance(node, ir.Repeat)
+        result = super().visit(node)
+        self.depth -= isinstance(node, ir.Repeat)
+        return result
+
+
+def has_surplus(count: Value, group_size: int, capabilities: Capabilities) -> bool:
+    """Whether the last group, or the last row of groups, may hold threads with nothing to do."""
+    if not isinstance(count, ir.Const):
+        return True
+    return bool(count.value % group_size or count.value // group_size > capabilities.max_groups)
+
+
+def _one_each(b: _Threader, grid: Grid, capabilities: Capabilities) -> Size:
+    thread = b.values[grid.index] = b.op(ops.THREAD).label(grid.index.name)
+    if has_surplus(grid.count, grid.group_size, capabilities):
+        with b.when(b.op(ops.GE, thread, grid.count)):
+            b.emit(ir.Exit())
+    b.replay(grid.body)
+    return sizes.divide_up(grid.size, grid.group_size)
+
+
+def _several_each(b: Rewriter, grid: Grid, capabilities: Capabilities) -> Size:
+    groups = sizes.divide_up(grid.size, grid.group_size)
+    most = max(1, (grid.most_threads or 1 << 30) // grid.group_size)
+    if capabilities.loop_limit:
+        groups = sizes.formula("min", groups, sizes.formula("max", sizes.formula("//", groups, 64), most))
+    elif grid.most_threads:
+        groups = sizes.formula("min", groups, most)
+    # The counter overshoots `count` once, which only an unsigned one survives near the top of the range.
+    counter = i32 if isinstance(grid.count, ir.Const) and grid.count.value < 1 << 30 else u32
+    count = b.cast(grid.count, counter)
+    group_count = ir.integer(groups) if isinstance(groups, int) else b.op(ops.GROUP_COUNT)
+    stride = b.cast(b.op(ops.MUL, b.op(ops.MAX, group_count, 1), grid.group_size), counter)
+    if isinstance(groups, int) and groups > capabilities.max_groups:
+        stride = b.cast(b.op(ops.MUL, b.op(ops.GROUP_COUNT), grid.group_size), counter)
+    if capabilities.software:
+        # A CPU runs one group at a time, and its cache wants that group's iterations side by side.
+        share = b.op(
+            ops.MUL,
+            b.op(ops.ADD, b.op(ops.TRUNC_DIV, b.op(ops.SUB, b.op(ops.MAX, count, 1), 1), stride), 1),
+            grid.group_size,
+        )
+        first = b.op(ops.MUL, b.cast(b.op(ops.GROUP), counter), share.label("share")).label("first")
+        start = b.op(ops.ADD, first, b.cast(b.op(ops.LANE), counter))
+        count, stride = b.op(ops.MIN, b.op(ops.ADD, first, share), count), ir.const(counter, grid.group_size)
+    else:
+        start = b.cast(b.op(ops.THREAD), counter)
+    with b.counting((grid.index.name or "item") if counter is i32 else "turn", start, count, stride) as turn:
+        b.values[grid.index] = b.cast(turn, i32).label(grid.index.name)
+        b.replay(grid.body)
+    b.replay(grid.after)
+    return groups
+
+
+def distribute(task: ir.Task, grid: Grid, options: Options, capabilities: Capabilities) -> ir.Task:
+    """One iteration a thread where the host knows how many there are; otherwise each thread strides through them."""
+    if grid.exact and not grid.after:
+        b: Rewriter = _Threader(options.fast_math)
+        b.splice(grid.before)
+        assert isinstance(b, _Threader)
+        groups = _one_each(b, grid, capabilities)
+    else:
+        b = Rewriter(options.fast_math)
+        b.splice(grid.before)
+        groups = _several_each(b, grid, capabilities)
+    return replace(task, body=b.close(), group_size=grid.group_size, groups=groups)

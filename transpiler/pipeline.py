@@ -1,0 +1,86 @@
+"""The order of the passes, from a kernel's IR to its shaders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from glisk.transpiler import ir
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.compiled import CompiledKernel
+from glisk.transpiler.emit import emit_task
+from glisk.transpiler.options import Options
+from glisk.transpiler.passes import access
+from glisk.transpiler.passes.checks import add_checks
+from glisk.transpiler.passes.dead_code import remove_dead_code
+from glisk.transpiler.passes.demote import demote_atomics
+from glisk.transpiler.passes.simplify import simplify, simplify_functions
+from glisk.transpiler.passes.loop_limit import probe_loop_limit
+from glisk.transpiler.passes.random import lower_random
+from glisk.transpiler.passes.reports import lower_reports
+from glisk.transpiler.passes.schedule import schedule
+from glisk.transpiler.passes.split import split_into_tasks
+from glisk.transpiler.verify import verify
+
+_TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
+    "demote": demote_atomics,
+}
+OPTIONAL_PASSES = (
+    *("cse", "forward", "hoist", "cache", "demote", "fuse", "strength"),
+    *("reduce", "privatise", "tile", "split", "merge", "vectorise", "shape", "batch"),
+)
+
+
+class _Run:
+    """One kernel's trip through the passes."""
+
+    def __init__(self, options: Options, capabilities: Capabilities) -> None:
+        self.options, self.capabilities = options, capabilities
+        self.applied: set[str] = set()
+
+    def checked(self, body: ir.Block, after: str) -> ir.Block:
+        if self.options.verify:
+            verify(body, after)
+        return body
+
+    def tasks(self, kernel: ir.Kernel) -> list[ir.Task]:
+        body = self.checked(kernel.body, "the front end")
+        if self.options.debug or self.options.check_out_of_bound:
+            body = self.checked(add_checks(body, self.options), "checks")
+        body = self.checked(simplify(body, self.options, self.applied.add), "forward")
+        body = self.checked(simplify_functions(body, self.options), "functions")
+        return split_into_tasks(replace(kernel, body=body), self.options)
+
+    def optimised(self, task: ir.Task) -> ir.Task:
+        original = self.checked(task.body, "splitting into tasks")
+        for name, run in _TASK_PASSES.items():
+            if self.options.enables(name) and (changed := run(task, self.options)) is not task:
+                task = changed
+                self.applied.add(name)
+                self.checked(task.body, name)
+        if task.body is original:
+            return task
+        return task.with_body(self.checked(simplify(task.body, self.options, self.applied.add), "forward"))
+
+    def scheduled(self, task: ir.Task, number: int) -> ir.Task:
+        task = schedule(lower_random(task, number, self.options), self.options, self.capabilities, self.applied.add)
+        task = task.with_body(self.checked(remove_dead_code(task.body), "scheduling"))
+        return probe_loop_limit(task, self.capabilities) if self.capabilities.loop_limit else task
+
+
+def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabilities, target: str) -> CompiledKernel:
+    run = _Run(options, capabilities)
+    tasks = [run.optimised(task) for task in run.tasks(kernel)]
+    if len(tasks) > 1:
+        tasks = [replace(task, name=f"{kernel.name}_{number}") for number, task in enumerate(tasks)]
+    scheduled = [run.scheduled(task, number) for number, task in enumerate(tasks)]
+    lowered, reports = lower_reports(scheduled)
+    written = {root for task in lowered for root in access.effects(task.body).writes if isinstance(root, ir.Array)}
+    return CompiledKernel(
+        kernel.name,
+        tuple(emit_task(task, options, capabilities, target) for task in lowered),
+        frozenset(written),
+        frozenset(run.applied),
+        tuple(scheduled),
+        reports,
+    )
