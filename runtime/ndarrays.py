@@ -1,0 +1,97 @@
+"""Ndarrays: arrays laid out as in NumPy, whose extents are arguments of the kernels that take them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from glisk.runtime.arrays import Contents, NumericArray, checked_shape, element_type, user_type
+from glisk.runtime.captures import captures
+from glisk.transpiler.errors import KernelRuntimeError, KernelSyntaxError
+from glisk.transpiler.frontend.annotations import NDArray
+from glisk.transpiler.frontend.arrays import View
+from glisk.transpiler.frontend.context import active_tracer
+from glisk.transpiler.frontend.datatypes import CompoundType
+from glisk.transpiler.frontend.scalars import InvalidType
+from glisk.transpiler.types import ArrayType, Numeric
+
+
+class ArrayKind(NamedTuple):
+    """All that a kernel is compiled for, of an array argument."""
+
+    element: Numeric
+    ndim: int
+
+
+class Ndarray(NumericArray):
+    """An array of scalars, vectors or matrices, which starts at zero. Make one with `ndarray`."""
+
+    def __init__(self, element: Numeric, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self.grad: Ndarray | None = None
+        self._element = element
+        self._contents = Contents.allocate(ArrayType(element, shape), shape, f"the {element} ndarray of shape {shape}")
+        self._storage = self._contents.storage
+        self._kind = ArrayKind(element, len(shape))
+
+    @classmethod
+    def _annotates(cls) -> NDArray:
+        return NDArray()
+
+    @property
+    def element_type(self) -> Any:
+        return user_type(self._element)
+
+    def get_type(self) -> NDArray:
+        """The annotation that matches it, which `export` takes in its place."""
+        return NDArray(self.element_type, len(self.shape))
+
+    def _kernel_view(self) -> View:
+        captures.get().ndarrays[self._storage] = self._contents
+        return captures.get().view(self, self._contents, "array")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._element, self.shape), self.to_numpy()
+
+    def __repr__(self) -> str:
+        return f"<ti.ndarray of {self._element}, shape {self.shape}>"
+
+
+class ScalarNdarray(Ndarray):
+    """An ndarray of numbers."""
+
+
+class VectorNdarray(Ndarray):
+    """An ndarray of vectors of length `n`."""
+
+    @property
+    def n(self) -> int:
+        return self._element.shape[0]
+
+    @property
+    def m(self) -> int:
+        return (*self._element.shape, 1)[1]
+
+
+class MatrixNdarray(Ndarray):
+    """An ndarray of matrices with `n` rows and `m` columns."""
+
+    n, m = VectorNdarray.n, VectorNdarray.m
+
+
+def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
+    """An ndarray of scalars, vectors or matrices. `needs_grad` gives it a second array, `grad`, of the same type."""
+    if active_tracer.get() is not None:
+        raise KernelSyntaxError("an ndarray cannot be made inside a kernel\nMake it in Python scope, and pass it in.")
+    try:
+        element = element_type(dtype)
+    except InvalidType:
+        raise KernelRuntimeError(f"an ndarray holds scalars, vectors or matrices, not {dtype!r}") from None
+    array = (ScalarNdarray, VectorNdarray, MatrixNdarray)[len(element.shape)](element, checked_shape(shape))
+    if needs_grad:
+        if not element.scalar.is_float:
+            raise KernelRuntimeError(f"an ndarray of {element.scalar} cannot have `needs_grad`")
+        array.grad = create_ndarray(dtype, shape)
+    return array
+
+
+CompoundType.create_ndarray = staticmethod(create_ndarray)

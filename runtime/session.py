@@ -1,0 +1,174 @@
+"""What lasts from one `init` to the next: the options, the device, and the arrays and kernels made meanwhile."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet, WeakValueDictionary
+
+from glisk.runtime import config
+from glisk.runtime.compiler import warm_up
+from glisk.runtime.config import Extension
+from glisk.runtime.devices import open_device
+from glisk.runtime.devices.base import Device, Program
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.errors import DeviceError
+from glisk.transpiler.frontend.scalars import defaults
+from glisk.transpiler.options import Options
+from glisk.transpiler.shader import Shader
+
+if TYPE_CHECKING:
+    from glisk.runtime.kernel import Kernel
+    from glisk.runtime.storage import Storage
+
+
+class Session:
+    def __init__(
+        self,
+        options: Options,
+        device_index: int | None = None,
+        random_seed: int = 0,
+        kernel_profiler: bool = False,
+        print_ir: bool = False,
+    ) -> None:
+        self.options = options
+        self.device_index = device_index
+        self.random_seed = random_seed
+        self.seeds = random.Random(str(random_seed))  # as a number, -1 would be the same seed as 1
+        self.kernel_profiler = kernel_profiler
+        self.print_ir = print_ir
+        self.storages: WeakSet[Storage] = WeakSet()
+        self.kernels: WeakSet[Kernel] = WeakSet()
+        self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
+
+    @cached_property
+    def device(self) -> Device:
+        return open_device(self.device_index)
+
+    @property
+    def opened(self) -> Device | None:
+        """The device, if it has been opened."""
+        return vars(self).get("device")
+
+    def programs(self, shaders: Iterable[Shader]) -> list[Program]:
+        """The shaders, compiled. The driver never sees a text that a live kernel has already given it."""
+        keyed = [((shader.source, shader.fast_math), shader) for shader in shaders]
+        known = {key: program for key, _ in keyed if (program := self._programs.get(key))}
+        missing = {key: shader for key, shader in keyed if key not in known}
+        known.update(zip(missing, self.device.compile(list(missing.values())), strict=True))
+        self._programs.update(known)
+        return [known[key] for key, _ in keyed]
+
+    def close(self) -> None:
+        for kernel in list(self.kernels):
+            kernel.forget()
+        for storage in list(self.storages):
+            storage.discard("was made before the last `init` or `reset`, which discards every array; make it again")
+
+
+_session: Session | None = None
+
+
+def current() -> Session:
+    """The session; with default options if `init` has not been called."""
+    return _session or _begin(Session(config.make_options()))
+
+
+def _begin(session: Session) -> Session:
+    global _session
+    _session = session
+    defaults.fp, defaults.ip = session.options.default_fp, session.options.default_ip
+    return session
+
+
+def init(
+    arch: object = None,
+    default_fp: Any = None,
+    default_ip: Any = None,
+    *,
+    device: int | None = None,
+    debug: bool = False,
+    check_out_of_bound: bool = False,
+    fast_math: bool = True,
+    random_seed: int = 0,
+    advanced_optimization: bool = True,
+    cache_loop_invariant_global_vars: bool = True,
+    disabled_passes: Iterable[str] = (),
+    hot_reload: bool = False,
+    kernel_profiler: bool = False,
+    print_ir: bool = False,
+    log_level: str = "info",
+    **taichi_options: Any,
+) -> None:
+    """Start afresh, discarding all arrays and compiled kernels.
+
+    Every `arch` selects the device there is; `device` picks a GPU by number. Options that only tune Taichi are
+    accepted and ignored.
+    """
+    config.check_ignored(taichi_options, known=init.__kwdefaults__ or {})
+    config.check_arch(arch)
+    options = config.make_options(
+        default_fp,
+        default_ip,
+        disabled_passes,
+        debug=bool(debug),
+        check_out_of_bound=bool(check_out_of_bound or debug),
+        fast_math=bool(fast_math),
+        advanced_optimization=bool(advanced_optimization),
+        cache_loop_invariant_global_vars=bool(cache_loop_invariant_global_vars),
+    )
+    config.set_logging_level(log_level)
+    session = Session(options, device, random_seed, kernel_profiler, print_ir)
+    try:
+        warm_up(session.device)
+    except DeviceError as error:
+        if device is not None:
+            raise
+        # Exporting needs no device, so the error is raised only when something does.
+        print(f"Glisk: {error}", file=sys.stderr)
+    reset()
+    _begin(session)
+    if hot_reload:
+        from glisk.runtime.reload import watch
+
+        watch()
+
+
+def reset() -> None:
+    """Discard all arrays and compiled kernels, and return to the default options."""
+    global _session
+    if _session is not None:
+        _session.close()
+    _session = None
+    defaults.fp, defaults.ip = Options.default_fp, Options.default_ip
+
+
+def sync() -> None:
+    """Wait until every kernel launched so far has finished."""
+    current().device.wait()
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    driver: str
+    # Whether kernels run on the CPU.
+    software: bool
+    capabilities: Capabilities
+
+
+def device_info() -> DeviceInfo:
+    """The device that kernels run on."""
+    device = current().device
+    return DeviceInfo(device.name, device.driver, device.capabilities.software, device.capabilities)
+
+
+def is_extension_supported(arch: object, extension: Extension) -> bool:
+    if extension is Extension.data64:
+        capabilities = current().device.capabilities
+        return capabilities.int64 and capabilities.float64
+    return extension in (Extension.assertion, Extension.bls)

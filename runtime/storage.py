@@ -1,0 +1,143 @@
+"""Device memory behind an array: allocated on first use, and free to move."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+from weakref import ref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glisk.runtime.devices.base import ALIGNMENT, Span
+from glisk.transpiler.errors import DeviceError, KernelRuntimeError
+
+if TYPE_CHECKING:
+    from glisk.runtime.session import Session
+
+# Shaders may read and write whole 16-byte vectors.
+PADDING = 16
+# How many copies of a repeated pattern come from the host; the device doubles them from there.
+_FIRST_COPIES = 4096
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+class Storage:
+    """A handle to `size` zeroed bytes. Ask for `span` at each use: it changes when arrays come to share a buffer."""
+
+    __slots__ = ("session", "size", "label", "placed", "pool", "fate", "__weakref__")
+
+    def __init__(self, session: Session, size: int, label: str) -> None:
+        self.session = session
+        self.size = max(round_up(size, PADDING), PADDING)
+        self.label = label
+        self.placed: Span | None = None
+        self.pool: Pool | None = None
+        # Why the memory is gone, once it is.
+        self.fate: str | None = None
+        session.storages.add(self)
+
+    @property
+    def span(self) -> Span:
+        if self.placed is None:
+            self.check_alive()
+            device = self.session.device
+            limit = device.capabilities.max_buffer_bytes
+            if self.size > limit:
+                raise DeviceError(
+                    f"{self.label} takes {self.size:,} bytes, but {device.name} allows {limit:,} in one array; "
+                    "split it into several arrays, or use a narrower type"
+                )
+            self.placed = Span(device.allocate(self.size), 0, self.size)
+        return self.placed
+
+    def check_alive(self) -> None:
+        if self.fate is not None:
+            raise KernelRuntimeError(f"{self.label} {self.fate}")
+
+    def discard(self, fate: str) -> None:
+        """Free the memory now; any later use raises, saying `fate`."""
+        self.placed, self.pool, self.fate = None, None, fate
+
+    def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        """`count` scalars from byte `offset`."""
+        self.check_alive()
+        if self.placed is None or count == 0:
+            return np.zeros(count, dtype)
+        out = np.empty(count, dtype)
+        self.session.device.read(self.placed.buffer, self.placed.offset + offset, out)
+        return out
+
+    def write(self, offset: int, data: NDArray[Any]) -> None:
+        span = self.span
+        if data.size:
+            self.session.device.write(span.buffer, span.offset + offset, np.ascontiguousarray(data))
+
+    def repeat(self, offset: int, pattern: NDArray[Any], count: int) -> None:
+        """Write `pattern` `count` times over from byte `offset`, sending little of it from the host."""
+        span, device = self.span, self.session.device
+        start, size = span.offset + offset, count * pattern.nbytes
+        words = np.frombuffer(pattern.tobytes() * 4, np.uint32)
+        if size and start % 4 == size % 4 == 0 and (words == words[0]).all():
+            device.fill(Span(span.buffer, start, size), int(words[0]))
+            return
+        self.write(offset, np.tile(pattern.ravel(), min(count, _FIRST_COPIES)))
+        done = _FIRST_COPIES * pattern.nbytes
+        while done < size:
+            length = min(done, size - done)
+            device.copy(Span(span.buffer, start + done, length), Span(span.buffer, start, length))
+            done += length
+
+
+class Pool:
+    """One buffer that holds several arrays, for tasks that use more of them than a shader can bind."""
+
+    def __init__(self, members: Sequence[Storage]) -> None:
+        device = members[0].session.device
+        size, limit = _pooled_size(members), device.capabilities.max_buffer_bytes
+        if size > limit:
+            raise DeviceError(
+                f"one loop uses more arrays than the {device.capabilities.max_buffers} that {device.name} binds, "
+                f"and they take {size:,} bytes, over the {limit:,} that can share a buffer; split the loop"
+            )
+        self.span = Span(device.allocate(size), 0, size)
+        self.members = [ref(storage) for storage in members]
+        offset = 0
+        for storage in members:
+            target = Span(self.span.buffer, offset, storage.size)
+            if storage.placed is not None:
+                device.copy(target, storage.placed)
+            storage.placed, storage.pool = target, self
+            offset += round_up(storage.size, ALIGNMENT)
+
+
+def gather(groups: Sequence[Sequence[Storage]]) -> None:
+    """Move arrays so that each group lies in one pool."""
+    merged: list[dict[Storage, None]] = []
+    for group in groups:
+        touching = [other for other in merged if not other.keys().isdisjoint(group)]
+        merged = [other for other in merged if other.keys().isdisjoint(group)]
+        merged.append(dict.fromkeys(chain(*touching, group)))
+    for members in merged:
+        _gather(list(members))
+
+
+def _gather(storages: list[Storage]) -> None:
+    pools = dict.fromkeys(storage.pool for storage in storages)
+    if len(pools) == 1 and None not in pools:
+        return
+    for storage in storages:
+        storage.check_alive()
+    # Old companions come along where they fit, or two kernels would pull the arrays they share to and fro.
+    companions = [each for pool in pools if pool for member in pool.members if (each := member()) and each.pool is pool]
+    everyone = list(dict.fromkeys([*storages, *companions]))
+    fits = _pooled_size(everyone) <= storages[0].session.device.capabilities.max_buffer_bytes
+    Pool(everyone if fits else storages)
+
+
+def _pooled_size(storages: Sequence[Storage]) -> int:
+    return sum(round_up(storage.size, ALIGNMENT) for storage in storages)
