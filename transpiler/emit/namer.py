@@ -1,0 +1,107 @@
+"""Turns the names in a user's program into identifiers that are legal, and distinct, in every target."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_GLSL_KEYWORDS = """
+    active asm atomic_uint attribute bool break buffer case cast centroid class coherent common const continue default
+    defined discard do double else enum extern external false filter fixed flat float for goto half highp if in inline
+    inout input int interface invariant layout long lowp main mediump namespace noinline noperspective out output packed
+    partition patch precise precision public readonly resource restrict return row_major sample shared short sizeof
+    smooth static struct subroutine superp switch template this true typedef uint uniform union unsigned using varying
+    void volatile while writeonly
+"""
+_METAL_KEYWORDS = """
+    alignas alignof and and_eq array assert atomic atomic_bool atomic_float atomic_int auto bitand bitor catch char
+    compl concept const_cast constant consteval constexpr decltype delete device dynamic_cast explicit export fast
+    fragment friend generic global kernel linux local matrix mem_flags metal mutable new noexcept not not_eq nullptr
+    operator or or_eq pipe private protected ptrdiff_t ray_data read_only read_write register reinterpret_cast requires
+    signed size_t static_assert static_cast thread thread_local threadgroup throw try typeid typename typeof uchar ulong
+    unix ushort vec vec_step vertex virtual wchar_t write_only xor xor_eq
+"""
+# A variable may hide a built-in function, but not one that the shader goes on to call.
+_FUNCTIONS = """
+    abs acos all any as_type asin atan atan2 barrier bitCount bitfieldExtract ceil clamp clz cos cross determinant dot
+    equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp lessThan
+    lessThanEqual log matrixCompMult max memory_order_relaxed min mix notEqual outerProduct popcount pow rsqrt round
+    roundEven select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt tan tanh
+    threadgroup_barrier transpose trunc
+"""
+_RESERVED = frozenset((_GLSL_KEYWORDS + _METAL_KEYWORDS + _FUNCTIONS).split())
+_RESERVED_FAMILIES = re.compile(
+    r"""
+    ([biudhf]|[iuf](8|16|32|64))?(vec|mat)[234](x[234])?$
+    | (packed_)?(bool|u?char|u?short|u?int|u?long|half|float|double)(\d+(x\d|_t)?)$
+    | [iu]?(sampler|image|texture|subpassInput)([123][Dd]|Cube|Buffer|Shadow|MS|$)
+    | (un)?pack[A-Z] | \w+BitsTo[A-Z] | (atomic|subgroup|memoryBarrier|groupMemory)([A-Z]|$) | \w+_explicit$
+    | (NAN|INFINITY|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
+    """,
+    re.VERBOSE,
+)
+_RESERVED_PREFIXES = re.compile(r"\d|(gl|GL|cl|M|FLT|DBL|HALF|FP|METAL|S?U?CHAR|U?SHRT|U?INT|U?LONG)_")
+_LONGEST = 60
+
+
+def _ascii(character: str) -> str:
+    if character.isascii():
+        return character
+    if unicodedata.combining(character):
+        return ""
+    description = unicodedata.name(character, "")
+    if description.startswith("GREEK"):
+        return description.split()[-1].lower()
+    return f"u{ord(character):04x}"
+
+
+def identifier(name: str) -> str:
+    """The nearest thing to `name` that no target reserves, or "" if nothing of it is left."""
+    if not name.isascii():
+        name = "".join(map(_ascii, unicodedata.normalize("NFKD", name)))
+    # Both languages reserve double underscores, and C++ leading ones.
+    name = "_".join(re.findall("[A-Za-z0-9]+", name[:_LONGEST]))
+    if name in _RESERVED:
+        return f"{name}_"
+    return f"my_{name}" if _RESERVED_FAMILIES.match(name) or _RESERVED_PREFIXES.match(name) else name
+
+
+def comment(text: str) -> str:
+    """`text` made safe after `//`: printable ASCII, with no backslash or trigraph to continue the line."""
+    return re.sub(r"[^ -~]|\\|\?", "_", text)
+
+
+class Namer:
+    """Hands out distinct identifiers. A name returns to use when the scope that took it closes."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._next_suffix: dict[str, int] = {}
+        self._scopes: list[list[tuple[str, str, int]]] = [[]]
+
+    def fresh(self, wanted: str | None, fallback: str = "t", outermost: bool = False) -> str:
+        """A new name like `wanted`, for the innermost scope unless it is for the `outermost`."""
+        name = base = identifier(wanted or "") or fallback
+        first_suffix = suffix = self._next_suffix.get(base, 2)
+        while name in self._taken:
+            name = f"{base.rstrip('_')}_{suffix}"
+            suffix += 1
+        self._next_suffix[base] = suffix
+        self._taken.add(name)
+        self._scopes[0 if outermost else -1].append((name, base, first_suffix))
+        return name
+
+    @contextmanager
+    def avoiding(self, names: Iterable[str]) -> Iterator[None]:
+        added = set(names) - self._taken
+        self._taken |= added
+        yield
+        self._taken -= added
+
+    def open_scope(self) -> None:
+        self._scopes.append([])
+
+    def close_scope(self) -> None:
+        for name, base, suffix in reversed(self._scopes.pop()):
+            self._taken.remove(name)
+            self._next_suffix[base] = suffix

@@ -1,0 +1,297 @@
+"""Prints laid-out IR as statements, for GLSL and Metal alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.emit import spellings
+from glisk.transpiler.emit.arrays import Memory
+from glisk.transpiler.emit.dialect import Dialect
+from glisk.transpiler.emit.namer import Namer
+from glisk.transpiler.emit.nesting import Nesting
+from glisk.transpiler.emit.spellings import Operand
+from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, infix, lane, prefix
+from glisk.transpiler.ir import Block, Const, Op, Place, Value
+from glisk.transpiler.passes.legalise import is_native
+from glisk.transpiler.types import Numeric
+
+# A longer expression gets a variable even if it is used once.
+_LONGEST_NESTED = 72
+_LONGEST_LINE = 100
+_JUMPS = {ir.Break: "break;", ir.Continue: "continue;", ir.Exit: "return;"}
+_TABLE_ROW = 9
+_OPPOSITES = {ops.LT: ops.GE, ops.LE: ops.GT, ops.GT: ops.LE, ops.GE: ops.LT, ops.EQ: ops.NE, ops.NE: ops.EQ}
+
+
+@dataclass
+class _Compound:
+    head: str
+    body: list[_Statement]
+    otherwise: list[_Statement] = field(default_factory=list)
+    # For `if (...) break;`, the condition for going on.
+    sustaining: Expr | None = None
+
+
+_Statement = str | _Compound
+
+
+def _lines(statements: list[_Statement], indent: str) -> Iterator[str]:
+    for statement in statements:
+        if isinstance(statement, str):
+            yield indent + statement.replace("\n", "\n" + indent)
+            continue
+        head, body = statement.head, statement.body
+        if head.startswith("if") and len(body) == 1 and not statement.otherwise and isinstance(body[0], str):
+            line = f"{indent}{head} {body[0]}"
+            if len(line) <= _LONGEST_LINE and "\n" not in line:
+                yield line
+                continue
+        yield f"{indent}{head} {{"
+        while True:
+            yield from _lines(statement.body, indent + "    ")
+            match statement.otherwise:
+                case []:
+                    break
+                case [_Compound() as following] if following.head.startswith("if"):
+                    statement = following
+                    yield f"{indent}}} else {statement.head} {{"
+                case rest:
+                    statement = _Compound("", rest)
+                    yield f"{indent}}} else {{"
+        yield f"{indent}}}"
+
+
+class Printer:
+    """`outside` spells what the shader's surroundings provide: parameters, thread numbers and barriers."""
+
+    def __init__(self, dialect: Dialect, namer: Namer, outside: Callable[[ir.Node], Expr]) -> None:
+        self.dialect = dialect
+        self.namer = namer
+        self.outside = outside
+        self.memories: dict[ir.Root, Memory] = {}
+        # The text of each constant table, and of each function after those that it calls.
+        self.tables: list[str] = []
+        self.functions: list[str] = []
+        self._function_names: dict[ir.Function, str] = {}
+        self._exprs: dict[Value, Expr] = {}
+        self._cells: dict[ir.Root, str] = {}
+        self._nesting = Nesting(())
+        self._precise = not (dialect.fast_math or dialect.metal)
+
+    def define_functions(self, body: Block) -> None:
+        """Print every function that `body` calls."""
+        for node in ir.walk(body):
+            if isinstance(node, ir.Call) and node.function not in self._function_names:
+                self.define_functions(node.function.body)
+                self._define(node.function)
+
+    def body(self, body: Block) -> str:
+        self._nesting = Nesting(body, precise=self._precise)
+        return "\n".join(_lines(self._block(body), "    "))
+
+    def _define(self, function: ir.Function) -> None:
+        name = self._function_names[function] = self.namer.fresh(function.name, "function")
+        self.dialect.position = function.position
+        self._nesting = Nesting(function.body, function.results, self._precise)
+        self.namer.open_scope()
+        parameters = []
+        for param in function.params:
+            self._exprs[param] = Expr(self.namer.fresh(param.name, "arg"))
+            parameters.append(f"{self.dialect.type(param.type)} {self._exprs[param]}")
+        result, targets = "void", []
+        if len(function.results) == 1:
+            result = self.dialect.type(function.results[0].type)
+        else:
+            for value in function.results:
+                targets.append(self.namer.fresh(f"out_{value.name}" if value.name else "result"))
+                form = "thread {}& {}" if self.dialect.metal else "out {} {}"
+                parameters.append(form.format(self.dialect.type(value.type), targets[-1]))
+        statements = self._block(function.body)
+        for target, value in zip(targets or [""], function.results, strict=False):
+            statements.append(f"{target} = {self._expr(value)};" if target else f"return {self._expr(value)};")
+        self.namer.close_scope()
+        head = f"{result} {name}({', '.join(parameters)})"
+        self.functions.append("\n".join((f"{head} {{", *_lines(statements, "    "), "}")))
+
+    def _block(self, block: Block) -> list[_Statement]:
+        out: list[_Statement] = []
+        nesting = self._nesting
+        self.namer.open_scope()
+        for node in block:
+            if nesting.is_dead(node):
+                continue
+            self.dialect.position = node.position or self.dialect.position
+            if self._declare(node, nesting.declarations.get(node, ()), out):
+                continue
+            if isinstance(node, Value):
+                self._value(node, out)
+            elif isinstance(node, ir.Store):
+                out.append(self._store(node.place, self._expr(node.value)))
+            elif isinstance(node, ir.If):
+                self._if(node, out)
+            elif isinstance(node, ir.For):
+                out.append(self._for(node))
+            elif isinstance(node, ir.While):
+                out.append(self._while(node))
+            else:
+                out.append(_JUMPS.get(type(node)) or self.outside(node).text)
+        self.namer.close_scope()
+        return out
+
+    def _declare(self, node: ir.Node, cells: list[ir.Cell] | tuple[()], out: list[_Statement]) -> bool:
+        """Declare the cells first used by `node`, and say whether that took care of the node itself."""
+        for cell in cells:
+            name = self._cells[cell] = self.namer.fresh(cell.name, "variable")
+            if not is_native(cell.element):
+                out.append(f"{self._variable(cell.element.scalar, name)}[{cell.element.size}];")
+            elif isinstance(node, ir.Store) and node.place == Place(cell):
+                out.append(f"{self._variable(cell.element, name)} = {self._expr(node.value)};")
+                return True
+            else:
+                out.append(f"{self._variable(cell.element, name)};")
+        return False
+
+    def _variable(self, type: Numeric, name: str, precise: bool = False) -> str:
+        return f"{'precise ' * (precise and self._precise)}{self.dialect.type(type)} {name}"
+
+    def _expr(self, value: Value) -> Expr:
+        expr = self._exprs.get(value)
+        if expr is None:
+            if not isinstance(value, Const):
+                expr = self.outside(value)
+            else:
+                expr = spellings.constant(self.dialect, value) if is_native(value.type) else self._table(value)
+            self._exprs[value] = expr
+        return expr
+
+    def _operands(self, values: tuple[Value, ...]) -> list[Operand]:
+        return [Operand(value, self._expr(value)) for value in values]
+
+    def _table(self, value: Const) -> Expr:
+        name = self.namer.fresh("table", outermost=True)
+        items = [self.dialect.literal(value.type.scalar, each).text for each in value.value]
+        self.tables.append(self.dialect.render("table", value.type.scalar, name=name, items=items, row=_TABLE_ROW))
+        return Expr(name)
+
+    def _value(self, node: Value, out: list[_Statement]) -> None:
+        hint = None
+        if isinstance(node, Op):
+            if node.op is ops.MEMBER:
+                return
+            expr = self._op(node)
+            hint = None if node.args else node.op.name
+        elif isinstance(node, ir.Load):
+            expr = self._load(node.place)
+            index = next((f"_{each.name}" for each in node.place.indices if each.name), "")
+            hint = node.place.root.name + index
+        elif isinstance(node, ir.Atomic):
+            expr, hint = self._atomic(node), "previous"
+            if not self._nesting.uses[node]:
+                out.append(f"{expr};")
+                return
+        else:
+            assert isinstance(node, ir.Call)
+            args = [self._expr(arg) for arg in node.args]
+            if len(node.function.results) != 1:
+                args += self._results(node, out)
+                out.append(f"{call(self._function_names[node.function], *args)};")
+                return
+            expr = call(self._function_names[node.function], *args)
+        self.dialect.type(node.type)
+        if node not in self._nesting.nested or (len(expr.text) > _LONGEST_NESTED and self._is_operand(node)):
+            name = self.namer.fresh(node.name or hint)
+            delicate = isinstance(node, Op) and any(arg.type.scalar.is_float for arg in node.args)
+            out.append(f"{self._variable(node.type, name, delicate)} = {expr};")
+            expr = Expr(name)
+        self._exprs[node] = expr
+
+    def _is_operand(self, node: Value) -> bool:
+        return isinstance(self._nesting.user[node], Op | ir.Load | ir.Call)
+
+    def _results(self, node: ir.Call, out: list[_Statement]) -> list[Expr]:
+        """Declare a variable for each result of a call."""
+        names = []
+        for number, result in enumerate(node.function.results):
+            members = self._nesting.members[node].get(number, [])
+            names.append(Expr(self.namer.fresh((members[-1].name or result.name) if members else "unused")))
+            out.append(f"{self._variable(result.type, names[-1].text)};")
+            self._exprs.update(dict.fromkeys(members, names[-1]))
+        return names
+
+    def _op(self, node: Op) -> Expr:
+        if not node.args:
+            return self.outside(node)
+        operands = self._operands(node.args)
+        if node.op is ops.EXTRACT and not is_native(node.args[0].type):
+            return Expr(f"{operands[0].expr}[{operands[1].expr}]")
+        return spellings.spell(self.dialect, node, operands)
+
+    def _local(self, place: Place) -> Expr:
+        name, element = Expr(self._cells[place.root]), place.root.element
+        if not place.path:
+            return name
+        if is_native(element):
+            return spellings.component(name, element.shape, self._operands(place.path))
+        return Expr(f"{name}[{self._expr(place.path[0])}]")
+
+    def _load(self, place: Place) -> Expr:
+        if isinstance(place.root, ir.Cell):
+            return self._local(place)
+        memory = self.memories[place.root]
+        if not place.indices:
+            return memory.read(self._expr(place.path[0]))
+        number = self._expr(place.indices[0])
+        if not place.path:
+            return memory.load(number)
+        assert isinstance(step := place.path[0], Const)
+        return lane(memory.slot(number), step.value, memory.storage.lanes)
+
+    def _store(self, place: Place, value: Expr) -> str:
+        if isinstance(place.root, ir.Cell):
+            return assignment(self._local(place).text, value)
+        memory = self.memories[place.root]
+        return (memory.write if place.path else memory.store)(self._expr(place.operands[0]), value)
+
+    def _atomic(self, node: ir.Atomic) -> Expr:
+        place, memory = node.place, self.memories[node.place.root]
+        perform = memory.update if place.path else memory.combine
+        return perform(node.op, self._expr(place.operands[0]), self._expr(node.value))
+
+    def _negated(self, condition: Value) -> Expr:
+        expr = self._expr(condition)
+        if isinstance(condition, Op) and expr.precedence < ATOM:
+            if condition.op is ops.NOT and expr.precedence == PREFIX:
+                return self._expr(condition.args[0])
+            opposite = _OPPOSITES.get(condition.op)
+            if opposite and condition.args[0].type.scalar.is_integer:
+                left, right = map(self._expr, condition.args)
+                return infix(left, spellings.OPERATORS[opposite], right)
+        return prefix("!", expr)
+
+    def _if(self, node: ir.If, out: list[_Statement]) -> None:
+        holds, fails = self._expr(node.condition), self._negated(node.condition)
+        then, otherwise = self._block(node.then), self._block(node.otherwise)
+        if not then:
+            then, otherwise, holds, fails = otherwise, then, fails, holds
+        if then:
+            out.append(_Compound(f"if ({holds})", then, otherwise, None if otherwise or then != ["break;"] else fails))
+
+    def _for(self, node: ir.For) -> _Compound:
+        start, stop, step = map(self._expr, node.operands)
+        self.namer.open_scope()
+        index = self._exprs[node.index] = Expr(self.namer.fresh(node.index.name, "k"))
+        stride = node.step.value if isinstance(node.step, Const) else 2
+        advance = {1: f"{index}++", -1: f"{index}--"}.get(stride) or f"{index} += {step}"
+        test = infix(index, "<" if stride > 0 else ">", stop)
+        head = f"for ({self._variable(node.index.type, index.text)} = {start}; {test}; {advance})"
+        body = self._block(node.body)
+        self.namer.close_scope()
+        return _Compound(head, body)
+
+    def _while(self, node: ir.While) -> _Compound:
+        body = self._block(node.body)
+        if body and isinstance(body[0], _Compound) and body[0].sustaining:
+            return _Compound(f"while ({body[0].sustaining})", body[1:])
+        return _Compound("while (true)", body)

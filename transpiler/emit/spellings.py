@@ -1,0 +1,245 @@
+"""How each op is written: as an operator, as a built-in function, or as a helper where those are wrong or poor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.emit.dialect import Dialect, widened
+from glisk.transpiler.emit.syntax import LANES, Expr, call, conditional, infix, lane, merge_lanes, prefix
+from glisk.transpiler.ir import Const, Op
+from glisk.transpiler.passes import bounds
+from glisk.transpiler.types import Numeric, Scalar, f16, f32, f64, i32, tensor, u1, u32
+
+OPERATORS = {
+    ops.ADD: "+",
+    ops.SUB: "-",
+    ops.MUL: "*",
+    ops.DIV: "/",
+    ops.MATMUL: "*",
+    ops.AND: "&",
+    ops.OR: "|",
+    ops.XOR: "^",
+    ops.LT: "<",
+    ops.LE: "<=",
+    ops.GT: ">",
+    ops.GE: ">=",
+    ops.EQ: "==",
+    ops.NE: "!=",
+    bounds.QUOTIENT: "/",
+    bounds.REMAINDER: "%",
+    bounds.SHIFT_LEFT: "<<",
+    bounds.SHIFT_RIGHT: ">>",
+}
+_LOGICAL = {ops.AND: "&&", ops.OR: "||", ops.XOR: "!="}
+_PREFIXES = {ops.NEG: "-", ops.NOT: "!", ops.INVERT: "~"}
+
+# Any other built-in function has its op's name.
+_GLSL_FUNCTIONS = {
+    ops.RSQRT: "inversesqrt",
+    ops.OUTER: "outerProduct",
+    ops.IS_NAN: "isnan",
+    ops.IS_INF: "isinf",
+    ops.SHUFFLE: "subgroupShuffle",
+    ops.SHUFFLE_XOR: "subgroupShuffleXor",
+}
+_METAL_FUNCTIONS = {ops.TANH: "precise::tanh", ops.SHUFFLE: "simd_shuffle", ops.SHUFFLE_XOR: "simd_shuffle_xor"}
+
+# Helpers are templates. These are always needed...
+_HELPERS = {
+    ops.FLOOR_DIV: "floor_div",
+    ops.MOD: "floor_mod",
+    ops.TRUNC_DIV: "trunc_div",
+    ops.TRUNC_MOD: "trunc_mod",
+    ops.POW: "power",
+    ops.SHL: "shift_left",
+    ops.SHR: "shift_right",
+    ops.ATAN2: "arctan2",
+}
+_GLSL_HELPERS = _HELPERS | {
+    ops.ROUND: "round_away",
+    ops.ASIN: "arcsin",
+    ops.ACOS: "arccos",
+    ops.TANH: "hyperbolic_tan",
+    ops.POPCOUNT: "count_ones",
+    ops.CLZ: "leading_zeros",
+}
+_METAL_HELPERS = _HELPERS | {ops.IS_NAN: "is_nan", ops.IS_INF: "is_inf"}
+# ...these for f64, which GLSL has no such functions of, and without fast_math...
+_ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.RSQRT)}
+# ...and these, on floats, without fast_math.
+_NAN_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
+# A GPU's own division and square root may be a unit or two out in the last place.
+_ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
+
+# Ops whose result is already in a narrow type's range.
+_CLOSED = frozenset(
+    (ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.SHR, ops.FLOOR, ops.CEIL, ops.ROUND, ops.EXTRACT)
+    + (ops.TRUNC_MOD, bounds.QUOTIENT, bounds.REMAINDER, bounds.SHIFT_RIGHT)
+)
+_WIDEST_CONSTRUCTOR = 90
+
+
+class Operand(NamedTuple):
+    value: ir.Value
+    expr: Expr
+
+
+def helper_for(dialect: Dialect, op: ops.OpDef, scalar: Scalar) -> str | None:
+    name = (_METAL_HELPERS if dialect.metal else _GLSL_HELPERS).get(op)
+    if name or not scalar.is_float:
+        return name
+    if not dialect.metal and (scalar is f64 or not dialect.fast_math) and op in _ACCURATE_HELPERS:
+        return _ACCURATE_HELPERS[op]
+    if dialect.fast_math:
+        return None
+    if not (dialect.metal or dialect.capabilities.software or scalar is f64) and op in _ROUNDING_HELPERS:
+        return _ROUNDING_HELPERS[op]
+    return _NAN_HELPERS.get(op)
+
+
+def constant(dialect: Dialect, value: Const) -> Expr:
+    scalar, shape = value.type.scalar, value.type.shape
+    if not shape:
+        return dialect.literal(scalar, value.value)
+    parts = [dialect.literal(scalar, each) for each in value.value]
+    if len(shape) == 2:
+        diagonal = [parts[0].text if row == column else None for row in range(shape[0]) for column in range(shape[1])]
+        zero = dialect.literal(scalar, 0).text
+        if [part.text for part in parts] == [text or zero for text in diagonal]:
+            return call(dialect.type(value.type), parts[0])
+    return construct(dialect, value.type, parts)
+
+
+def construct(dialect: Dialect, type: Numeric, parts: list[Expr]) -> Expr:
+    """A vector, or a matrix from its components row by row."""
+    name = dialect.type(type)
+    if len(type.shape) == 1:
+        args = [parts[0].text] if len(set(parts)) == 1 else merge_lanes(parts)
+        if len(args) == 1 and len(set(parts)) > 1:
+            return Expr(args[0])
+        return _constructor(name, args)
+    height, width = type.shape
+    columns = [construct(dialect, tensor(type.scalar, (height,)), parts[k::width]).text for k in range(width)]
+    rows = [construct(dialect, tensor(type.scalar, (width,)), parts[k * width :][:width]).text for k in range(height)]
+    if 2 * sum(map(len, rows)) < sum(map(len, columns)):
+        return call("transpose", _constructor(dialect.type(tensor(type.scalar, (width, height))), rows))
+    return _constructor(name, columns)
+
+
+def _constructor(name: str, args: list[str]) -> Expr:
+    if sum(map(len, args)) <= _WIDEST_CONSTRUCTOR:
+        return call(name, *args)
+    return Expr(f"{name}(\n" + ",\n".join("    " + arg.replace("\n", "\n    ") for arg in args) + ")")
+
+
+def component(whole: Expr, shape: tuple[int, ...], path: Sequence[Operand]) -> Expr:
+    """A component of a native vector or matrix, which is an array of columns."""
+    if len(path) == 2:
+        whole = Expr(f"{whole.tight()}[{path[1].expr}]")
+    step = path[0].value
+    if isinstance(step, Const):
+        return lane(whole, step.value, shape[0])
+    return Expr(f"{whole.tight()}[{path[0].expr}]")
+
+
+def spell(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
+    op, first = node.op, operands[0]
+    if op is ops.MAKE:
+        return construct(dialect, node.type, [each.expr for each in operands])
+    if op is ops.EXTRACT:
+        return component(first.expr, first.value.type.shape, operands[1:])
+    if op is ops.SWIZZLE:
+        return Expr(f"{first.expr.tight()}.{''.join(LANES[pick] for pick in node.attribute)}")
+    if op is ops.CAST:
+        return _cast(dialect, first.expr, first.value.type.scalar, node.type)
+    if op is ops.BIT_CAST:
+        return _bit_cast(dialect, first.expr, first.value.type.scalar, node.type.scalar)
+    if op in (ops.SHUFFLE, ops.SHUFFLE_XOR, ops.BALLOT):
+        return _subgroup(dialect, op, [each.expr for each in operands])
+    result = _compute(dialect, node, operands)
+    return result if op in _CLOSED else dialect.wrap(result, node.type.scalar)
+
+
+def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
+    op, type, scalar = node.op, node.type, operands[-1].value.type.scalar
+    first = operands[0].expr
+
+    def spread(operand: Operand) -> Expr:
+        whole = operand.value.type.shape or not (op.elementwise and type.shape)
+        return operand.expr if whole else call(dialect.type(type), operand.expr)
+
+    if op is ops.SELECT:
+        return conditional(first, spread(operands[1]), spread(operands[2]))
+    if op in _PREFIXES:
+        return prefix(_PREFIXES[op], first)
+    if op is ops.ABS and not scalar.is_signed:
+        return first
+    if op in (ops.POPCOUNT, ops.CLZ) and scalar.bits < 32:
+        bits = infix(first, "&", dialect.literal(widened(scalar), (1 << scalar.bits) - 1))
+        count = call(dialect.helper(name, type) if (name := helper_for(dialect, op, scalar)) else op.name, bits)
+        return count if op is ops.POPCOUNT else infix(count, "-", dialect.literal(scalar, 32 - scalar.bits))
+    if op is ops.OUTER and dialect.metal:
+        vectors = [dialect.type(each.value.type) for each in operands]
+        text = dialect.render("outer_product", type, vectors=vectors, lanes=LANES[: type.shape[1]])
+        dialect.helpers.setdefault((op, type), text)
+        return call("outer_product", first, operands[1].expr)
+
+    exponent = operands[-1].value
+    if op is ops.POW and dialect.fast_math and scalar in (f16, f32) and _is_fraction(exponent):
+        return call("pow", *map(spread, operands))
+    if len(type.shape) < 2 and (name := helper_for(dialect, op, scalar)):
+        return call(dialect.helper(name, type.with_scalar(scalar), len(operands)), *map(spread, operands))
+    if op in OPERATORS:
+        left, right = (_as_scalar(dialect, each, other) for each, other in zip(operands, operands[::-1], strict=True))
+        if op in (bounds.SHIFT_LEFT, bounds.SHIFT_RIGHT):
+            left = spread(operands[0])
+        return infix(left, _LOGICAL.get(op, OPERATORS[op]) if scalar is u1 else OPERATORS[op], right)
+    functions = _METAL_FUNCTIONS if dialect.metal else _GLSL_FUNCTIONS
+    return call(functions.get(op, op.name), *map(spread, operands))
+
+
+def _is_fraction(value: ir.Value) -> bool:
+    """Whether this is a positive exponent that no negative base may have, so that `pow` is enough."""
+    return isinstance(value, Const) and not value.type.shape and value.value > 0 and 0 < value.value % 1 < 1
+
+
+def _as_scalar(dialect: Dialect, operand: Operand, other: Operand) -> Expr:
+    """Operators broadcast, so a vector of one number can be that number."""
+    value = operand.value
+    if isinstance(value, Const) and len(value.type.shape) == 1 and other.value.type is value.type:
+        if not isinstance(other.value, Const) and len(set(map(repr, value.value))) == 1:
+            return dialect.literal(value.type.scalar, value.value[0])
+    return operand.expr
+
+
+def _cast(dialect: Dialect, value: Expr, source: Scalar, type: Numeric) -> Expr:
+    target = type.scalar
+    if target is u1:
+        return infix(value, "!=", dialect.literal(source, 0))
+    if source.is_float and target.is_integer and target.bits < 32:
+        value, source = call("int", value), i32
+    if widened(source) is not widened(target):
+        value = call(dialect.type(type), value)
+    fits = source is u1 or (target.is_integer and target.min <= source.min and source.max <= target.max)
+    return value if fits else dialect.wrap(value, target)
+
+
+def _bit_cast(dialect: Dialect, value: Expr, source: Scalar, target: Scalar) -> Expr:
+    if source is f16:
+        return _cast(dialect, call(dialect.helper("f16_bits", f32), value), u32, target)
+    if target is f16:
+        return call(dialect.helper("f16_from_bits", f32), dialect.bit_cast(value, widened(source), u32))
+    return _cast(dialect, value, source, target) if source.bits < 32 else dialect.bit_cast(value, source, target)
+
+
+def _subgroup(dialect: Dialect, op: ops.OpDef, args: list[Expr]) -> Expr:
+    if not dialect.metal:
+        dialect.extensions.add(f"GL_KHR_shader_subgroup_{'ballot' if op is ops.BALLOT else 'shuffle'}")
+    if op is ops.BALLOT:
+        return Expr(
+            f"uint(simd_vote::vote_t(simd_ballot({args[0]})))" if dialect.metal else f"subgroupBallot({args[0]}).x"
+        )
+    function, index = (_METAL_FUNCTIONS[op], "ushort") if dialect.metal else (_GLSL_FUNCTIONS[op], "uint")
+    return call(function, args[0], call(index, args[1]))
