@@ -39,7 +39,10 @@ def _quote(position: Position, remark: str) -> str:
         indent = len(position.text) - len(position.text.lstrip())
         lines.append(f"    {text}")
         if position.end_column > position.column:
-            before, marked = position.text[indent : position.column], position.text[position.column : position.end_column]
+            before, marked = (
+                position.text[indent : position.column],
+                position.text[position.column : position.end_column],
+            )
             lines.append(f"    {' ' * _width(before)}{'^' * _width(marked)}")
     return "\n".join(lines)
 

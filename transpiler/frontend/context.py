@@ -59,15 +59,17 @@ class Tracer:
         self.call = call
         self.dependencies = Dependencies()
         self.region = Region(0)
-        self.frames: list[Any] = []
+        self.callers: list[Function] = []
         self.loops: list[RuntimeLoop] = []
         self.loop_config = LoopConfig()
         # Exits that control may have taken by now, so that whatever comes next must be guarded.
         self.pending: list[Exit] = []
         # Above zero, an outermost loop is not parallel.
         self.serial_depth = 0
-        # Inside a parallel loop, the cells that each thread has to itself; outside, None.
-        self.private_cells: set[ir.Cell] | None = None
+        # Every cell, numbered in the order they were made.
+        self.cells: dict[ir.Root, int] = {}
+        # In a parallel loop, the number of its first cell: its threads share the earlier ones.
+        self.first_private_cell = 0
         # How many times the static loops now open copy their bodies.
         self.copies = 1
         self.steps = 0
@@ -80,13 +82,15 @@ class Tracer:
         return self.region.depth == 0 and self.serial_depth == 0
 
     @contextlib.contextmanager
-    def nested(self) -> Iterator[Region]:
-        """Collect a block, which the caller then attaches to a branch or a loop."""
+    def nested(self, resumed: Region | None = None) -> Iterator[Region]:
+        """Collect a block, or add to an earlier one, for the caller to attach to a branch or a loop."""
         outer = self.region
         if outer.depth == MAX_NESTING:
             raise KernelSyntaxError(f"branches and loops are nested more than {MAX_NESTING} deep, which is the limit")
-        self.region = region = Region(outer.depth + 1)
+        self.region = region = resumed or Region(outer.depth + 1)
+        region.ended = False
         self.builder.open()
+        self.builder.splice(region.block)
         yield region
         region.block, region.ended = self.builder.close(), True
         self.region = outer
@@ -99,15 +103,12 @@ class Tracer:
 
     def new_cell(self, element: Any, name: str) -> ir.Place:
         cell = ir.Cell(element, name)
-        if self.private_cells is not None:
-            self.private_cells.add(cell)
+        self.cells[cell] = len(self.cells)
         return ir.Place(cell)
 
     def is_shared(self, place: ir.Place) -> bool:
         """Whether other threads may reach it."""
-        if isinstance(place.root, ir.Cell):
-            return self.private_cells is not None and place.root not in self.private_cells
-        return True
+        return self.cells.get(place.root, -1) < self.first_private_cell
 
 
 active_tracer: ContextVar[Tracer | None] = ContextVar("active_tracer", default=None)

@@ -77,7 +77,9 @@ class MatrixType(CompoundType):
 
     def cast(self, value: Any) -> Any:
         if isinstance(value, Operand) and value.get_shape() not in ((), self.get_shape()):
-            raise KernelTypeError(f"expected {describe_shape(self.get_shape())}, not {describe_shape(value.get_shape())}")
+            raise KernelTypeError(
+                f"expected {describe_shape(self.get_shape())}, not {describe_shape(value.get_shape())}"
+            )
         return self(value)
 
     def _key(self) -> tuple[Any, ...]:

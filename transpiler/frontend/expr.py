@@ -163,6 +163,10 @@ class Expr(Operand):
         """For Python code, which expects values to stay as they are, but may also update the place."""
         return Expr(self._load(), self._places) if self._places else self
 
+    def _unpinned(self) -> Expr:
+        self._check_alive()
+        return Expr(None, self._places, self._type) if self._places else self
+
     def _spread(self, value: Any, what: str) -> list[tuple[ir.Place, ir.Value]]:
         """Each place, with its share of `value`."""
         self._check_alive()

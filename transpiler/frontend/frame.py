@@ -6,40 +6,86 @@ import ast
 import builtins
 import contextlib
 import difflib
+import enum
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelNameError, KernelSyntaxError
+from glisk.transpiler.errors import (
+    CompilationError,
+    GliskError,
+    KernelIndexError,
+    KernelNameError,
+    KernelSyntaxError,
+    KernelTypeError,
+)
 from glisk.transpiler.frontend.context import Tracer
-from glisk.transpiler.frontend.function import Definition
+from glisk.transpiler.frontend.exits import Exit
+from glisk.transpiler.frontend.function import Definition, Kind
 
-if TYPE_CHECKING:
-    from glisk.transpiler.frontend.exits import Exit, Loop
+
+class Flow(enum.Enum):
+    """How a statement ends."""
+
+    ONWARD = enum.auto()
+    # Every path has returned, or jumped in a run-time loop.
+    LEFT = enum.auto()
+    STATIC_BREAK = enum.auto()
+    STATIC_CONTINUE = enum.auto()
+
+
+@dataclass
+class Loop:
+    """A loop of the source, as `break` and `continue` find it. Unless it has run-time ways out, it is unrolled."""
+
+    branch_depth: int
+    on_break: Callable[[], None] | None = None
+    on_continue: Callable[[], None] | None = None
 
 
 class Frame:
-    exit: Exit
-
-    def __init__(self, tracer: Tracer, definition: Definition, caller: ir.Position | None) -> None:
+    def __init__(self, tracer: Tracer, definition: Definition) -> None:
         self.tracer = tracer
         self.definition = definition
-        self.caller = caller
         self.node: ast.AST = definition.node  # What is being interpreted just now.
         self.scopes: list[dict[str, Any]] = [{}]
         self.loops: list[Loop] = []
+        self.branch_depth = 0
         self.in_static = False
         self.read_only: frozenset[str] = frozenset()
-        self.on_yield: Callable[[Any], None] | None = None
-        self._positions: dict[ast.AST, ir.Position] = {}
+        self.exit = Exit(tracer)
+        # What to do with the value of a `return` or a `yield`.
+        self.on_return: Callable[[Any], None] = lambda value: None
+        self.on_yield: Callable[[Any], None] = lambda value: None
         self._out_of_scope: set[str] = set()
+        # The library's work is put down to the user's call.
+        self.is_hidden = definition.is_library and definition.kind is not Kind.KERNEL
 
-    def position(self) -> ir.Position:
-        if self.definition.is_library and self.caller is not None:
-            return self.caller
-        if self.node not in self._positions:
-            self._positions[self.node] = self.definition.position(self.node)
-        return self._positions[self.node]
+    def move_to(self, node: ast.AST) -> None:
+        self.node = node
+        if not self.is_hidden:
+            self.tracer.builder.position = self.definition.position(node)
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Make any exception a compilation error that points at the node being interpreted."""
+        try:
+            yield
+        except GliskError as error:
+            self._add_position(error)
+            raise
+        except Exception as cause:
+            raise self._add_position(_translated(cause)) from _users_part(cause)
+
+    def _add_position(self, error: GliskError) -> GliskError:
+        position = self.definition.position(self.node)
+        if self.is_hidden or position == error.position:
+            return error
+        if error.position is None:
+            error.position = position
+        else:
+            error.calls.append(position)
+        return error
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
@@ -87,3 +133,25 @@ class Frame:
         visible = [*(key for scope in self.scopes for key in scope), *self.definition.cells]
         close = difflib.get_close_matches(name, visible + list(self.definition.function.__globals__), n=1)
         return f"\nDid you mean `{close[0]}`?" if close else ""
+
+
+def _translated(cause: Exception) -> GliskError:
+    for python_class, ours in (
+        (TypeError, KernelTypeError),
+        (NameError, KernelNameError),
+        (IndexError, KernelIndexError),
+    ):
+        if isinstance(cause, python_class):
+            return ours(str(cause))
+    return CompilationError(str(cause) if isinstance(cause, AttributeError) else f"{type(cause).__name__}: {cause}")
+
+
+def _users_part(cause: Exception) -> Exception | None:
+    """The exception with its traceback starting in the user's Python helper, if it passed through one."""
+    traceback = cause.__traceback__
+    while traceback is not None:
+        module = traceback.tb_frame.f_globals.get("__name__", "")
+        if not module.startswith(("glisk.", "contextlib", "numpy")):
+            return cause.with_traceback(traceback)
+        traceback = traceback.tb_next
+    return None

@@ -52,6 +52,7 @@ class Definition:
         module = function.__module__ or ""
         # Errors in Glisk's own library are shown at the user's call.
         self.is_library = module.startswith("glisk.") and not module.startswith("glisk.demos")
+        self._positions: dict[ast.AST, ir.Position] = {}
         self._annotations = dict(function.__annotations__)
         self._enclosing_names = enclosing_names(self._annotations)
         try:
@@ -93,10 +94,12 @@ class Definition:
 
     def position(self, node: Any) -> ir.Position:
         """Where `node` is, or as much of it as lies on its first line."""
-        text = self.lines[node.lineno - 1].rstrip()
-        offsets = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
-        column, end_column = (len(text.encode()[:offset].decode()) for offset in offsets)
-        return ir.Position(self.code.co_filename, node.lineno, column, end_column, text)
+        if node not in self._positions:
+            text = self.lines[node.lineno - 1].rstrip()
+            offsets = node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
+            column, end_column = (len(text.encode()[:offset].decode()) for offset in offsets)
+            self._positions[node] = ir.Position(self.code.co_filename, node.lineno, column, end_column, text)
+        return self._positions[node]
 
     def _parameter(self, declared: inspect.Parameter, index: int) -> Parameter:
         name, is_kernel = declared.name, self.kind is Kind.KERNEL

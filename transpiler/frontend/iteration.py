@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -67,10 +68,19 @@ class Grouped:
         return (Vector(np.array(index, int)) for index in self._indices())
 
 
+@dataclass(frozen=True)
+class Generator:
+    """A call of a function that yields. `run(body)` interprets it, with `body(value)` at each `yield`."""
+
+    run: Callable[[Callable[[Any], None]], None]
+
+
 def unrolled(iterable: Any, copies: int) -> list[Any]:
     """The items of a compile-time loop whose body is already being copied `copies` times."""
     allowed = MAX_UNROLL // copies
-    too_many = hasattr(iterable, "__len__") and (iterable[allowed:] if isinstance(iterable, range) else len(iterable) > allowed)
+    too_many = hasattr(iterable, "__len__") and (
+        iterable[allowed:] if isinstance(iterable, range) else len(iterable) > allowed
+    )
     items = [] if too_many else list(itertools.islice(iterable, allowed + 1))
     if too_many or len(items) > allowed:
         raise KernelSyntaxError(

@@ -2,8 +2,8 @@
 
 # Copies of one statement that nested `static` loops and comprehensions may make.
 MAX_UNROLL = 65_536
-# Operations in one kernel, once its loops are unrolled and its functions inlined.
-MAX_OPERATIONS = 500_000
+# Statements in one kernel, once its loops are unrolled and its functions inlined.
+MAX_STATEMENTS = 200_000
 # Functions calling functions.
 MAX_CALL_DEPTH = 64
 # Run-time branches and loops inside one another; each `elif` is one level.

@@ -68,7 +68,13 @@ def cast(value: Any, dtype: Any, saturate: bool = False) -> Any:
         clamp = np.frompyfunc(lambda x: int(min(max(x if x == x else 0, bounds.min), bounds.max)), 1, 1)
         array = np.asarray(clamp(array))
     converted = array.astype(target.numpy)
-    return _from_array(converted) if isinstance(value, Matrix | list | tuple) else converted[()] if converted.ndim else converted.item()
+    return (
+        _from_array(converted)
+        if isinstance(value, Matrix | list | tuple)
+        else converted[()]
+        if converted.ndim
+        else converted.item()
+    )
 
 
 def _from_array(entries: np.ndarray[Any, Any]) -> Matrix:
@@ -137,7 +143,9 @@ class Matrix(Operand):
     def _checked(self, index: Any) -> tuple[Any, ...]:
         indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
         if len(indices) != self.entries.ndim:
-            raise KernelIndexError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
+            raise KernelIndexError(
+                f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}"
+            )
         return indices
 
     def __getattr__(self, name: str) -> Any:

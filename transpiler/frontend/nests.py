@@ -45,10 +45,10 @@ def _parallel(names: Sequence[str], bounds: Bounds, group_size: int | None) -> I
     tracer = current()
     indices, position = tuple(ir.Index(i32, name=name) for name in names), tracer.builder.position
     starts, stops = tuple(start for start, _ in bounds), tuple(stop for _, stop in bounds)
-    tracer.private_cells = set()
+    tracer.first_private_cell = len(tracer.cells)
     with loop_body(lambda body: ir.Parallel(body, indices, starts, stops, group_size, position=position), True):
         yield indices
-    tracer.private_cells = None
+    tracer.first_private_cell = 0
 
 
 @contextlib.contextmanager
@@ -56,7 +56,9 @@ def _flattened(names: Sequence[str], bounds: Bounds) -> Iterator[Sequence[ir.Val
     b = current().builder
     extents = [b.op(ops.MAX, b.op(ops.SUB, stop, start), 0) for start, stop in bounds]
     one: ir.Value = ir.integer(1)
-    with serial_loop("flat", ir.integer(0), functools.reduce(functools.partial(b.op, ops.MUL), extents, one), one) as rest:
+    with serial_loop(
+        "flat", ir.integer(0), functools.reduce(functools.partial(b.op, ops.MUL), extents, one), one
+    ) as rest:
         indices = []
         for name, (start, _), extent in reversed(list(zip(names, bounds, extents, strict=True))):
             indices.append(b.op(ops.ADD, start, b.op(ops.TRUNC_MOD, rest, extent)).label(name))

@@ -100,7 +100,8 @@ def _history(name: str) -> Iterator[Lines]:
     starts = [
         k
         for k, line in enumerate(typed)
-        if line[0] not in " \t)]}#\n" and not (k and typed[k - 1].startswith("@") and line.startswith(("@", "def", "class")))
+        if line[0] not in " \t)]}#\n"
+        and not (k and typed[k - 1].startswith("@") and line.startswith(("@", "def", "class")))
     ]
     for start, stop in reversed(list(itertools.pairwise([*starts, len(typed)]))):
         if any(f"def {name}" in line for line in typed[start:stop]):

@@ -27,7 +27,9 @@ def map_numbers(function: Callable[..., Any], name: str, first: Any, *others: An
     values = (first, *others)
     if is_numeric(first) and all(is_numeric(x) or isinstance(x, list | tuple) for x in others):
         return function(name, *values)
-    if isinstance(first, Struct) and all(isinstance(x, Struct) and set(x._entries) == set(first._entries) for x in others):
+    if isinstance(first, Struct) and all(
+        isinstance(x, Struct) and set(x._entries) == set(first._entries) for x in others
+    ):
         typed = [x if x._type is None or isinstance(x, ArgPack) else x._type.cast(x) for x in values]
         return first._map(lambda key, _: map_numbers(function, f"{name}_{key}", *(x[key] for x in typed)))
     if isinstance(first, list | tuple) and all(isinstance(x, list | tuple) and len(x) == len(first) for x in others):
@@ -105,7 +107,12 @@ def unpack(value: Any, count: int, starred: int | None = None) -> list[Any]:
     """The parts of `value` for `count` targets, of which the one at `starred` takes what is left over."""
     if isinstance(value, Operand) and value.ndim == 2 and value.m == 1:
         value = value[:, 0]
-    if isinstance(value, Operand) and value.ndim != 1 or not hasattr(value, "__len__") and not hasattr(value, "__next__"):
+    if (
+        isinstance(value, Operand)
+        and value.ndim != 1
+        or not hasattr(value, "__len__")
+        and not hasattr(value, "__next__")
+    ):
         raise KernelSyntaxError(f"cannot unpack {describe(value)}")
     parts = list(value)
     if starred is not None and len(parts) >= count - 1:

@@ -1,0 +1,305 @@
+"""The kernel language's names that need no runtime. Most also work in Python scope, on numbers and `Vector`s."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from glisk.transpiler import ops, types
+from glisk.transpiler.errors import CompilationError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend import annotations as _annotations
+from glisk.transpiler.frontend import arithmetic, expr, structs
+from glisk.transpiler.frontend.context import active_tracer, current
+from glisk.transpiler.frontend.datatypes import matrix, vector
+from glisk.transpiler.frontend.expr import Expr
+from glisk.transpiler.frontend.function import Function, Kind, enclosing_names, evaluate_annotation
+from glisk.transpiler.frontend.intrinsics import extreme, static
+from glisk.transpiler.frontend.iteration import Grouped, NDRange
+from glisk.transpiler.frontend.matrix import Matrix, Vector, apply, cast, is_runtime
+from glisk.transpiler.frontend.scalars import scalar_type
+from glisk.transpiler.frontend.structs import ArgPack, Struct
+from glisk.transpiler.frontend.variables import map_numbers
+
+if TYPE_CHECKING:  # To a type checker, a kernel's numbers are Python's.
+    f16 = f32 = f64 = builtins.float
+    i8 = i16 = i32 = i64 = u1 = u8 = u16 = u32 = u64 = builtins.int
+    Template = Any
+else:
+    from glisk.transpiler.frontend.annotations import Template
+    from glisk.transpiler.types import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+template: Any = _annotations.Template
+
+
+def func(function: F) -> F:
+    """A function that kernels and other functions call."""
+    decorated: Any = Function(function, Kind.FUNC)
+    return decorated  # type: ignore[no-any-return]
+
+
+def pyfunc(function: F) -> F:
+    """A function that works both in kernels and in Python scope."""
+    decorated: Any = Function(function, Kind.PYFUNC)
+    return decorated  # type: ignore[no-any-return]
+
+
+def real_func(function: F) -> F:
+    """A function whose parameters and result are all annotated, and whose loops are all serial."""
+    decorated: Any = Function(function, Kind.REAL_FUNC)
+    return decorated  # type: ignore[no-any-return]
+
+
+@dataclass_transform()
+def dataclass(cls: type[T]) -> Any:
+    """The struct type with the class's annotated members and its methods."""
+    declared = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
+    namespace, enclosing = sys._getframe(1).f_globals, enclosing_names(declared)
+    members = {name: evaluate_annotation(hint, namespace, enclosing) for name, hint in declared.items()}
+    return structs.from_class(cls, members)
+
+
+def ref(dtype: Any) -> Any:
+    """Annotates a parameter that stands for the caller's variable."""
+    return _annotations.Ref(dtype)
+
+
+def ndrange(*ranges: Any) -> NDRange:
+    """Every combination of indices, the last varying fastest. Each range is `stop` or `(start, stop)`."""
+    return NDRange(*ranges)
+
+
+def grouped(source: Any) -> Grouped:
+    """Loop over a field, an ndarray or an `ndrange` with one vector of indices."""
+    return Grouped(source)
+
+
+def loop_config(
+    *,
+    block_dim: int | None = None,
+    serialize: bool = False,
+    parallelize: int | None = None,
+    block_dim_adaptive: bool = True,
+    bit_vectorize: bool = False,
+) -> None:
+    """Settings for the next loop: `serialize` runs it in order, and `block_dim` is the size of its thread groups."""
+    config = current("`loop_config`").loop_config
+    if bit_vectorize:
+        raise CompilationError("Glisk has no quantised types, so it has no `bit_vectorize`")
+    config.serial |= bool(serialize) or parallelize == 1
+    if block_dim:
+        if block_dim < 1:
+            raise KernelSyntaxError(f"`block_dim` must be positive, not {block_dim}")
+        config.group_size = int(block_dim)
+
+
+def static_assert(condition: Any, message: Any = None) -> None:
+    """Refuse to compile unless the condition holds."""
+    if not condition:
+        if active_tracer.get() is None:
+            raise AssertionError(message)
+        raise CompilationError("static assertion failed" + ("" if message is None else f": {message}"))
+
+
+def static_print(*values: Any, **options: Any) -> None:
+    """Print once, while compiling."""
+    print(*values, **options)
+
+
+def _unary(name: str, doc: str) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        return apply(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+abs = _unary("abs", "The absolute value.")
+sqrt = _unary("sqrt", "The square root.")
+rsqrt = _unary("rsqrt", "One over the square root.")
+exp = _unary("exp", "e to the power of `x`.")
+log = _unary("log", "The natural logarithm.")
+sin = _unary("sin", "The sine of an angle in radians.")
+cos = _unary("cos", "The cosine of an angle in radians.")
+tan = _unary("tan", "The tangent of an angle in radians.")
+tanh = _unary("tanh", "The hyperbolic tangent.")
+asin = _unary("asin", "The inverse sine, in radians.")
+acos = _unary("acos", "The inverse cosine, in radians.")
+isnan = _unary("isnan", "Whether `x` is not a number.")
+isinf = _unary("isinf", "Whether `x` is infinite.")
+popcnt = _unary("popcnt", "How many bits of an integer are set.")
+clz = _unary("clz", "How many zero bits lead an integer.")
+
+
+def _rounded(name: str, x: Any, dtype: Any) -> Any:
+    return apply(name, x) if dtype is None else cast(apply(name, x), dtype)
+
+
+def floor(x: Any, dtype: Any = None) -> Any:
+    """The whole number at or below `x`; a float, unless `dtype` says otherwise."""
+    return _rounded("floor", x, dtype)
+
+
+def ceil(x: Any, dtype: Any = None) -> Any:
+    """The whole number at or above `x`; a float, unless `dtype` says otherwise."""
+    return _rounded("ceil", x, dtype)
+
+
+def round(x: Any, dtype: Any = None) -> Any:
+    """The nearest whole number, with halves going away from zero; a float, unless `dtype` says otherwise."""
+    return _rounded("round", x, dtype)
+
+
+def atan2(x1: Any, x2: Any) -> Any:
+    """The angle of the point (`x2`, `x1`), in radians."""
+    return apply("atan2", x1, x2)
+
+
+def pow(base: Any, exponent: Any) -> Any:
+    return apply("**", base, exponent)
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once where the device can."""
+    return apply("fma", a, b, c)
+
+
+def raw_div(x1: Any, x2: Any) -> Any:
+    """Division as in C: integers round towards zero."""
+    return apply("raw_div", x1, x2)
+
+
+def raw_mod(x1: Any, x2: Any) -> Any:
+    """The remainder as in C: it has the sign of `x1`."""
+    return apply("raw_mod", x1, x2)
+
+
+def bit_shr(x1: Any, x2: Any) -> Any:
+    """Shift right, filling with zeros even if `x1` is negative."""
+    return apply("bit_shr", x1, x2)
+
+
+def min(*values: Any) -> Any:
+    """The least of the values, component by component."""
+    return extreme("min", *values)
+
+
+def max(*values: Any) -> Any:
+    """The greatest of the values, component by component."""
+    return extreme("max", *values)
+
+
+def select(cond: Any, x1: Any, x2: Any) -> Any:
+    """`x1` where `cond` holds and `x2` elsewhere, component by component. Both are evaluated."""
+    return apply("select", cond, x1, x2)
+
+
+def bit_cast(x: Any, dtype: Any) -> Any:
+    """The same bits as another type of the same width."""
+    target, tracer = scalar_type(dtype), active_tracer.get()
+    if tracer is None:
+        source = np.asarray(x).astype(f"{np.asarray(x).dtype.kind}{target.bits // 8}").view(target.numpy)
+        return Matrix(source) if source.ndim else source.item()
+    value = expr.load(x)
+    if value.type.scalar.bits != target.bits:
+        raise KernelTypeError(f"`bit_cast` needs types of one width, not {value.type.scalar} and {target}")
+    return Expr(tracer.builder.op(ops.BIT_CAST, value, attribute=target))
+
+
+def frexp(x: Any) -> tuple[Any, Any]:
+    """The fraction, of magnitude in [0.5, 1), and the exponent such that `x == fraction * 2**exponent`."""
+    if not is_runtime(x):
+        fraction, exponent = np.frexp(np.asarray(x))
+        return (Matrix(fraction), Matrix(exponent)) if fraction.ndim else (fraction.item(), exponent.item())
+    x = expr.to_expr(x)
+    scalar = x.dtype if x.dtype is types.f64 else types.f32
+    digits, bias = np.finfo(scalar.numpy).nmant, np.finfo(scalar.numpy).maxexp - 2
+    word = types.SCALARS[f"i{scalar.bits}"]
+    bits, exponent_mask = bit_cast(cast(x, scalar), word), cast(2 * bias + 3, word) << digits
+    biased = (bits & exponent_mask) >> digits
+    fraction = bit_cast(bits & ~exponent_mask | cast(bias, word) << digits, scalar)
+    is_special = (biased == 0) | (biased == 2 * bias + 3)
+    fraction = select(is_special, x, fraction)
+    return cast(fraction, x.dtype if x.dtype.is_float else scalar), cast(
+        select(is_special, 0, biased - bias), types.i32
+    )
+
+
+def _filled(like: Any, number: int) -> Any:
+    def fill(_: str, part: Any) -> Any:
+        if not isinstance(part, Expr | Matrix):
+            return type(part)(number)
+        return Matrix(np.full(part.get_shape(), number), part.dtype) if part.ndim else cast(number, part.dtype)
+
+    return map_numbers(fill, "", like)
+
+
+def zero(like: Any) -> Any:
+    """Zero, with the type and shape of `like`."""
+    return _filled(like, 0)
+
+
+def one(like: Any) -> Any:
+    """One in every component, with the type and shape of `like`."""
+    return _filled(like, 1)
+
+
+def random(dtype: Any = float) -> Any:
+    """A float in [0, 1), or an integer from the whole range of its type."""
+    return Expr(arithmetic.random(scalar_type(dtype)))
+
+
+def _atomic(name: str, operation: str) -> Callable[[Any, Any], Any]:
+    def function(x: Any, y: Any) -> Any:
+        if not isinstance(x, Expr):
+            raise KernelSyntaxError(f"`{name}` updates a variable or an array's element, in a kernel")
+        return x._update(operation, y, f"`{name}`")
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"Combine `y` into `x` with `{operation}`, indivisibly, and give what `x` held before."
+    return function
+
+
+atomic_add = _atomic("atomic_add", "+")
+atomic_sub = _atomic("atomic_sub", "-")
+atomic_mul = _atomic("atomic_mul", "*")
+atomic_min = _atomic("atomic_min", "min")
+atomic_max = _atomic("atomic_max", "max")
+atomic_and = _atomic("atomic_and", "&")
+atomic_or = _atomic("atomic_or", "|")
+atomic_xor = _atomic("atomic_xor", "^")
+
+
+def global_thread_idx() -> Any:
+    """The number of this thread in its launch."""
+    return Expr(current("`global_thread_idx`").builder.op(ops.THREAD))
+
+
+def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
+    """A hint that `val - base` lies in [low, high). Glisk needs none, and gives `val`."""
+    return val
+
+
+def block_local(*fields: Any) -> None:
+    """A caching hint. Glisk chooses what to cache by itself."""
+
+
+cache_read_only = no_activate = block_local
+
+__all__ = [
+    "ArgPack", "Matrix", "Struct", "Template", "Vector", "abs", "acos", "asin", "assume_in_range", "atan2",
+    "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor",
+    "bit_cast", "bit_shr", "block_local", "cache_read_only", "cast", "ceil", "clz", "cos", "dataclass", "exp",
+    "f16", "f32", "f64", "floor", "fma", "frexp", "func", "global_thread_idx", "grouped", "i8", "i16", "i32", "i64",
+    "isinf", "isnan", "log", "loop_config", "matrix", "max", "min", "ndrange", "no_activate", "one", "popcnt", "pow",
+    "pyfunc", "random", "raw_div", "raw_mod", "real_func", "ref", "round", "rsqrt", "select", "sin", "sqrt", "static",
+    "static_assert", "static_print", "tan", "tanh", "template", "u1", "u8", "u16", "u32", "u64", "vector", "zero",
+]  # fmt: skip
