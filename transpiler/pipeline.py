@@ -11,23 +11,28 @@ from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.emit import emit_task
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
+from glisk.transpiler.passes.cache import cache_global_cells
 from glisk.transpiler.passes.checks import add_checks
 from glisk.transpiler.passes.dead_code import remove_dead_code
 from glisk.transpiler.passes.demote import demote_atomics
-from glisk.transpiler.passes.simplify import simplify, simplify_functions
+from glisk.transpiler.passes.fuse import fuse_tasks
+from glisk.transpiler.passes.hoist import hoist_invariants
 from glisk.transpiler.passes.loop_limit import probe_loop_limit
 from glisk.transpiler.passes.random import lower_random
 from glisk.transpiler.passes.reports import lower_reports
 from glisk.transpiler.passes.schedule import schedule
+from glisk.transpiler.passes.simplify import simplify, simplify_functions
 from glisk.transpiler.passes.split import split_into_tasks
 from glisk.transpiler.verify import verify
 
 _TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
+    "hoist": hoist_invariants,
+    "cache": cache_global_cells,
     "demote": demote_atomics,
 }
 OPTIONAL_PASSES = (
-    *("cse", "forward", "hoist", "cache", "demote", "fuse", "strength"),
-    *("reduce", "privatise", "tile", "split", "merge", "vectorise", "shape", "batch"),
+    *("cse", "forward", "hoist", "cache", "demote", "fuse"),
+    *("reduce", "privatise", "tile", "split", "merge", "vectorise"),
 )
 
 
@@ -49,7 +54,14 @@ class _Run:
             body = self.checked(add_checks(body, self.options), "checks")
         body = self.checked(simplify(body, self.options, self.applied.add), "forward")
         body = self.checked(simplify_functions(body, self.options), "functions")
-        return split_into_tasks(replace(kernel, body=body), self.options)
+        tasks = split_into_tasks(replace(kernel, body=body), self.options)
+        fused = fuse_tasks(tasks, self.options, self.capabilities) if self.options.enables("fuse") else tasks
+        if len(fused) < len(tasks):
+            self.applied.add("fuse")
+        return [task if task in tasks else self._tidied(task) for task in fused]
+
+    def _tidied(self, task: ir.Task) -> ir.Task:
+        return task.with_body(self.checked(simplify(task.body, self.options, self.applied.add), "forward"))
 
     def optimised(self, task: ir.Task) -> ir.Task:
         original = self.checked(task.body, "splitting into tasks")
@@ -58,9 +70,7 @@ class _Run:
                 task = changed
                 self.applied.add(name)
                 self.checked(task.body, name)
-        if task.body is original:
-            return task
-        return task.with_body(self.checked(simplify(task.body, self.options, self.applied.add), "forward"))
+        return task if task.body is original else self._tidied(task)
 
     def scheduled(self, task: ir.Task, number: int) -> ir.Task:
         task = schedule(lower_random(task, number, self.options), self.options, self.capabilities, self.applied.add)

@@ -49,7 +49,8 @@ class _Printer:
             case ir.For():
                 return f"for {self.name(node.index)} in range({self.names(node.operands)}):"
             case ir.Parallel():
-                return f"parallel ({self.names(node.indices)}) from ({self.names(node.starts)}) to ({self.names(node.stops)}):"
+                indices, starts, stops = map(self.names, (node.indices, node.starts, node.stops))
+                return f"parallel ({indices}) from ({starts}) to ({stops}):"
             case ir.Report():
                 return f"report {node.parts!r} {self.names(node.args)}"
         return f"{type(node).__name__.lower()} {self.names(node.operands)}".strip() + ":" * bool(node.blocks)

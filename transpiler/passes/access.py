@@ -13,7 +13,7 @@ from glisk.transpiler.ir import Block, Const, Node, Place, Root, Value
 from glisk.transpiler.types import i32
 
 # Offsets are rarely more than a few additions deep; the cap keeps the analysis linear.
-_AFFINE_DEPTH = 6
+_AFFINE_DEPTH = 8
 
 
 @dataclass
@@ -103,29 +103,39 @@ def is_pure(node: Node) -> bool:
     return isinstance(node, ir.Call) or (isinstance(node, ir.Op) and not node.op.pinned)
 
 
-class Affine(NamedTuple):
-    """The sum of each term's value times its coefficient, plus a constant."""
+# A scalar, or one component of a vector.
+Term = tuple[Value, int | None]
 
-    terms: frozenset[tuple[Value, int]]
+
+class Affine(NamedTuple):
+    """The sum of each term times its coefficient, plus a constant."""
+
+    terms: frozenset[tuple[Term, int]]
     constant: int
 
 
 def affine(value: Value) -> Affine:
-    terms: dict[Value, int] = defaultdict(int)
+    terms: dict[Term, int] = defaultdict(int)
     constant = 0
-    pending = [(value, 1, _AFFINE_DEPTH)]
+    pending: list[tuple[Value, int | None, int, int]] = [(value, None, 1, _AFFINE_DEPTH)]
     while pending:
-        part, scale, depth = pending.pop()
-        if isinstance(part, Const) and part.type is i32:
-            constant += scale * part.value
+        part, component, scale, depth = pending.pop()
+        component = component if part.type.shape else None
+        if isinstance(part, Const):
+            constant += scale * (part.value if component is None else part.value[component])
             continue
-        match part if depth and part.type is i32 else None:
+        match part if depth else None:
             case ir.Op(ops.ADD | ops.SUB as op, (left, right)):
-                pending += [(left, scale, depth - 1), (right, scale if op is ops.ADD else -scale, depth - 1)]
-            case ir.Op(ops.MUL, (other, Const() as factor) | (Const() as factor, other)):
-                pending.append((other, scale * factor.value, depth - 1))
+                signed = scale if op is ops.ADD else -scale
+                pending += [(left, component, scale, depth - 1), (right, component, signed, depth - 1)]
+            case ir.Op(ops.MUL, (other, Const() as factor) | (Const() as factor, other)) if factor.type is i32:
+                pending.append((other, component, scale * factor.value, depth - 1))
+            case ir.Op(ops.EXTRACT, (vector, Const() as step)) if 0 <= step.value < vector.type.size:
+                pending.append((vector, step.value, scale, depth - 1))
+            case ir.Op(ops.MAKE, components) if component is not None:
+                pending.append((components[component], None, scale, depth - 1))
             case _:
-                terms[part] += scale
+                terms[part, component] += scale
     return Affine(frozenset(term for term in terms.items() if term[1]), constant)
 
 
@@ -137,6 +147,11 @@ def differ(left: Iterable[Value], right: Iterable[Value]) -> bool:
             if first.terms == second.terms and (first.constant - second.constant) % 2**32:
                 return True
     return False
+
+
+def apart(a: Place, b: Place) -> bool:
+    """Whether two places of one root, evaluated at the same moment, certainly share no memory."""
+    return differ(a.indices, b.indices) or differ(a.path, b.path)
 
 
 def parallel_loop(task: ir.Task) -> ir.Parallel | None:
@@ -158,9 +173,9 @@ def one_thread_each(places: list[Place], loop: ir.Parallel, varies: Callable[[Va
     for axis in range(len(places[0].indices)):
         forms = {affine(index) for index in {place.indices[axis] for place in places}}
         terms, *others = {form.terms for form in forms}
-        varying = [term for term in terms if varies(term[0])]
+        varying = [term for term in terms if varies(term[0][0])]
         if not others and len(varying) == 1:
-            index, stride = varying[0]
+            (index, _), stride = varying[0]
             constants = [form.constant for form in forms]
             if max(constants) - min(constants) < abs(stride) < 2**16:
                 undecided.discard(index)

@@ -18,9 +18,8 @@ _RECOMPUTED_OPS = 150
 class _Splitter(Rewriter):
     def __init__(self, kernel: ir.Kernel, options: Options) -> None:
         super().__init__(options.fast_math)
-        self.segments: list[Block] = []
-        for parallel, nodes in groupby(kernel.body, lambda node: isinstance(node, ir.Parallel)):
-            self.segments += [(node,) for node in nodes] if parallel else [tuple(nodes)]
+        runs = groupby(kernel.body, lambda node: node if isinstance(node, ir.Parallel) else None)
+        self.segments = [tuple(nodes) for _, nodes in runs]
         self._order = {node: number for number, node in enumerate(kernel.body)}
         # Where the values and cells that cross between tasks are kept.
         self._homes: dict[Value | ir.Root, ir.Array] = {}

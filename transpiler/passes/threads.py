@@ -17,8 +17,11 @@ from glisk.transpiler.types import i32, u32
 
 @dataclass(frozen=True)
 class Grid:
-    """A parallel task on its way to being scheduled: one loop over `range(count)`, and what each thread runs round it."""
+    """A parallel task being scheduled: one loop over `range(count)`, and what each thread runs round it."""
 
+    # The loop as it was, and what its indices have become in `body`.
+    loop: ir.Parallel
+    coordinates: tuple[Value, ...]
     before: Block
     index: ir.Index
     count: Value
@@ -30,6 +33,8 @@ class Grid:
     after: Block = ()
     # Launch only about this many threads, each taking several iterations.
     most_threads: int | None = None
+    # How many of the user's iterations each of these is.
+    width: int = 1
 
 
 def _extents(b: Builder, loop: ir.Parallel) -> list[Value]:
@@ -93,7 +98,7 @@ def flatten(task: ir.Task, loop: ir.Parallel, group_size: int, options: Options,
     b.replay(loop.body)
     body = b.close()
     guess = _guess_size(loop, capabilities) if size is None else size
-    return Grid(b.close(), flat, count, body, guess, size is not None, group_size)
+    return Grid(loop, b.each(loop.indices), b.close(), flat, count, body, guess, size is not None, group_size)
 
 
 class _Threader(Rewriter):

@@ -1,0 +1,103 @@
+"""Privatise reductions into one cell: a local for each thread, then one atomic for each group."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.builder import Builder
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.ir import Place, Value
+from glisk.transpiler.options import Options
+from glisk.transpiler.passes import access
+from glisk.transpiler.passes.cache import when_contributing
+from glisk.transpiler.passes.demote import update_plainly
+from glisk.transpiler.passes.threads import Grid
+from glisk.transpiler.rewrite import Rewriter
+from glisk.transpiler.types import u1
+
+# With groups of 256, this many words a thread leave half of the smallest shared memory free.
+_ACCUMULATED_WORDS = 16
+
+Accumulators = dict[Place, ops.OpDef]
+
+
+def words(place: Place) -> int:
+    """The 32-bit registers that a place's value takes, short vectors being padded in shared memory."""
+    target = place.target
+    return (4 if target.size == 3 else target.size) * (2 if target.scalar.bits == 64 else 1)
+
+
+def only_accumulated(place: Place, op: ops.OpDef, found: list[ir.Access], used: set[Value]) -> bool:
+    """Whether nothing in the loop can tell when the updates of `place` arrive."""
+    return all(access.accumulation([each], used) is op or access.apart(place, each.place) for each in found)
+
+
+def _find(grid: Grid) -> Accumulators:
+    varying, used = access.defined_values(grid.body) | {grid.index}, access.used_values(grid.body)
+    chosen: Accumulators = {}
+    room = _ACCUMULATED_WORDS
+    for root, found in access.accesses(grid.body).items():
+        if not isinstance(root, ir.Array) or root.element.scalar is u1:
+            continue
+        fixed = {each.place: each.op for each in found if isinstance(each, ir.Atomic)}
+        for place, op in fixed.items():
+            if varying.isdisjoint(place.operands) and words(place) <= room and only_accumulated(place, op, found, used):
+                chosen[place] = op
+                room -= words(place)
+    return chosen
+
+
+def combine(b: Builder, cells: Accumulators, lanes: int, group_size: int) -> None:
+    """Fold each cell over every run of `lanes` threads, into the cell of the run's first thread."""
+    lane = b.op(ops.LANE).label("lane")
+    parts = {cell: ir.Shared(cell.target, f"{cell.root.name}_of", (group_size,)) for cell in cells}
+    for cell, shared in parts.items():
+        b.store(Place(shared, (lane,)), b.load(cell))
+    with b.counting("level", 1, lanes.bit_length()) as level:
+        b.emit(ir.Barrier())
+        gap = b.op(ops.SHR, lanes, level).label("gap")
+        with b.when(b.op(ops.LT, lane if lanes == group_size else b.op(ops.MOD, lane, lanes), gap)):
+            other = b.op(ops.ADD, lane, gap).label("other")
+            for cell, shared in parts.items():
+                total = b.op(cells[cell], b.load(cell), b.load(Place(shared, (other,))))
+                b.store(cell, total)
+                b.store(Place(shared, (lane,)), total)
+
+
+class _Privatiser(Rewriter):
+    cells: dict[Place, Place]
+
+    def visit(self, node: ir.Node) -> Value | None:
+        if isinstance(node, ir.Atomic) and node.place in self.cells:
+            return update_plainly(self, node.op, self.cells[node.place], self.value(node.value))
+        return super().visit(node)
+
+
+def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+    """Safe because the order of a parallel reduction is never promised, and nothing reads the cell meanwhile."""
+    targets = _find(grid)
+    if not targets:
+        return grid
+    b = _Privatiser(options.fast_math)
+    b.splice(grid.before)
+    b.cells = {
+        place: b.variable(f"{place.root.name}_part", ir.const(place.target, ops.identity(op, place.target.scalar)))
+        for place, op in targets.items()
+    }
+    body = b.block(grid.body)
+    b.open()
+    b.splice(grid.after)
+    # Barriers cost a CPU more than the atomics that they would save.
+    together = not capabilities.software
+    if together:
+        combine(b, {b.cells[place]: op for place, op in targets.items()}, grid.group_size, grid.group_size)
+    with b.when(b.op(ops.EQ, b.op(ops.LANE), 0) if together else ir.const(u1, True)):
+        for place, op in targets.items():
+            total = b.load(b.cells[place])
+            with when_contributing(b, op, total):
+                b.atomic(op, place, total)
+    after = b.close()
+    # Iterations with loops of their own are long and uneven enough to want a thread each.
+    few = None if access.effects(body).has_loop else 2 * capabilities.resident_threads
+    return replace(grid, before=b.close(), body=body, after=after, most_threads=grid.most_threads or few)
