@@ -1,0 +1,14 @@
+"""Taichi's inner module paths, as far as programs import them."""
+
+from typing import Any
+
+import glisk
+from glisk.lang import exception, matrix, ops, struct
+
+__all__ = ["exception", "matrix", "ops", "struct"]
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(glisk, name)

@@ -1,0 +1,59 @@
+"""Types, for annotations and for making fields and values."""
+
+from typing import TYPE_CHECKING, Any
+
+from glisk._left_out import LeftOut
+from glisk.transpiler.frontend import annotations as _annotations
+from glisk.transpiler.frontend.datatypes import MatrixType, matrix, vector
+from glisk.transpiler.frontend.scalars import scalar_type
+from glisk.transpiler.frontend.structs import argpack, struct
+from glisk.transpiler.language import f16, f32, f64, i8, i16, i32, i64, ref, template, u1, u8, u16, u32, u64
+
+if TYPE_CHECKING:
+    from typing import Generic, TypeVarTuple
+
+    _Parameters = TypeVarTuple("_Parameters")
+
+    class NDArray(Any, Generic[*_Parameters]):  # type: ignore[misc]
+        """`NDArray[dtype, Literal[ndim]]` annotates an ndarray or a NumPy array; either parameter may be left out."""
+
+else:
+    NDArray = _annotations.NDArray
+
+ndarray: Any = _annotations.NDArray
+
+float16, float32, float64 = f16, f32, f64
+int8, int16, int32, int64 = i8, i16, i32, i64
+uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+
+quant = LeftOut("ti.types.quant", "quantised types")
+texture = LeftOut("ti.types.texture", "textures")
+rw_texture = LeftOut("ti.types.rw_texture", "textures")
+sparse_matrix_builder = LeftOut("ti.types.sparse_matrix_builder", "sparse matrices")
+
+
+def is_real(dtype: Any) -> bool:
+    """Whether it is a floating-point type."""
+    return not is_tensor(dtype) and scalar_type(dtype).is_float
+
+
+def is_integral(dtype: Any) -> bool:
+    """Whether it is an integer type, `u1` included."""
+    return not is_tensor(dtype) and scalar_type(dtype).is_integer
+
+
+def is_signed(dtype: Any) -> bool:
+    """Whether a scalar type has negative values."""
+    return scalar_type(dtype).is_signed
+
+
+def is_tensor(dtype: Any) -> bool:
+    """Whether it is a vector or matrix type."""
+    return isinstance(dtype, MatrixType)
+
+
+__all__ = [
+    "NDArray", "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
+    "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref",
+    "struct", "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",
+]  # fmt: skip
