@@ -207,7 +207,7 @@ class Op(Value):
     args: tuple[Value, ...]
     attribute: Any = None
 
-    __match_args__ = ("op", "args")  # type: ignore[misc]
+    __match_args__ = ("op", "args")
 
     @property
     def operands(self) -> tuple[Value, ...]:

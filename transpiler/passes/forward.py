@@ -136,8 +136,11 @@ class Forwarder(Rewriter):
             if self._contents.entries.get(root):
                 self._contents.set(root, None)
 
+    def _elements(self, root: Root) -> dict[Path, _Element]:
+        return self._contents.entries.get(root) or {}
+
     def _recall(self, place: Place) -> Value | None:
-        whole, parts = (self._contents.entries.get(place.root) or {}).get(place.indices, _UNKNOWN)
+        whole, parts = self._elements(place.root).get(place.indices, _UNKNOWN)
         shape = place.root.element.shape
         if place.path in parts:
             return parts[place.path]
@@ -158,7 +161,7 @@ class Forwarder(Rewriter):
             if not self._forwards_memory:
                 return
             self._memory.add(root)
-        before: dict[Path, _Element] = self._contents.entries.get(root) or {}
+        before = self._elements(root)
         elements = {
             indices: element
             for indices, element in list(before.items())[-_REMEMBERED_ELEMENTS:]

@@ -12,6 +12,7 @@ from glisk.transpiler.passes import access
 from glisk.transpiler.passes.merge import merge_scatters
 from glisk.transpiler.passes.privatise import privatise_arrays
 from glisk.transpiler.passes.reduce import privatise_reductions
+from glisk.transpiler.passes.shape import coarsen, shape_groups
 from glisk.transpiler.passes.sweeps import find_sweeps
 from glisk.transpiler.passes.threads import Grid, distribute, flatten
 from glisk.transpiler.passes.tile import tile
@@ -19,6 +20,7 @@ from glisk.transpiler.passes.vectorise import vectorise
 
 GridPass = Callable[[Grid, Options, Capabilities], Grid]
 
+_RESHAPING = {"coarsen": coarsen, "shape": shape_groups}
 _ON_GPUS: dict[str, GridPass] = {
     "vectorise": vectorise,
     "reduce": privatise_reductions,
@@ -47,6 +49,11 @@ def schedule(task: ir.Task, options: Options, capabilities: Capabilities, note: 
         if sweeps.lanes > 1:
             note("split")
         return tile(task, grid, sweeps, options, capabilities)
+    for name, reshape in ({} if capabilities.software else _RESHAPING).items():
+        if options.enables(name) and (reshaped := reshape(task, loop, options, capabilities)) is not task:
+            task, loop = reshaped, access.parallel_loop(reshaped) or loop
+            grid = flatten(task, loop, _GROUP_SIZE, options, capabilities)
+            note(name)
     for name, run in (_ON_CPUS if capabilities.software else _ON_GPUS).items():
         if options.enables(name) and (changed := run(grid, options, capabilities)) is not grid:
             grid = changed

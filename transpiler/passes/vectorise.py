@@ -36,12 +36,12 @@ def is_streamed(array: ir.Array, found: list[ir.Access], grid: Grid) -> bool:
 
 class _Widener(Rewriter):
     cells: dict[ir.Root, ir.Root]
-    component: Value
+    slot: Value
 
     def visit(self, node: ir.Node) -> Value | None:
         if not (isinstance(node, ir.Access) and node.place.root in self.cells):
             return super().visit(node)
-        place = Place(self.cells[node.place.root], (), (self.component,))
+        place = Place(self.cells[node.place.root], (), (self.slot,))
         if isinstance(node, ir.Load):
             return self.load(place)
         if isinstance(node, ir.Atomic):
@@ -102,7 +102,7 @@ def vectorise(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
         b.cells[array] = cell.root
     b.copying = True
     for component in range(_WIDTH):
-        b.component = ir.integer(component)
+        b.slot = ir.integer(component)
         with b.when(b.op(ops.GT, left, component) if component and not even else ir.const(u1, True)):
             b.values[grid.index] = b.op(ops.ADD, first, component).label(grid.index.name)
             b.replay(grid.body)

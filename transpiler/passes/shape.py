@@ -1,0 +1,111 @@
+"""Reshape loops over grids, so that threads which read the same cells run together."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.ir import Const, Value
+from glisk.transpiler.options import Options
+from glisk.transpiler.passes import access, sizes
+from glisk.transpiler.passes.simplify import simplify
+from glisk.transpiler.rewrite import Rewriter
+from glisk.transpiler.types import i32
+
+_ROWS_PER_THREAD = 4
+_LONGEST_COARSENED = 80
+# Rows by columns. Stencils want whole cache lines; loops of uneven length want a warp's cells close together.
+_STENCIL_BLOCK = (8, 32)
+_LOOPING_BLOCK = (16, 8)
+# A block may overhang the grid by this share of the work.
+_OVERHANG = 0.1
+
+
+def _reads_across_rows(loop: ir.Parallel) -> bool:
+    for root, found in access.accesses(loop.body).items():
+        if isinstance(root, ir.Array) and len(root.extents) > 1:
+            if len({access.affine(each.place.indices[-2]) for each in found if isinstance(each, ir.Load)}) > 1:
+                return True
+    return False
+
+
+def repeatable(loop: ir.Parallel) -> bool:
+    """Whether running an iteration twice, even at once, is the same as running it once."""
+    inside = access.effects(loop.body)
+    return not (inside.has_report or any(isinstance(root, ir.Array) for root in inside.reads & inside.writes))
+
+
+def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
+    """Give each thread of a short stencil several rows: they share loads, and more of those are in flight."""
+    inside, size = access.effects(loop.body), sizes.iterations(loop)
+    if len(loop.indices) < 2 or inside.has_loop or inside.jumps or not _reads_across_rows(loop):
+        return task
+    if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
+        return task
+    if sum(1 for _ in ir.walk(loop.body)) > _LONGEST_COARSENED:
+        return task
+    b = Rewriter(options.fast_math)
+    b.splice(access.around(task, loop)[0])
+    row, start, stop = loop.indices[-2], loop.starts[-2], loop.stops[-2]
+    rows = b.op(ops.SUB, stop, start)
+    known = rows.value if isinstance(rows, Const) else None
+    even = known is not None and known % _ROWS_PER_THREAD == 0
+    if not even and not repeatable(loop):
+        return task
+    bands = b.op(ops.FLOOR_DIV, b.op(ops.ADD, rows, _ROWS_PER_THREAD - 1), _ROWS_PER_THREAD)
+    band = ir.Index(i32, name="band")
+    b.open()
+    first = b.op(ops.ADD, b.op(ops.MUL, band, _ROWS_PER_THREAD), start)
+    # The last band overlaps the one before, or repeats its last row, rather than test each row.
+    overlaps = known is not None and known >= _ROWS_PER_THREAD
+    if overlaps and not even:
+        first = b.op(ops.MIN, first, b.op(ops.SUB, stop, _ROWS_PER_THREAD))
+    b.copying = True
+    for number in range(_ROWS_PER_THREAD):
+        own = b.op(ops.ADD, first.label(row.name), number)
+        b.values[row] = own if overlaps else b.op(ops.MIN, own, b.op(ops.SUB, stop, 1))
+        b.replay(loop.body)
+    b.emit(
+        _with_axes(loop, b.close(), [(band, ir.integer(0), bands), (loop.indices[-1], loop.starts[-1], loop.stops[-1])])
+    )
+    return task.with_body(simplify(b.close(), options, lambda _: None))
+
+
+def _with_axes(loop: ir.Parallel, body: ir.Block, axes: list[tuple[ir.Index, Value, Value]]) -> ir.Parallel:
+    """The loop with these in place of its last two axes."""
+    indices, starts, stops = zip(*axes, strict=True)
+    return replace(
+        loop,
+        body=body,
+        indices=loop.indices[:-2] + indices,
+        starts=loop.starts[:-2] + starts,
+        stops=loop.stops[:-2] + stops,
+    )
+
+
+def shape_groups(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
+    """Walk the last two axes in blocks, instead of row by row."""
+    bounds = [each.value for each in loop.starts[-2:] + loop.stops[-2:] if isinstance(each, Const)]
+    looping = access.effects(loop.body).has_loop
+    if len(bounds) < 4 or not (looping or _reads_across_rows(loop)):
+        return task
+    b = Rewriter(options.fast_math)
+    b.open()
+    blocks, cells, covered = [], [], 1.0
+    block = _LOOPING_BLOCK if looping else _STENCIL_BLOCK
+    for index, start, stop, length in zip(loop.indices[-2:], bounds[:2], bounds[2:], block, strict=True):
+        outer, inner = ir.Index(i32, name=f"{index.name}_block"), ir.Index(i32)
+        first, last = start // length, -(-stop // length)
+        covered *= (last - first) * length / max(stop - start, 1)
+        blocks.append((outer, ir.integer(first), ir.integer(last)))
+        cells.append((inner, ir.integer(0), ir.integer(length)))
+        own = b.values[index] = b.op(ops.ADD, b.op(ops.MUL, outer, length), inner).label(index.name)
+        for overhangs, outside, limit in ((start % length, ops.LT, start), (stop % length, ops.GE, stop)):
+            if overhangs:
+                with b.when(b.op(outside, own, limit)):
+                    b.emit(ir.Continue())
+    if not 0 < covered <= 1 + _OVERHANG or bounds[2] <= bounds[0] or bounds[3] <= bounds[1]:
+        return task
+    b.replay(loop.body)
+    return task.with_body((*access.around(task, loop)[0], _with_axes(loop, b.close(), blocks + cells)))
