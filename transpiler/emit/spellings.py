@@ -180,6 +180,8 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
         bits = infix(first, "&", dialect.literal(widened(scalar), (1 << scalar.bits) - 1))
         count = call(dialect.helper(name, type) if (name := helper_for(dialect, op, scalar)) else op.name, bits)
         return count if op is ops.POPCOUNT else infix(count, "-", dialect.literal(scalar, 32 - scalar.bits))
+    if op is ops.FLOOR_DIV and scalar is f16:
+        return call("floor", dialect.wrap(infix(first, "/", operands[1].expr), f16))
     if op is ops.OUTER and dialect.metal:
         vectors = [dialect.type(each.value.type) for each in operands]
         text = dialect.render("outer_product", type, vectors=vectors, lanes=LANES[: type.shape[1]])
