@@ -48,7 +48,7 @@ ROUNDED = {
     ops.ATAN2: (2, np.arctan2),
     ops.POW: (2, np.power),
 }
-# Where each function is sampled, and the most error allowed in units of the type's epsilon: without fast_math, and with.
+# Where each function is sampled, and the most error allowed in epsilons: without fast_math, and with.
 DOMAINS = {
     ops.SQRT: ([(0, 1e6)], 1, 3),
     ops.RSQRT: ([(1e-6, 1e6)], 3, 3),
@@ -98,6 +98,8 @@ def test_each_op_at_its_edges_without_fast_math(scalar):
         # A power's error grows with its logarithm.
         slack = 0 if op in EXACT else 8 * np.finfo(scalar.numpy).eps
         slack *= 1 + np.nan_to_num(np.abs(np.log(np.abs(expected.astype(float)))), posinf=0) * (op is ops.POW)
+        # A huge angle is reduced to within an absolute error, not a relative one.
+        slack *= np.where((np.abs(a.astype(float)) > 1e5) & (op in (ops.SIN, ops.COS, ops.TAN)), 64, 1)
         for how, got in ("run", result), ("folded", fold(cases[op], operands, False)):
             close = np.isclose(flushed(got).astype(float), flushed(expected).astype(float), slack, 0, equal_nan=True)
             assert close.all(), (op, how, [each[~close][:8] for each in (a, b, got, expected)])

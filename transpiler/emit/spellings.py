@@ -69,14 +69,14 @@ _METAL_HELPERS = _HELPERS | {ops.IS_NAN: "is_nan", ops.IS_INF: "is_inf"}
 # ...these for f64, which GLSL has no such functions of, and without fast_math...
 _ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.RSQRT)}
 # ...and these, on floats, without fast_math.
-_NAN_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
+_EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
 # A GPU's own division and square root may be a unit or two out in the last place.
 _ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 
 # Ops whose result is already in a narrow type's range.
 _CLOSED = frozenset(
     (ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.SHR, ops.FLOOR, ops.CEIL, ops.ROUND, ops.EXTRACT)
-    + (ops.TRUNC_MOD, bounds.QUOTIENT, bounds.REMAINDER, bounds.SHIFT_RIGHT)
+    + (ops.TRUNC_MOD, bounds.SHIFT_RIGHT)
 )
 _WIDEST_CONSTRUCTOR = 90
 
@@ -88,15 +88,18 @@ class Operand(NamedTuple):
 
 def helper_for(dialect: Dialect, op: ops.OpDef, scalar: Scalar) -> str | None:
     name = (_METAL_HELPERS if dialect.metal else _GLSL_HELPERS).get(op)
-    if name or not scalar.is_float:
+    if name:
         return name
+    if scalar.is_integer:
+        # Mesa's compiler crashes on a 64-bit min of a max.
+        return _EXTREME_HELPERS.get(op) if scalar.bits == 64 and not dialect.metal else None
     if not dialect.metal and (scalar is f64 or not dialect.fast_math) and op in _ACCURATE_HELPERS:
         return _ACCURATE_HELPERS[op]
     if dialect.fast_math:
         return None
     if not (dialect.metal or dialect.capabilities.software or scalar is f64) and op in _ROUNDING_HELPERS:
         return _ROUNDING_HELPERS[op]
-    return _NAN_HELPERS.get(op)
+    return _EXTREME_HELPERS.get(op)
 
 
 def constant(dialect: Dialect, value: Const) -> Expr:
@@ -191,12 +194,17 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
     exponent = operands[-1].value
     if op is ops.POW and dialect.fast_math and scalar in (f16, f32) and _is_fraction(exponent):
         return call("pow", *map(spread, operands))
+    if op is ops.MUL and scalar.is_float and not (dialect.fast_math or dialect.metal) and len(type.shape) < 2:
+        if any(isinstance(each.value, Const) and each.value.is_all(0) for each in operands):
+            return call(dialect.helper("times_zero", type, 2), *map(spread, operands))
     if len(type.shape) < 2 and (name := helper_for(dialect, op, scalar)):
         return call(dialect.helper(name, type.with_scalar(scalar), len(operands)), *map(spread, operands))
     if op in OPERATORS:
         left, right = (_as_scalar(dialect, each, other) for each, other in zip(operands, operands[::-1], strict=True))
         if op in (bounds.SHIFT_LEFT, bounds.SHIFT_RIGHT):
             left = spread(operands[0])
+            if scalar.bits == 64 and not dialect.metal:
+                right = call(dialect.type(operands[1].value.type.with_scalar(i32)), right)
         return infix(left, _LOGICAL.get(op, OPERATORS[op]) if scalar is u1 else OPERATORS[op], right)
     functions = _METAL_FUNCTIONS if dialect.metal else _GLSL_FUNCTIONS
     return call(functions.get(op, op.name), *map(spread, operands))
