@@ -132,6 +132,10 @@ def init(
         print(f"Glisk: {error}", file=sys.stderr)
     reset()
     _begin(session)
+    if kernel_profiler:
+        from glisk.runtime.profiling import profile
+
+        profile.start()
     if hot_reload:
         from glisk.runtime.reload import watch
 

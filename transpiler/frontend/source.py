@@ -33,6 +33,12 @@ def read_lines(code: CodeType, namespace: dict[str, object]) -> Lines:
     return next((version for version in reversed(versions) if _defines(version, code)), lines)
 
 
+def remember(file: str, lines: Lines) -> None:
+    """Note a text that hot reload is compiling code from. Those before it go, but for the first and the last."""
+    versions = _versions.setdefault(file, [])
+    versions[:] = dict.fromkeys([*versions[:1], *versions[-1:], lines])
+
+
 def find_definition(code: CodeType, lines: Lines) -> ast.FunctionDef:
     """The `def` statement in `lines` that made `code`."""
     node = _definitions(lines).get((code.co_name, code.co_firstlineno))

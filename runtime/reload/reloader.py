@@ -1,0 +1,179 @@
+"""Applies saved files at a safe moment: all of an edit, once every kernel that it reaches has compiled, or none."""
+
+from __future__ import annotations
+
+import sys
+import time
+import traceback
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from importlib.util import decode_source
+
+from glisk.runtime import frames, session
+from glisk.runtime.kernel import Kernel, Variant, call_observers
+from glisk.runtime.reload import functions, host
+from glisk.runtime.reload.attempt import Attempt, Source
+from glisk.runtime.reload.constants import Launched, update_constants
+from glisk.runtime.reload.outline import Key, Outline, Statement, attributes
+from glisk.runtime.reload.watcher import WatchedFile, Watcher
+from glisk.transpiler.errors import GliskError
+from glisk.transpiler.frontend import source as source_text
+from glisk.transpiler.frontend.function import Definition, Function
+
+
+@dataclass
+class _Applied:
+    """What is in effect of one file."""
+
+    content: bytes
+    outline: Outline
+    running: dict[Key, Statement]
+
+
+class _Blocked(Exception):
+    """A save has edits that only a restart can apply."""
+
+
+class Reloader:
+    def __init__(self) -> None:
+        self._applied: dict[WatchedFile, _Applied] = {}
+        # Obstacles that the user has been told of. They no longer hold up the rest of a save.
+        self._reported: set[Hashable] = set()
+        self._pending = self._busy = False
+        self._watcher = Watcher(self._on_save)
+        frames.listeners.append(self._on_frame)
+
+    def _on_save(self) -> None:
+        """Runs on the watcher's thread. Until now, launches have had nothing to look at."""
+        self._pending = True
+        if self._on_call not in call_observers:
+            call_observers.append(self._on_call)
+
+    def _on_call(self) -> None:
+        if self._busy:
+            raise Launched
+        if not any(window.running for window in frames.open_windows):
+            self._reload()
+
+    def _on_frame(self, frame: frames.Frame) -> None:
+        if self._pending and not self._busy:
+            self._reload()
+
+    def _reload(self) -> None:
+        self._pending, self._busy = False, True
+        start, attempt = time.perf_counter(), Attempt()
+        try:
+            report = self._apply(attempt)
+        except BaseException as error:
+            attempt.roll_back()
+            if not isinstance(error, Exception):
+                raise
+            frames.overlay = f"Not reloaded; the old code is still running.\n{_describe(error)}"
+            _say(frames.overlay)
+        else:
+            frames.overlay = None
+            _say(f"reloaded in {time.perf_counter() - start:.2f} s: {report}")
+        finally:
+            self._busy = False
+            call_observers[:] = [observer for observer in call_observers if observer != self._on_call]
+            if self._pending:
+                self._on_save()
+
+    def _apply(self, attempt: Attempt) -> str:
+        contents = {file: file.saved for file in self._watcher.files()}
+        sources = [self._source(file, content) for file, content in contents.items()]
+        saved = [source for source in sources if source.new is not source.old]
+        for source in saved:
+            host.check_complete(source, sources)
+            source_text.remember(source.new.path, source.new.lines)
+        for source in sources:
+            host.hold_back_host_edits(source, attempt)
+        update_constants(sources, attempt)
+        redefined = [each for source in sources for each in functions.redefine(source, attempt)]
+        for source in saved:
+            functions.refresh_host_functions(source, attempt)
+        if not self._reported.issuperset(attempt.obstacles):
+            self._reported = set(attempt.obstacles)
+            raise _Blocked(_list_obstacles(attempt, "Restart to apply this. Later saves will apply everything else."))
+        compiled = _recompile(attempt, {function for function, _, differs in redefined if differs})
+
+        # Nothing can fail from here on.
+        _follow_lines([(old, function.definition) for function, old, differs in redefined if not differs])
+        for kernel, variant in compiled:
+            kernel._adopt(variant)
+        for (file, content), source in zip(contents.items(), sources, strict=True):
+            running = {key: each for key, each in source.new.statements.items() if key not in source.held_back}
+            running |= {key: each for key, each in source.running.items() if key in source.held_back}
+            self._applied[file] = _Applied(content, source.new, running)
+        self._reported = set(attempt.obstacles)
+        return _summary(attempt, compiled)
+
+    def _source(self, file: WatchedFile, content: bytes) -> Source:
+        if file not in self._applied:
+            outline = Outline(file.path, decode_source(file.imported))
+            self._applied[file] = _Applied(file.imported, outline, outline.statements)
+        applied = self._applied[file]
+        new = applied.outline if content == applied.content else Outline(file.path, decode_source(content))
+        return Source(file.module, applied.outline, new, applied.running)
+
+
+def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, Variant]]:
+    holders = {(id(each), name) for holder, name in attempt.changed for each in (holder, vars(holder))}
+    # What is read through an instance has no one holder.
+    of_classes = {name for holder, name in attempt.changed if isinstance(holder, type)}
+
+    def is_stale(variant: Variant) -> bool:
+        used = variant.trace.dependencies
+        if not (changed.isdisjoint(used.functions) and holders.isdisjoint(used.names)):
+            return True
+        return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used.functions)
+
+    compiled = []
+    for kernel in sorted(session.current().kernels, key=lambda kernel: kernel.definition.code.co_firstlineno):
+        stale = [variant for variant in list(kernel._variants.values()) if kernel in changed or is_stale(variant)]
+        old_names = [parameter.name for parameter in kernel._parameters or ()]
+        if kernel in changed:
+            attempt.note(kernel, "_parameters", kernel._parameters)
+            kernel._prepare()
+        renamed = dict(zip(old_names, (each.name for each in kernel.definition.parameters), strict=False))
+        for variant in stale:
+            templates = {renamed[name]: recall() for name, recall in variant.templates.items()}
+            if variant.key in kernel._variants:  # or one of those has just died
+                compiled.append((kernel, kernel._compile(variant.key, templates)))
+    return compiled
+
+
+def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
+    """Keep the errors that compiled kernels raise pointing at the right lines."""
+    plans = [v.plan for kernel in session.current().kernels for v in list(kernel._variants.values()) if v.plan.reports]
+    moves = {a: b for old, new in redefined if plans for a, b in functions.moved_positions(old, new).items()}
+    for plan in plans:
+        for message in plan.reports.messages if plan.reports else ():
+            if message.position is not None:
+                now = plan.moved.get(message.position, message.position)
+                plan.moved[message.position] = moves.get(now, now)
+
+
+def _summary(attempt: Attempt, compiled: Sequence[tuple[Kernel, Variant]]) -> str:
+    names = ", ".join(dict.fromkeys(kernel.__name__ for kernel, _ in compiled))
+    lines = [f"compiled {names}" if compiled else "nothing to compile"]
+    constants = dict.fromkeys(name for holder, name in attempt.changed if not callable(getattr(holder, name)))
+    if constants and not compiled:
+        lines.append(f"No kernel in use reads {', '.join(constants)}, and host code that has run is not run again.")
+    if attempt.obstacles:
+        lines.append(_list_obstacles(attempt, "This is still waiting for a restart."))
+    return "\n".join(lines)
+
+
+def _list_obstacles(attempt: Attempt, advice: str) -> str:
+    return "\n".join([*map(str, attempt.obstacles.values()), advice])
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, GliskError | _Blocked):
+        return str(error)
+    return "".join(traceback.format_exception_only(error)).rstrip()
+
+
+def _say(text: str) -> None:
+    print(f"Glisk: {text}", file=sys.stderr, flush=True)
