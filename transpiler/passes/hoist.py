@@ -13,6 +13,8 @@ from glisk.transpiler.rewrite import Rewriter
 
 # Each hoisted scalar holds a register for the whole loop.
 _LOADED_SCALARS = 32
+# A parallel loop gives up only integers, so that scheduling can see which bounds and indices all threads share.
+_UNIFORM_SCALARS = 4
 
 
 def stays_put(root: ir.Root, loop: ir.Repeat) -> bool:
@@ -32,7 +34,7 @@ class _Hoister(Speculator):
             loop = self.current.pop()
             assert isinstance(loop, ir.Repeat)
             self._varying = access.defined_values((loop,))
-            self._budget = 0 if isinstance(loop, ir.Parallel) else _LOADED_SCALARS
+            self._budget = _UNIFORM_SCALARS if isinstance(loop, ir.Parallel) else _LOADED_SCALARS
             self._moved = Rewriter(self.fast_math)
             body = self._thin(loop.body, loop)
             self.splice(self._moved.close())
@@ -61,6 +63,8 @@ class _Hoister(Speculator):
             return movable
         place = node.place
         if node.type.size > self._budget or not stays_put(place.root, loop):
+            return False
+        if isinstance(loop, ir.Parallel) and node.type.scalar.is_float:
             return False
         if place.path and ir.component(place.root.element.shape, place.path) is None:
             return False

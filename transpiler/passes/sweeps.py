@@ -134,7 +134,7 @@ def _lanes(grid: Grid, found: dict[ir.For, Sweep], head: Block, capabilities: Ca
         elsewhere = access.effects(node for node in grid.body if node is not loop).roots
         if any(isinstance(root, ir.Array) for root in elsewhere & access.summary(loop).writes):
             return 1
-    if not isinstance(grid.size, int):
+    if not isinstance(grid.size, int) or not grid.exact:
         return _UNSIZED_LANES if all(loop.stop in grid.loop.stops for loop in found) else 1
     shortest = min(trips(loop) or grid.group_size for loop in found)
     wanted = min(capabilities.resident_threads // max(grid.size, 1), shortest // 16, grid.group_size)
@@ -156,7 +156,7 @@ def find_sweeps(grid: Grid, options: Options, capabilities: Capabilities) -> Swe
                 sweep.reductions = _reductions(node, outer, options)
                 room -= sum(words(load.place) for load in sweep.staged)
         outer |= access.effects((node,)).writes
-    if not found or not grid.exact:
+    if not found:
         return None
     end = grid.body.index(list(found)[-1]) + 1
     head, tail = grid.body[:end], grid.body[end:]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from glisk.transpiler import ir, ops
 from glisk.transpiler.capabilities import Capabilities
-from glisk.transpiler.ir import Block, Node, Place, Value
+from glisk.transpiler.ir import Node, Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import sizes
 from glisk.transpiler.passes.reduce import combine
@@ -18,18 +18,21 @@ from glisk.transpiler.types import u1
 
 
 class _Tiler(Rewriter):
-    def __init__(self, grid: Grid, sweeps: Sweeps, options: Options, capabilities: Capabilities) -> None:
+    def __init__(self, grid: Grid, sweeps: Sweeps, options: Options) -> None:
         super().__init__(options.fast_math)
+        self._grid, self._plan = grid, sweeps
         self._sweeps, self._lanes, self._size = sweeps.found, sweeps.lanes, grid.group_size
         self._tiles: dict[Node, Place] = {}
         self.splice(grid.before)
-        per_group = self._size // self._lanes
         self._lane = self.op(ops.LANE).label("lane")
         self._part = self.op(ops.MOD, self._lane, self._lanes).label("part")
-        own = self.op(ops.FLOOR_DIV, self._lane, self._lanes)
-        item = self.op(ops.ADD, self.op(ops.MUL, self.op(ops.GROUP), per_group), own)
+
+    def run_group(self, first: Value, surplus: bool) -> None:
+        """Emit a group's share of the iterations, which starts at `first`."""
+        grid = self._grid
+        item = self.op(ops.ADD, first, self.op(ops.FLOOR_DIV, self._lane, self._lanes))
         self._active: Value = ir.const(u1, True)
-        if has_surplus(grid.count, per_group, capabilities):
+        if surplus:
             # Surplus threads must still meet the barriers, so they shadow the last iteration, writing nothing.
             self._active = self.op(ops.LT, item, grid.count).label("active")
             item = self.op(ops.MIN, item, self.op(ops.SUB, grid.count, 1))
@@ -37,13 +40,10 @@ class _Tiler(Rewriter):
         self._leads = self.op(ops.AND, self._active, self.op(ops.EQ, self._part, 0)).label("leads")
         # Who may write memory at this point; None when the code is already under that test.
         self._writer: Value | None = self._leads
-
-    def run(self, head: Block, tail: Block) -> Block:
-        self.replay(head)
+        self.replay(self._plan.head)
         self._writer = None
         with self.when(self._leads):
-            self.replay(tail)
-        return self.close()
+            self.replay(self._plan.tail)
 
     def visit(self, node: Node) -> Value | None:
         if node in self._tiles:
@@ -105,6 +105,12 @@ class _Tiler(Rewriter):
 
 def tile(task: ir.Task, grid: Grid, sweeps: Sweeps, options: Options, capabilities: Capabilities) -> ir.Task:
     """Schedule a task whose `sweeps` have been found. Each iteration gets `sweeps.lanes` neighbouring threads."""
-    body = _Tiler(grid, sweeps, options, capabilities).run(sweeps.head, sweeps.tail)
-    groups = sizes.divide_up(grid.size, grid.group_size // sweeps.lanes)
-    return replace(task, body=body, group_size=grid.group_size, groups=groups)
+    b, per_group = _Tiler(grid, sweeps, options), grid.group_size // sweeps.lanes
+    first = b.op(ops.MUL, b.op(ops.GROUP), per_group)
+    if grid.exact:
+        b.run_group(first, has_surplus(grid.count, per_group, capabilities))
+    else:
+        with b.counting("first", first, grid.count, b.op(ops.MUL, b.op(ops.GROUP_COUNT), per_group)) as turn:
+            b.run_group(turn, True)
+            b.emit(ir.Barrier())
+    return replace(task, body=b.close(), group_size=grid.group_size, groups=sizes.divide_up(grid.size, per_group))

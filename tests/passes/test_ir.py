@@ -1,0 +1,81 @@
+"""Types, folding, rewriting and the verifier, on IR built by hand."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+from glisk.transpiler import ir, ops, types
+from glisk.transpiler.builder import Builder
+from glisk.transpiler.printer import format_block
+from glisk.transpiler.rewrite import Rewriter
+from glisk.transpiler.types import f16, f32, f64, i8, i32, i64, tensor, u8, u32
+from glisk.transpiler.verify import InvalidIR, verify
+
+
+def test_types_are_interned():
+    assert tensor(f32, (3,)) is tensor(f32, (3,)) is pickle.loads(pickle.dumps(tensor(f32, (3,))))
+    assert tensor(f32, ()) is f32 is pickle.loads(pickle.dumps(f32))
+    assert types.struct(f32, i32) is types.struct(f32, i32)
+    assert types.reference(f32) is types.reference(f32) is not types.reference(f64)
+
+
+@pytest.mark.parametrize("a, b, wanted", [(i64, f16, f16), (i8, i32, i32), (i32, u32, u32), (u8, i32, i32)])
+def test_promotion(a, b, wanted):
+    assert types.promote(a, b) is types.promote(b, a) is wanted
+
+
+def test_constants_fold_as_python_computes():
+    b = Builder()
+    for x, y in itertools.product((-7, 0, 12), (-3, 2)):
+        assert b.op(ops.FLOOR_DIV, ir.integer(x), y).value == x // y
+        assert b.op(ops.MOD, ir.integer(x), y).value == x % y
+        assert b.op(ops.TRUNC_DIV, ir.integer(x), y).value == int(x / y)
+    assert b.op(ops.ADD, ir.const(i8, 127), 1).value == -128
+    assert b.op(ops.ROUND, ir.const(tensor(f32, (3,)), [2.5, -2.5, 0.49999997])).value == (3, -3, 0)
+    assert b.op(ops.SATURATE, ir.const(tensor(f32, (3,)), [-1, 300, np.nan]), attribute=u8).value == (0, 255, 0)
+    assert b.close() == ()
+
+
+def test_negated_comparisons_obey_their_law():
+    x, y = ir.Param(i32), ir.Param(i32)
+    for op in (ops.LT, ops.LE, ops.GT, ops.GE, ops.EQ, ops.NE):
+        b = Builder()
+        negated = b.op(ops.NOT, b.op(op, x, y))
+        assert negated.args == (x, y)
+        assert all(negated.op.fold(a, 1) == (not op.fold(a, 1)) for a in (0, 1, 2))
+
+
+def test_a_rewrite_shares_what_it_does_not_change():
+    b, x, y, out = Builder(), ir.Param(i32), ir.Param(i32), ir.scratch(i32, "out", (8,))
+    with b.counting("k", 0, 8) as k:
+        b.store(ir.Place(out, (k,)), b.op(ops.MUL, k, x))
+    b.store(ir.Place(out, (ir.integer(0),)), b.op(ops.ADD, y, 1))
+    body = b.close()
+    assert Rewriter().block(body) is body
+
+    rewriter = Rewriter()
+    rewriter.values[y] = ir.integer(4)
+    loop, store = rewriter.block(body)
+    assert loop is body[0]
+    assert format_block((store,)) == "store out[0], 5"
+    with pytest.raises(AttributeError):
+        store.value = y
+
+
+def test_the_verifier_finds_faults():
+    b, cell = Builder(), ir.Place(ir.Cell(i32, "x"))
+    with b.counting("k", 0, 8) as k:
+        doubled = b.op(ops.MUL, k, 2)
+    loop = b.close()
+    faults = {
+        "out of scope": (*loop, ir.Store(cell, doubled)),
+        "wrong type": (ir.Store(cell, ir.const(f32, 1)),),
+        "before its cell has a value": (ir.Load(i32, cell),),
+        "no loop": (ir.Break(),),
+    }
+    verify(loop, "building")
+    for complaint, body in faults.items():
+        with pytest.raises(InvalidIR, match=complaint):
+            verify(body, "building")

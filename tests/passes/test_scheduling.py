@@ -1,0 +1,162 @@
+"""The schedules that a GPU gets, at sizes that leave partial groups and tiles."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from glisk.runtime.devices import open_device
+
+pytestmark = pytest.mark.usefixtures("like_a_gpu")
+random = np.random.default_rng(0)
+
+
+def filled(ti, data, vector=False):
+    dtype = ti.f32 if data.dtype.kind == "f" else ti.i32
+    field = ti.Vector.field(data.shape[-1], dtype, data.shape[:-1]) if vector else ti.field(dtype, data.shape)
+    field.from_numpy(data)
+    return field
+
+
+@pytest.mark.parametrize("n", [256, 301])
+def test_all_pairs_are_tiled_and_split(ti, compiled, n):
+    points = random.random((n, 3), np.float32)
+    pos, pull, count = filled(ti, points, vector=True), ti.Vector.field(3, ti.f32, n), filled(ti, np.array(n))
+    offsets = points[None] - points[:, None]
+    wanted = (offsets / (1 + (offsets**2).sum(2, keepdims=True))).sum(1)
+
+    @ti.func
+    def attract(size):
+        for i in range(size):
+            pull[i] = 1.0
+            for j in range(size):
+                if i != j:
+                    d = pos[j] - pos[i]
+                    pull[i] += d / (1 + d.norm_sqr())
+
+    @ti.kernel
+    def fixed():
+        attract(n)
+
+    @ti.kernel
+    def from_memory():
+        attract(count[None])
+
+    for kernel in (fixed, from_memory):
+        pull.fill(0)
+        kernel()
+        assert {"tile", "split"} <= compiled.applied
+        assert_allclose(pull.to_numpy(), 1 + wanted, atol=1e-3)
+
+
+def test_a_search_that_keeps_an_index_is_tiled_but_not_split(ti, compiled):
+    @ti.kernel
+    def nearest(x: ti.types.ndarray(), found: ti.types.ndarray()):
+        for i in x:
+            best, at = 1e9, -1
+            for j in range(x.shape[0]):
+                if j == i:
+                    continue
+                if abs(x[i] - x[j]) < best:
+                    best, at = abs(x[i] - x[j]), j
+            found[i] = at
+
+    x, found = random.random(333, np.float32), np.zeros(333, np.int32)
+    nearest(x, found)
+    assert "tile" in compiled.applied and "split" not in compiled.applied
+    assert_array_equal(found, (abs(x[:, None] - x) + 9 * np.eye(333)).argmin(1))
+
+
+def test_reductions_are_private_unless_their_running_value_is_used(ti, compiled):
+    data = random.integers(-1000, 1000, 20_001)
+    x, ticket = filled(ti, data), ti.field(ti.i32, 500)
+
+    @ti.kernel
+    def summarise() -> ti.types.vector(3, ti.i32):
+        total, low, high = 5, 2000, -2000
+        for i in x:
+            total += x[i]
+            ti.atomic_min(low, x[i])
+            ti.atomic_max(high, x[i])
+        return ti.Vector([total, low, high])
+
+    @ti.kernel
+    def queue():
+        issued = 0
+        for i in ticket:
+            ticket[i] = ti.atomic_add(issued, 1)
+
+    assert list(summarise()) == [5 + data.sum(), data.min(), data.max()]
+    assert {"reduce", "vectorise"} <= compiled.applied
+    queue()
+    assert "reduce" not in compiled.applied
+    assert sorted(ticket.to_numpy()) == list(range(500))
+
+
+@pytest.mark.parametrize("bins", [13, 5000])
+def test_a_histogram_of_any_size_is_right(ti, compiled, bins):
+    @ti.kernel
+    def tally(keys: ti.types.ndarray(), sums: ti.types.ndarray(ti.types.vector(2, ti.f32))):
+        for i in keys:
+            sums[keys[i]] += ti.Vector([1.0, i % 4])
+
+    keys, sums = random.integers(0, bins, 9001, np.int32), np.ones((bins, 2), np.float32)
+    tally(keys, sums)
+    assert "privatise" in compiled.applied
+    assert_array_equal(sums.T - 1, [np.bincount(keys, weights, bins) for weights in (None, np.arange(9001) % 4)])
+
+
+def test_a_vectorised_loop_stops_at_its_bound(ti, compiled):
+    @ti.kernel
+    def scale(x: ti.types.ndarray(), y: ti.types.ndarray(), n: ti.i32):
+        for i in range(n):
+            y[i] = 2 * x[i] + i
+
+    x = random.integers(0, 99, 11, np.int32)
+    for n in (-5, 0, 1, 4, 6, 11):
+        y = np.full(11, -1, np.int32)
+        scale(x, y, n)
+        assert_array_equal(y, np.where(np.arange(11) < n, 2 * x + np.arange(11), -1))
+    assert "vectorise" in compiled.applied
+
+
+def test_a_stencil_is_coarsened_and_blocked(ti, compiled):
+    data = random.integers(0, 99, (127, 96))
+    a, b = filled(ti, data), ti.field(ti.i32, data.shape)
+
+    @ti.kernel
+    def blur():
+        for i, j in ti.ndrange((1, 126), (1, 95)):
+            b[i, j] = a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1]
+
+    @ti.kernel
+    def blur_again():
+        for i, j in ti.ndrange((1, 126), (1, 95)):
+            b[i, j] += a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1]
+
+    blur()
+    assert {"coarsen", "shape"} <= compiled.applied
+    blur_again()
+    assert "coarsen" not in compiled.applied
+    wanted = data[:-2, 1:-1] + data[2:, 1:-1] + data[1:-1, :-2] + data[1:-1, 2:]
+    assert_array_equal(b.to_numpy(), np.pad(2 * wanted, 1))
+
+
+def test_scatters_to_equal_cells_are_merged(ti, compiled):
+    if open_device().capabilities.subgroup_size != 32:
+        pytest.skip("needs subgroups of 32")
+    homes = np.repeat(random.integers(0, 20_000, 400), random.integers(1, 12, 400))
+    home, grid = filled(ti, homes), ti.Vector.field(2, ti.i32, 20_003)
+
+    @ti.kernel
+    def deposit():
+        for p in home:
+            if p % 7 != 3:
+                for o in ti.static(range(3)):
+                    grid[home[p] + o] += ti.Vector([p, o])
+
+    deposit()
+    assert "merge" in compiled.applied
+    wanted = np.zeros((20_003, 2), np.int32)
+    for p, o in np.ndindex(len(homes), 3):
+        wanted[homes[p] + o] += (p, o) if p % 7 != 3 else 0
+    assert_array_equal(grid.to_numpy(), wanted)
