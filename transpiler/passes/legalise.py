@@ -177,8 +177,7 @@ class _Legaliser(Rewriter):
         if target.is_float:
             x = self.cast(x, promote(source, target, f32))
             largest = float(np.finfo(target.numpy).max)
-            inside = self.op(ops.SELECT, self.op(ops.LT, x, -largest), -largest, x)
-            return self.cast(self.op(ops.SELECT, self.op(ops.GT, x, largest), largest, inside), target)
+            return self.cast(self.op(ops.MIN, self.op(ops.MAX, x, -largest), largest), target)
         if source.is_integer:
             if target.min > source.min:
                 x = self.op(ops.MAX, x, target.min)
