@@ -8,7 +8,7 @@ from glisk._cli.program import UsageError
 from glisk.transpiler.errors import GliskError
 
 # Each is a module here, whose docstring is its help, with `add_arguments(parser)` and `main(options)`.
-COMMANDS = ("demo", "run", "info")
+COMMANDS = ("demo", "run", "export", "show", "info")
 
 
 def main() -> None:

@@ -53,8 +53,8 @@ def run_with_options(path: Path, options: argparse.Namespace) -> None:
         if options.profile:
             from glisk.runtime.profiling import profile
 
-            profile.always = True
-            stack.callback(lambda: print(profile.table()))
+            profile.start(always=True)
+            stack.callback(lambda: print(profile.task_table(), profile.compile_table(), sep="\n"))
         run_program(path, options.arguments)
 
 
@@ -81,8 +81,6 @@ def recording(path: Path | None, every: int = 1) -> Iterator[None]:
         return
     from glisk.runtime.ui.recording import Recorder
 
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot record to {path}: there is no folder {path.parent}")
     try:
         recorder = Recorder(path)
     except (ValueError, ImportError) as error:

@@ -1,0 +1,53 @@
+"""Write a program's kernels as shaders, with a manifest for the host that will run them."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from glisk._cli.demo import demo_files
+from glisk._cli.program import Stop, add_program_argument, run_program
+from glisk._cli.run import go_headless
+from glisk.runtime import frames
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_program_argument(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add_target_options(parser)
+
+
+def add_target_options(parser: argparse.ArgumentParser, *more_targets: str) -> None:
+    parser.add_argument("--target", choices=["glsl", "vulkan", "metal", *more_targets], default="glsl")
+    parser.add_argument("--native", action="store_true", help="use this device's limits and vendor extensions")
+
+
+def main(options: argparse.Namespace) -> None:
+    from glisk.runtime.export.capture import Capture
+    from glisk.runtime.export.folder import write_folder
+    from glisk.runtime.export.kernels import Compiler, ExportError
+    from glisk.runtime.export.program import describe_program
+
+    compiler = Compiler(options.target, options.native)
+    capture = Capture(compiler)
+    with capture.watching():
+        run_to_first_frame(options, capture.end_frame)
+    manifest, files = describe_program(capture, compiler)
+    if not manifest["kernels"]:
+        raise ExportError(f"{options.program} launched no kernel before its first frame or its end")
+    path = write_folder(options.output, manifest, files)
+    shaders = sum(len(kernel["tasks"]) for kernel in manifest["kernels"].values())
+    print(f"Wrote {path} (kernels: {len(manifest['kernels'])}, shaders: {shaders}, arrays: {len(manifest['arrays'])})")
+
+
+def run_to_first_frame(options: argparse.Namespace, at_frame: Callable[[], None] = lambda: None) -> ModuleType:
+    """Run the program off screen. The name of a demo will do for its file."""
+
+    def stop(frame: frames.Frame) -> None:
+        at_frame()
+        raise Stop
+
+    go_headless()
+    frames.listeners.append(stop)
+    path = options.program if options.program.is_file() else demo_files().get(str(options.program), options.program)
+    return run_program(path, options.arguments)

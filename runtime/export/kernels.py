@@ -1,0 +1,88 @@
+"""Compiling kernels for other machines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from glisk.runtime import session
+from glisk.runtime.arguments import Slot
+from glisk.runtime.kernel import BoundKernel, Kernel, Variant
+from glisk.transpiler import ir
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.compiled import CompiledKernel
+from glisk.transpiler.errors import GliskError
+from glisk.transpiler.frontend.annotations import Template
+from glisk.transpiler.frontend.trace import Trace
+from glisk.transpiler.pipeline import compile_kernel
+
+SUFFIXES = {"glsl": ".comp", "vulkan": ".comp", "metal": ".metal"}
+
+
+class ExportError(GliskError, ValueError):
+    """What was asked cannot be exported, or not to there."""
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """One specialisation, compiled for the export's target."""
+
+    trace: Trace
+    # The scalars that a call supplies, in the order of `Call.values`.
+    params: Sequence[ir.Param]
+    compiled: CompiledKernel
+
+    @cached_property
+    def arrays(self) -> dict[object, ir.Array]:
+        """The arrays that the tasks bind, by `identity`, with the types that the program gave them."""
+        roots = (node.place.root for node in ir.walk(self.trace.kernel.body) if isinstance(node, ir.Access))
+        originals = {identity(root): root for root in roots if isinstance(root, ir.Array)}
+        bound = (array for task in self.compiled.tasks for binding in task.bindings for array in binding.arrays)
+        return {identity(array): originals.get(identity(array), array) for array in bound}
+
+
+def identity(array: ir.Array) -> object:
+    """What an array has in common with views of it."""
+    return array if array.key is None else array.key
+
+
+class Compiler:
+    def __init__(self, target: str, native: bool) -> None:
+        if target not in SUFFIXES:
+            raise ExportError(f"`target` is one of {', '.join(SUFFIXES)}, not {target!r}")
+        self.target, self._native = target, native
+
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        # Only a kernel that cannot do without them gets 64-bit types or atomics, and it declares their extensions.
+        portable = Capabilities(float64=self.target != "metal", int64_atomics=self.target != "metal")
+        if not self._native:
+            return portable
+        device = session.current().device
+        if (device.target == "metal") != (self.target == "metal"):
+            raise ExportError(f"a native export is for this device, and {device.name} does not run {self.target}")
+        return replace(device.capabilities, software=False, loop_limit=0)
+
+    def compile_variant(self, variant: Variant) -> Exported:
+        return self._compile(
+            variant.trace, [param for param in variant.plan.value_index if isinstance(param.key, Slot)]
+        )
+
+    def compile_call(self, kernel: object, arguments: Sequence[Any]) -> Exported:
+        """Compile for these arguments or types, and for the annotations of any that are left out."""
+        if isinstance(kernel, BoundKernel):
+            kernel, arguments = kernel.func, [*kernel.args, *arguments]
+        if not isinstance(kernel, Kernel):
+            raise ExportError(f"only kernels can be exported, not {kernel!r}")
+        left_out = kernel.definition.parameters[len(arguments) :]
+        for parameter in left_out:
+            if isinstance(parameter.annotation, Template):
+                raise ExportError(f"`{kernel.__name__}` needs a value for its template parameter `{parameter.name}`")
+        traced, declaration = kernel._trace_call([*arguments, *(parameter.annotation for parameter in left_out)], {})
+        return self._compile(traced, declaration.params)
+
+    def _compile(self, traced: Trace, params: Sequence[ir.Param]) -> Exported:
+        compiled = compile_kernel(traced.kernel, session.current().options, self.capabilities, self.target)
+        return Exported(traced, params, compiled)
