@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from glisk.transpiler import ir, ops
 from glisk.transpiler.ir import Const, Op, Value
-from glisk.transpiler.types import u1
+from glisk.transpiler.types import f32, u1
 
 if TYPE_CHECKING:
     from glisk.transpiler.builder import Builder
@@ -57,6 +59,14 @@ def drop_identity(b: Builder, node: Op) -> Value | None:
 def drop_zero_operand(b: Builder, node: Op) -> Value | None:
     exact = node.type.scalar.is_integer or b.fast_math
     return node.args[0] if exact and _is(node.args[1], 0) else None
+
+
+@rule(ops.ADD)
+def subtract_negative(b: Builder, node: Op) -> Value | None:
+    """x + -1 reads better as x - 1."""
+    addend = _scalar_constant(node.args[1])
+    negatable = addend is not None and node.type.scalar.min < addend < 0
+    return b.op(ops.SUB, node.args[0], -addend) if addend and negatable else None
 
 
 @rule(ops.DIV, ops.TRUNC_DIV)
@@ -131,6 +141,23 @@ def negate_comparison(b: Builder, node: Op) -> Value | None:
     match node.args[0]:
         case Op(op, (x, y)) if op in _NEGATED and (x.type.scalar.is_integer or op in (ops.EQ, ops.NE)):
             return b.op(_NEGATED[op], x, y)
+    return None
+
+
+@rule(ops.LT, ops.LE, ops.GT, ops.GE)
+def compare_length_squared(b: Builder, node: Op) -> Value | None:
+    """|d| < c is d.d < t, where t is exactly the float at which the rounded root crosses c."""
+    side = int(isinstance(node.args[0], Const))
+    limit = node.args[1 - side]
+    match node.args[side]:
+        case Op(ops.SQRT, (Op(ops.DOT, (x, y)) as square,)) if x is y and isinstance(limit, Const):
+            if limit.type is not f32 or not 1e-15 < limit.value < 1e15:
+                return None
+            near = (np.square(limit.data).view(np.int32) + np.arange(-4, 5, dtype=np.int32)).view(np.float32)
+            # Strict and loose tests want the first square whose root reaches c, or the last that stays within it.
+            first = (node.op in (ops.LT, ops.GE)) != bool(side)
+            bound = float(near[np.sqrt(near) >= limit.data][0] if first else near[np.sqrt(near) <= limit.data][-1])
+            return b.op(node.op, bound, square) if side else b.op(node.op, square, bound)
     return None
 
 

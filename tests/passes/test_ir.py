@@ -79,3 +79,15 @@ def test_the_verifier_finds_faults():
     for complaint, body in faults.items():
         with pytest.raises(InvalidIR, match=complaint):
             verify(body, "building")
+
+
+@pytest.mark.parametrize("op", [ops.LT, ops.LE, ops.GT, ops.GE])
+def test_comparing_a_length_by_its_square_is_exact(op):
+    b, d = Builder(), ir.Param(tensor(f32, (3,)))
+    length = b.op(ops.SQRT, b.op(ops.DOT, d, d))
+    for limit in np.random.default_rng(0).uniform(0.001, 50, 40).astype(np.float32):
+        squares = (np.square(limit).view(np.int32) + np.arange(-9, 10, dtype=np.int32)).view(np.float32)
+        bound = b.op(op, length, float(limit)).args[1].data
+        assert (op.fold(squares, bound) == op.fold(np.sqrt(squares), limit)).all()
+        bound = b.op(op, float(limit), length).args[0].data
+        assert (op.fold(bound, squares) == op.fold(limit, np.sqrt(squares))).all()
