@@ -122,21 +122,20 @@ class ArrayView(View):
     def dtype(self) -> types.Scalar:
         return self._root.element.scalar
 
-    @property
     def element_shape(self) -> tuple[int, ...]:
         return () if self._path else self._root.element.shape
 
     @property
     def element_type(self) -> Any:
-        return MatrixType(*(*self.element_shape, None)[:2], self.dtype) if self.element_shape else self.dtype
+        return MatrixType(*(*self.element_shape(), None)[:2], self.dtype) if self.element_shape() else self.dtype
 
     @property
     def n(self) -> int:
-        return (*self.element_shape, 1)[0]
+        return (*self.element_shape(), 1)[0]
 
     @property
     def m(self) -> int:
-        return (*self.element_shape, 1, 1)[1]
+        return (*self.element_shape(), 1, 1)[1]
 
 
 class StructArrayView(View):

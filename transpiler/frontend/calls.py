@@ -21,7 +21,7 @@ from glisk.transpiler.frontend.limits import MAX_CALL_DEPTH
 from glisk.transpiler.frontend.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.frontend.statements import run_statements
 from glisk.transpiler.frontend.structs import Struct, StructType, is_place
-from glisk.transpiler.frontend.tensors import Operand, describe_shape
+from glisk.transpiler.frontend.tensors import describe_shape
 from glisk.transpiler.frontend.variables import describe, map_numbers, new_variable, settled
 
 
@@ -103,7 +103,7 @@ def _passed(definition: Definition, parameter: Parameter, value: Any) -> Any:
             return _reference(value)
         if isinstance(annotation, NDArray):
             return _checked_array(annotation, value)
-        return _declared(value, annotation)
+        return _declared(definition, value, annotation)
     except KernelTypeError as error:
         raise ArgumentMismatch(f"argument `{parameter.name}` of `{definition.code.co_name}`: {error.message}") from None
 
@@ -128,9 +128,7 @@ def _checked_array(annotation: NDArray, value: Any) -> Any:
     if annotation.ndim not in (None, rank):
         raise KernelTypeError(f"expected an ndarray with {annotation.ndim} dimensions, not {rank}")
     if isinstance(wanted, MatrixType):
-        sizes = zip(wanted.get_shape(), view.element_shape, strict=False)
-        fits = wanted.ndim == len(view.element_shape) and all(size in (None, actual) for size, actual in sizes)
-        fits = fits and wanted.dtype in (None, view.dtype)
+        fits = _same_shape(wanted, view.element_shape()) and wanted.dtype in (None, view.dtype)
     else:
         fits = not is_scalar_type(wanted) or scalar_type(wanted) is view.element_type
     if not fits:
@@ -138,19 +136,27 @@ def _checked_array(annotation: NDArray, value: Any) -> Any:
     return value
 
 
-def _declared(value: Any, annotation: Any) -> Any:
-    """A function's argument or result. A scalar annotation converts each component of a vector or matrix too."""
-    if isinstance(annotation, MatrixType) and annotation.dtype is not None:
+def _declared(definition: Definition, value: Any, annotation: Any) -> Any:
+    """An argument or a result as its annotation wants it.
+
+    As in Taichi, a ti.func's vector and matrix annotations fix only the shape, and its scalar ones only the dtype.
+    """
+    if isinstance(annotation, MatrixType):
         found = expr.to_expr(value)
-        if found.get_shape() != annotation.get_shape():
-            shapes = map(describe_shape, (annotation.get_shape(), found.get_shape()))
-            raise KernelTypeError("expected {}, not {}".format(*shapes))
-        return expr.cast(found if isinstance(value, Expr) else value, annotation.dtype)
+        if not _same_shape(annotation, found.get_shape()):
+            raise KernelTypeError(f"expected {annotation}, not {describe_shape(found.get_shape())}")
+        is_strict = definition.kind in (Kind.KERNEL, Kind.REAL_FUNC) and annotation.dtype is not None
+        return expr.cast(found if isinstance(value, Expr) else value, annotation.dtype) if is_strict else found
     if isinstance(annotation, StructType):
         return annotation.cast(value)
     if is_scalar_type(annotation):
         return expr.cast(value, scalar_type(annotation))
     return map_numbers(lambda _, number: settled(number), "", value)
+
+
+def _same_shape(wanted: MatrixType, shape: tuple[int, ...]) -> bool:
+    sizes = zip(wanted.get_shape(), shape, strict=False)
+    return wanted.ndim == len(shape) and all(size in (None, actual) for size, actual in sizes)
 
 
 def _result(definition: Definition, value: Any, annotation: Any) -> Any:
@@ -160,13 +166,12 @@ def _result(definition: Definition, value: Any, annotation: Any) -> Any:
         return tuple(_result(definition, *pair) for pair in zip(value, annotation, strict=True))
     if definition.kind is Kind.KERNEL and is_scalar_type(annotation):
         return convert(value, annotation)
-    if definition.kind is Kind.KERNEL and isinstance(annotation, MatrixType) and isinstance(value, Expr):
-        if value.dtype.is_float and annotation.dtype.is_integer:
-            raise KernelTypeError(f"expected {annotation}, not {value._type}\nConvert it with `.cast(int)`.")
-    if definition.kind is not Kind.KERNEL and isinstance(annotation, MatrixType):
-        if not isinstance(value, Operand) or value.get_shape() != annotation.get_shape():
-            annotation = None  # Programs written for Taichi, which ignores these, get them wrong.
-    return _declared(value, annotation)
+    if isinstance(annotation, MatrixType) and definition.kind in (Kind.FUNC, Kind.PYFUNC):
+        annotation = None  # Taichi ignores it, so programs get it wrong.
+    elif isinstance(annotation, MatrixType) and annotation.dtype is not None and annotation.dtype.is_integer:
+        if expr.to_expr(value).dtype.is_float:
+            raise KernelTypeError(f"expected {annotation}, but the components are floats\nUse `.cast(int)`.")
+    return _declared(definition, value, annotation)
 
 
 class _Returns:

@@ -105,8 +105,6 @@ def writable(frame: Frame, name: str) -> Any:
 
 def unpack(value: Any, count: int, starred: int | None = None) -> list[Any]:
     """The parts of `value` for `count` targets, of which the one at `starred` takes what is left over."""
-    if isinstance(value, Operand) and value.ndim == 2 and value.m == 1:
-        value = value[:, 0]
     if (
         isinstance(value, Operand)
         and value.ndim != 1
