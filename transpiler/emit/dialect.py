@@ -31,6 +31,12 @@ _GLSL_BIT_CASTS = {
     (i64, f64): "int64BitsToDouble",
     (u64, f64): "uint64BitsToDouble",
 }
+_NON_FINITE = {
+    "INFINITY": "uintBitsToFloat(0x7f800000u)",
+    "NAN": "uintBitsToFloat(0x7fc00000u)",
+    "INFINITY_F64": "packDouble2x32(uvec2(0u, 0x7ff00000u))",
+    "NAN_F64": "packDouble2x32(uvec2(0u, 0x7ff80000u))",
+}
 # The k-th coefficient of each function's Taylor series, after its leading term.
 _SERIES: dict[str, Callable[[int], float]] = {
     "exp": lambda k: 1 / math.factorial(k + 1),
@@ -57,6 +63,7 @@ class Dialect:
         # What a refusal points at.
         self.position: ir.Position | None = None
         self.extensions: set[str] = set()
+        self.constants: dict[str, str] = {}
         # Each helper's text, after those that it calls.
         self.helpers: dict[Any, str] = {}
         self._types: dict[Numeric, str] = {}
@@ -99,16 +106,19 @@ class Dialect:
         elif not math.isfinite(value):
             return self._non_finite(scalar, value)
         else:
-            # NumPy finds the fewest digits that give this f32 back.
-            text = repr(float(str(np.float32(value)) if scalar is f32 else value)).replace("e+", "e")
+            # NumPy finds the fewest digits that give this number back.
+            number = scalar.numpy.type(value)
+            if value == 0 or 1e-4 <= abs(value) <= 2**24:
+                text = np.format_float_positional(number, trim="0")
+            else:
+                text = np.format_float_scientific(number, trim="-", exp_digits=1).replace("e+", "e")
         return Expr(text + suffix, PREFIX if text[0] == "-" else ATOM)
 
     def _non_finite(self, scalar: Scalar, value: float) -> Expr:
-        if self.metal:
-            return Expr("NAN" if math.isnan(value) else "INFINITY") if not value < 0 else Expr("-INFINITY", PREFIX)
-        if scalar is f32:
-            return call("uintBitsToFloat", f"{int(np.float32(value).view(np.uint32)):#x}u")
-        return call("packDouble2x32", f"uvec2(0u, {int(np.float64(value).view(np.uint64)) >> 32:#x}u)")
+        name = ("NAN" if math.isnan(value) else "INFINITY") + "_F64" * (scalar is f64)
+        if not self.metal:
+            self.constants[name] = _NON_FINITE[name]
+        return Expr(f"-{name}", PREFIX) if value < 0 else Expr(name)
 
     def bit_cast(self, value: Expr, source: Scalar, target: Scalar) -> Expr:
         """Reinterpret between types of 32 bits, or of 64."""

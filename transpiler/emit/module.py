@@ -95,6 +95,7 @@ class Module:
             "builtins": [(key, *_BUILTINS[key][1:]) for key in _BUILTINS if key in self._builtins],
             "shared": [(each.slot_type, each.name, each.storage.slots) for each in memories.values() if each.shared],
             "pooled": [each for each in memories.values() if each.pool],
+            "constants": dialect.constants,
             "definitions": [*printer.tables, *dialect.helpers.values(), *printer.functions],
             "statements": statements,
         }

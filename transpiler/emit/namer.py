@@ -29,6 +29,16 @@ _FUNCTIONS = """
     roundEven select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt tan tanh
     threadgroup_barrier transpose trunc
 """
+# A function may not take the name of any built-in one.
+_LIBRARY = frozenset(
+    """
+    absdiff acosh asinh atanh copysign cosh cospi ctz degrees distance distance_squared divide exp10 exp2 fabs
+    faceforward fdim fmax fmax3 fmedian3 fmin fmin3 fract hadd ilogb inverse isfinite isnormal isordered isunordered
+    length length_squared log10 log2 mad24 madhi madsat max3 median3 min3 mod modf mul24 mulhi nextafter noise1 noise2
+    noise3 noise4 normalize powr radians reflect refract rhadd rint rotate saturate signbit sincos sinh sinpi smoothstep
+    step tanpi
+    """.split()
+)
 _RESERVED = frozenset((_GLSL_KEYWORDS + _METAL_KEYWORDS + _FUNCTIONS).split())
 _RESERVED_FAMILIES = re.compile(
     r"""
@@ -36,7 +46,7 @@ _RESERVED_FAMILIES = re.compile(
     | (packed_)?(bool|u?char|u?short|u?int|u?long|half|float|double)(\d+(x\d|_t)?)$
     | [iu]?(sampler|image|texture|subpassInput)([123][Dd]|Cube|Buffer|Shadow|MS|$)
     | (un)?pack[A-Z] | \w+BitsTo[A-Z] | (atomic|subgroup|memoryBarrier|groupMemory)([A-Z]|$) | \w+_explicit$
-    | (NAN|INFINITY|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
+    | ((NAN|INFINITY)(_F64)?|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
     """,
     re.VERBOSE,
 )
@@ -90,6 +100,9 @@ class Namer:
         self._taken.add(name)
         self._scopes[0 if outermost else -1].append((name, base, first_suffix))
         return name
+
+    def function(self, wanted: str) -> str:
+        return self.fresh(f"my_{wanted}" if identifier(wanted) in _LIBRARY else wanted, "function")
 
     @contextmanager
     def avoiding(self, names: Iterable[str]) -> Iterator[None]:

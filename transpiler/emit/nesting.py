@@ -23,7 +23,7 @@ class _Site(NamedTuple):
     loops: int
 
 
-def _computes_floats(node: Node | None) -> bool:
+def computes_floats(node: Node | None) -> bool:
     return isinstance(node, Op) and node.op not in _MOVES and any(arg.type.scalar.is_float for arg in node.args)
 
 
@@ -36,6 +36,8 @@ class Nesting:
     def __init__(self, body: Block, results: Iterable[Value] = (), precise: bool = False) -> None:
         self.uses: Counter[Value] = Counter()
         self.nested: set[Value] = set()
+        # A name for each unnamed value that is stored, or that ends a loop.
+        self.hints: dict[Value, str] = {}
         # The cells to declare at, or just before, each statement.
         self.declarations: dict[Node, list[ir.Cell]] = {}
         # Each call's live results, by number.
@@ -61,6 +63,10 @@ class Nesting:
 
     def is_dead(self, node: Node) -> bool:
         return isinstance(node, Value) and not self.uses[node] and not isinstance(node, ir.Atomic)
+
+    def outlives(self, value: Value, node: Node) -> bool:
+        """Whether `value` is still needed once `node` has been evaluated."""
+        return self._needed_until[value] > self._sites[node].time
 
     def _number(self, block: Block, loops: int) -> None:
         number = self._clock
@@ -99,8 +105,11 @@ class Nesting:
                 if isinstance(node, ir.For):
                     # These are evaluated again on every iteration.
                     operands = (node.start,)
+                    self.hints[node.stop] = f"{node.index.name or 'k'}_end"
                     for bound in node.stop, node.step:
                         self._use(bound, node, time, -1, around, 1)
+            elif isinstance(node, ir.Store):
+                self.hints[node.value] = f"new_{node.place.root.name}"
             if isinstance(node, ir.Access) and isinstance(cell := node.place.root, ir.Cell):
                 self._enclose(cell, (*trail, (number, node)))
             for operand in operands:
@@ -135,7 +144,7 @@ class Nesting:
                 return False
             if value.op is ops.EXTRACT and value.name is None and all(type(k) is ir.Const for k in value.args[1:]):
                 return True
-            if self._precise and _computes_floats(value) and not _computes_floats(self.user[value]):
+            if self._precise and computes_floats(value) and not computes_floats(self.user[value]):
                 return False
         elif not isinstance(value, ir.Call) or len(value.function.results) != 1:
             return False

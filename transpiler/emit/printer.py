@@ -10,16 +10,16 @@ from glisk.transpiler.emit import spellings
 from glisk.transpiler.emit.arrays import Memory
 from glisk.transpiler.emit.dialect import Dialect
 from glisk.transpiler.emit.namer import Namer
-from glisk.transpiler.emit.nesting import Nesting
+from glisk.transpiler.emit.nesting import Nesting, computes_floats
 from glisk.transpiler.emit.spellings import Operand
-from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, infix, lane, prefix
+from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value
 from glisk.transpiler.passes.legalise import is_native
 from glisk.transpiler.types import Numeric
 
 # A longer expression gets a variable even if it is used once.
 _LONGEST_NESTED = 72
-_LONGEST_LINE = 100
+_LONGEST_LINE = 116
 _JUMPS = {ir.Break: "break;", ir.Continue: "continue;", ir.Exit: "return;"}
 _TABLE_ROW = 9
 _OPPOSITES = {ops.LT: ops.GE, ops.LE: ops.GT, ops.GT: ops.LE, ops.GE: ops.LT, ops.EQ: ops.NE, ops.NE: ops.EQ}
@@ -35,12 +35,14 @@ class _Compound:
 
 
 _Statement = str | _Compound
+# The latest value in a block to have each name, type and precision.
+_Variables = dict[tuple[str | None, Numeric, bool], Value]
 
 
 def _lines(statements: list[_Statement], indent: str) -> Iterator[str]:
     for statement in statements:
         if isinstance(statement, str):
-            yield indent + statement.replace("\n", "\n" + indent)
+            yield indent + folded(statement, indent, _LONGEST_LINE).replace("\n", "\n" + indent)
             continue
         head, body = statement.head, statement.body
         if head.startswith("if") and len(body) == 1 and not statement.otherwise and isinstance(body[0], str):
@@ -92,7 +94,7 @@ class Printer:
         return "\n".join(_lines(self._block(body), "    "))
 
     def _define(self, function: ir.Function) -> None:
-        name = self._function_names[function] = self.namer.fresh(function.name, "function")
+        name = self._function_names[function] = self.namer.function(function.name)
         self.dialect.position = function.position
         self._nesting = Nesting(function.body, function.results, self._precise)
         self.namer.open_scope()
@@ -117,6 +119,7 @@ class Printer:
 
     def _block(self, block: Block) -> list[_Statement]:
         out: list[_Statement] = []
+        variables: _Variables = {}
         nesting = self._nesting
         self.namer.open_scope()
         for node in block:
@@ -126,7 +129,7 @@ class Printer:
             if self._declare(node, nesting.declarations.get(node, ()), out):
                 continue
             if isinstance(node, Value):
-                self._value(node, out)
+                self._value(node, out, variables)
             elif isinstance(node, ir.Store):
                 out.append(self._store(node.place, self._expr(node.value)))
             elif isinstance(node, ir.If):
@@ -153,8 +156,8 @@ class Printer:
                 out.append(f"{self._variable(cell.element, name)};")
         return False
 
-    def _variable(self, type: Numeric, name: str, precise: bool = False) -> str:
-        return f"{'precise ' * (precise and self._precise)}{self.dialect.type(type)} {name}"
+    def _variable(self, type: Numeric, name: str) -> str:
+        return f"{self.dialect.type(type)} {name}"
 
     def _expr(self, value: Value) -> Expr:
         expr = self._exprs.get(value)
@@ -175,17 +178,17 @@ class Printer:
         self.tables.append(self.dialect.render("table", value.type.scalar, name=name, items=items, row=_TABLE_ROW))
         return Expr(name)
 
-    def _value(self, node: Value, out: list[_Statement]) -> None:
-        hint = None
+    def _value(self, node: Value, out: list[_Statement], variables: _Variables) -> None:
+        hint = self._nesting.hints.get(node)
         if isinstance(node, Op):
             if node.op is ops.MEMBER:
                 return
             expr = self._op(node)
-            hint = None if node.args else node.op.name
+            hint = hint if node.args else node.op.name
         elif isinstance(node, ir.Load):
             expr = self._load(node.place)
-            index = next((f"_{each.name}" for each in node.place.indices if each.name), "")
-            hint = node.place.root.name + index
+            index = next((f"_{each.name}" for each in node.place.indices if each.name), "_value")
+            hint = node.place.root.name + ("_before" if isinstance(node.place.root, ir.Cell) else index)
         elif isinstance(node, ir.Atomic):
             expr, hint = self._atomic(node), "previous"
             if not self._nesting.uses[node]:
@@ -201,11 +204,22 @@ class Printer:
             expr = call(self._function_names[node.function], *args)
         self.dialect.type(node.type)
         if node not in self._nesting.nested or (len(expr.text) > _LONGEST_NESTED and self._is_operand(node)):
-            name = self.namer.fresh(node.name or hint)
-            delicate = isinstance(node, Op) and any(arg.type.scalar.is_float for arg in node.args)
-            out.append(f"{self._variable(node.type, name, delicate)} = {expr};")
-            expr = Expr(name)
+            expr = self._assign(node, node.name or hint, expr, out, variables)
         self._exprs[node] = expr
+
+    def _assign(
+        self, node: Value, wanted: str | None, expr: Expr, out: list[_Statement], variables: _Variables
+    ) -> Expr:
+        """Put a value in a variable: as in the source, that of the last value of its name, if that is done with."""
+        precise = self._precise and computes_floats(node)
+        key = wanted, node.type, precise
+        previous, variables[key] = variables.get(key), node
+        if wanted and previous is not None and not self._nesting.outlives(previous, node):
+            out.append(assignment(self._exprs[previous].text, expr))
+            return self._exprs[previous]
+        name = self.namer.fresh(wanted)
+        out.append(f"{'precise ' * precise}{self._variable(node.type, name)} = {expr};")
+        return Expr(name)
 
     def _is_operand(self, node: Value) -> bool:
         return isinstance(self._nesting.user[node], Op | ir.Load | ir.Call)

@@ -175,6 +175,8 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
 
     if op is ops.SELECT:
         return conditional(first, spread(operands[1]), spread(operands[2]))
+    if op is ops.TRANSPOSE and first.operator == "transpose" and getattr(node.args[0], "op", None) is ops.MAKE:
+        return Expr(first.operands[0])
     if op in _PREFIXES:
         return prefix(_PREFIXES[op], first)
     if op is ops.ABS and not scalar.is_signed:
@@ -207,7 +209,20 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
                 right = call(dialect.type(operands[1].value.type.with_scalar(i32)), right)
         return infix(left, _LOGICAL.get(op, OPERATORS[op]) if scalar is u1 else OPERATORS[op], right)
     functions = _METAL_FUNCTIONS if dialect.metal else _GLSL_FUNCTIONS
+    if op in (ops.MIN, ops.MAX):
+        bound = spread(operands[1]) if dialect.metal else _as_scalar(dialect, operands[1], operands[0])
+        if op is ops.MIN and first.operator == "max" and _is_clamp(node):
+            return call("clamp", *first.operands, bound)
+        return call(op.name, spread(operands[0]), bound)
     return call(functions.get(op, op.name), *map(spread, operands))
+
+
+def _is_clamp(node: Op) -> bool:
+    """Whether this is min(max(x, low), high), with ordered numbers for bounds, as `clamp` requires."""
+    match node.args:
+        case Op(ops.MAX, (x, Const() as low)), Const() as high if x.type is node.type:
+            return bool(low.data.min() == low.data.max() <= high.data.min() == high.data.max())
+    return False
 
 
 def _is_fraction(value: ir.Value) -> bool:

@@ -22,6 +22,7 @@ _PRECEDENCE = {
 }
 # Where few people remember the order, and compilers warn, an operand needs more than C asks.
 _CLEAR_OPERAND = {OR: COMPARISON, BITWISE: PREFIX, COMPARISON: SUM, SHIFT: PREFIX}
+_BREAKS = ("+ ", "- ", "? ", ": ", "&&", "||")
 
 
 class Expr(NamedTuple):
@@ -40,7 +41,8 @@ class Expr(NamedTuple):
 
 
 def call(function: str, *args: Expr | str) -> Expr:
-    return Expr(f"{function}({', '.join(map(str, args))})")
+    texts = tuple(map(str, args))
+    return Expr(f"{function}({', '.join(texts)})", ATOM, function, texts)
 
 
 def prefix(operator: str, operand: Expr) -> Expr:
@@ -49,6 +51,8 @@ def prefix(operator: str, operand: Expr) -> Expr:
 
 def infix(left: Expr, operator: str, right: Expr) -> Expr:
     level = _PRECEDENCE[operator]
+    if level == SUM and right.precedence == PREFIX and right.text[0] == "-":
+        operator, right = "+" if operator == "-" else "-", Expr(right.text[1:])
     clear = _CLEAR_OPERAND.get(level)
     chained = left.operator == operator and left.precedence == level and level in (OR, BITWISE)
     first = left.text if chained else left.tight(clear or level)
@@ -78,6 +82,20 @@ def merge_lanes(parts: list[Expr]) -> list[str]:
         part.text if not lanes else part.operands[0] + ("" if lanes == part.operands[2] else f".{lanes}")
         for part, lanes in runs
     ]
+
+
+def folded(line: str, indent: str, width: int) -> str:
+    """A statement, broken before its outermost operators or after its outermost commas, to fit where it can."""
+    if len(indent) + len(line) <= width or "\n" in line:
+        return line
+    best, depth = None, 0
+    for at, character in enumerate(line[: width - len(indent)]):
+        depth += (character in "([") - (character in ")]")
+        if character == " " and at > width // 3 and (line[at - 1] == "," or line[at + 1 : at + 3] in _BREAKS):
+            best = min(best or (depth, -at), (depth, -at))
+    if best is None:
+        return line
+    return f"{line[: -best[1]]}\n    {folded(line[1 - best[1] :], indent + '    ', width)}"
 
 
 def assignment(target: str, value: Expr) -> str:

@@ -79,12 +79,16 @@ class _Addresser(Bounded):
         self.seen: set[ir.Node] = set()
         # Address arithmetic that is in scope, oldest first.
         self.known: dict[tuple[Any, ...], Value] = {}
+        # For a value x, the first one in scope that the user named and that is x plus a constant.
+        self.anchors: dict[Value, tuple[Value, int]] = {}
 
     def block(self, old: ir.Block, *facts: tuple[Value, bool]) -> ir.Block:
-        count = len(self.known)
+        known, anchors = len(self.known), len(self.anchors)
         new = super().block(old, *facts)
-        while len(self.known) > count:
+        while len(self.known) > known:
             self.known.popitem()
+        while len(self.anchors) > anchors:
+            self.anchors.popitem()
         return new
 
     def visit(self, node: ir.Node) -> Value | None:
@@ -98,7 +102,10 @@ class _Addresser(Bounded):
             source, *path = self.each(node.args)
             if ir.component(source.type.shape, path) is None:
                 return self.emit(replace(node, args=(source, *map(self.within, path, source.type.shape))))
-        return super().visit(node)
+        new = super().visit(node)
+        if isinstance(node, Op) and node.name and node.type is i32 and new and (found := _shifted(new)):
+            self.anchors.setdefault(found[0], (new, found[1].value * found[2]))
+        return new
 
     def _function(self, function: ir.Function) -> ir.Function:
         if function not in self.functions:
@@ -182,20 +189,24 @@ class _Addresser(Bounded):
         return base, offset
 
     def _peel(self, index: Value) -> tuple[Value, int]:
-        """`index` as a value plus a constant. A scalar that the user named stays as it is."""
+        """`index` as a value plus a constant; where there is a choice, a value that has a name."""
         if isinstance(index, Const):
             return _ZERO, index.value
-        if index.name is not None or not isinstance(index, Op):
-            return index, 0
+        shift = 0
         if found := _shifted(index):
-            return found[0], found[1].value * found[2]
-        if index.op is ops.EXTRACT and len(index.args) == 2 and isinstance(step := index.args[1], Const):
-            vector, shift = index.args[0], 0
-            while found := _shifted(vector):
-                vector, constant, sign = found
-                shift += sign * (constant.value[step.value] if constant.type.shape else constant.value)
-            return self._shared(ops.EXTRACT, vector, step), shift
-        return index, 0
+            index, shift = found[0], found[1].value * found[2]
+        if index.name is not None:
+            return index, shift
+        if index in self.anchors:
+            named, ahead = self.anchors[index]
+            return named, shift - ahead
+        match index:
+            case Op(ops.EXTRACT, (vector, Const() as step)) if not isinstance(vector, Const):
+                while found := _shifted(vector):
+                    vector, constant, sign = found
+                    shift += sign * (constant.value[step.value] if constant.type.shape else constant.value)
+                return self._shared(ops.EXTRACT, vector, step), shift
+        return index, shift
 
     def _join(self, high: Value, extent: Value, low: Value) -> Value:
         """high * extent + low, which is x itself if those are the quotient and remainder of x."""
