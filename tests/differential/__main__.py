@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 import glisk as ti
 from tests.differential import harness
+from tests.differential.faults import FAULTS, planted
 from tests.differential.programs import sample
 from tests.differential.values import Undefined
 from tests.metal import use_metal
@@ -22,6 +23,11 @@ from tests.metal import use_metal
 BATCH = 10
 HANG_SECONDS = 120
 _shrunk = Counter()
+
+
+def plant(fault):
+    if fault:
+        planted(fault).start()
 
 
 def run_batch(options, number, deadline):
@@ -58,6 +64,7 @@ def parse_options():
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--modes", nargs="+", choices=harness.MODES, default=harness.MODES)
     parser.add_argument("--metal", action="store_true", help="run on Metal (through clang, except on a Mac)")
+    parser.add_argument("--plant", choices=FAULTS, help="break a pass, to see how often that is caught")
     parser.add_argument("--out", type=Path, default=Path("build/differential"), help="where failures are saved")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more programs after this long")
     parser.add_argument("--shrink", type=float, default=20, metavar="SECONDS", help="time to shrink one failure")
@@ -66,6 +73,7 @@ def parse_options():
 
 
 def replay(options):
+    plant(options.plant)
     failures = [harness.check(path.read_text(), options.modes) for path in options.programs]
     for path, failure in zip(options.programs, failures, strict=True):
         print(f"# {path}", harness.smallest(failure, options.shrink) if failure else "# agreed", sep="\n")
@@ -74,11 +82,11 @@ def replay(options):
 
 def explore(options):
     # Workers cannot import a package's __main__ by that name.
-    from tests.differential.__main__ import run_batch
+    from tests.differential.__main__ import plant, run_batch
 
     options.out.mkdir(parents=True, exist_ok=True)
     outcomes, fired, start = Counter(), Counter(), time.time()
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"), plant, [options.plant]) as pool:
         numbers = range(-(-options.count // BATCH))
         batches = [pool.submit(run_batch, options, number, start + options.seconds) for number in numbers]
         for batch in tqdm(as_completed(batches), total=len(batches), unit_scale=BATCH, disable=None):

@@ -1,5 +1,6 @@
 """Runs a program on the oracle and on Glisk, and says how they differ."""
 
+import os
 import re
 import runpy
 import tempfile
@@ -14,7 +15,7 @@ import numpy as np
 
 import glisk as ti
 from glisk.runtime.devices import open_device
-from glisk.transpiler import pipeline
+from glisk.transpiler.pipeline import compile_kernel
 from tests.differential import oracle
 from tests.differential.shrink import shrink
 from tests.differential.values import Undefined
@@ -66,7 +67,7 @@ def expected(source, order=list):
 
 @contextmanager
 def _compiling_as(mode, seed, fired):
-    device, compile_kernel = open_device(), pipeline.compile_kernel
+    device = open_device()
     capabilities = device.capabilities
     if mode == "gpu-like":
         capabilities = replace(capabilities, software=False, resident_threads=RESIDENT_THREADS[seed % 2])
@@ -78,7 +79,8 @@ def _compiling_as(mode, seed, fired):
 
     with (
         mock.patch.object(device, "capabilities", capabilities),
-        mock.patch.object(pipeline, "compile_kernel", recording),
+        mock.patch("glisk.runtime.kernel.compile_kernel", recording),
+        mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
         ti.init(advanced_optimization=mode != "unoptimised")
         yield capabilities

@@ -1,159 +1,28 @@
-"""Draws whole programs: arrays, and a kernel whose parallel loops give each array a role that rules out races.
+"""Draws whole programs, with the loop shapes that the scheduling passes look for, and near misses of them.
 
 A program is the text of a script that expects `ti`, and defines `kernel`, its `arguments`, and a `seed` for its data.
 """
 
-import math
 from dataclasses import replace
 
 import hypothesis
 from hypothesis import strategies as st
 
-from tests.differential.expressions import FREE, READ, Place, Role, Scope, Storage, Type
-from tests.differential.statements import Statements, has_atomics, indent
+from tests.differential.expressions import READ, Place, Role, Scope, Storage, Type
+from tests.differential.kernels import Kernels
+from tests.differential.statements import indent
 
-STRUCT = {".count": Type("i32"), ".speed": Type("f32", (2,)), ".tag": Type("u8")}
-STRUCT_SOURCE = '{"count": ti.i32, "speed": ti.types.vector(2, ti.f32), "tag": ti.u8}'
+ADDING = Role(read=False, write=False, atomics=("add", "sub"))
 
 
-class Program(Statements):
-    def __init__(self, choices):
-        super().__init__(choices)
-        self.declarations = []
-        self.arguments = {}  # Parameter, with its annotation -> what is passed.
-        self.scope = Scope()
-        self.size = self.pick((12, 5, 9, 16, 33, 1, 70))
-        self.grid = (self.pick((5, 3, 9)), self.pick((4, 7, 2)), self.pick((2, 3)))
-
-    def array(self, extents=None, kind=None, role=FREE):
-        if extents is None:
-            n, grid = self.size, self.grid
-            extents = self.pick(((n,), (n,), (n,), (n + 1,), (2 * n,), (n, 3), grid[:2], grid[:2], grid, (), (4,)))
-        name, home = self.name("a"), "ndarray" if self.chance(4) else "field"
-        if kind is None and self.chance(1):
-            storage = Storage([name], STRUCT, extents, "field")
-            self.declarations.append(f"{name} = ti.Struct.field({STRUCT_SOURCE}, {extents})")
-        else:
-            kind = kind or self.type()
-            storage = Storage([name] * (home == "field"), {"": kind}, extents, home)
-            maker = ("", "Vector.", "Matrix.")[len(kind.shape)] + home
-            given = [*map(str, kind.shape), f"ti.{kind.scalar}", str(extents)]
-            if kind.shape and home == "field" and self.chance(4):
-                given.append(f"layout=ti.Layout.{self.pick(('AOS', 'SOA'))}")
-            self.declarations.append(f"{name} = ti.{maker}({', '.join(given)})")
-        # A second name for the same array is an aliased argument.
-        for _ in range((storage.home == "ndarray") + self.chance(3)):
-            parameter = self.name("p")
-            annotation = "ti.types.ndarray()" if storage.home == "ndarray" else "ti.template()"
-            self.arguments[f"{parameter}: {annotation}"] = name
-            self.parameters.append(parameter)
-            storage.names.append(parameter)
-        self.scope.roles[storage] = role
-        return storage
-
-    def plain(self, *shapes):
-        return Type(self.pick(("f32", "i32", "f32", "u32")), self.pick(shapes or ((),)))
-
-    def combining(self, storage):
-        kinds = storage.members.values()
-        if not all(map(has_atomics, kinds)):
-            return READ
-        choices = [("add", "sub")] * 4 + [("min",), ("max",)]
-        choices += [] if any(kind.is_float for kind in kinds) else [("and",), ("or",), ("xor",)]
-        return Role(read=False, write=False, atomics=self.pick(choices))
-
-    def owning(self, storage, axes):
-        """A role in which each thread has elements to itself, if the array is large enough."""
-        extents = storage.extents or ()
-        if len(axes) == 2 and len(extents) == 1:
-            (i, rows), (j, columns) = axes.items()
-            axes = {f"({i} * {columns.stop} + {j})": range(rows.stop * columns.stop)}
-        if len(extents) < len(axes) or any(s.stop > extent for s, extent in zip(axes.values(), extents, strict=False)):
-            return None
-        (i, steps), *others = axes.items()
-        rest, n, extent = tuple(name for name, _ in others), steps.stop, extents[0]
-        options = [(i, None)] * 5 + [(f"{extent - 1} - {i}", None), (f"({i} + 1) % {extent}", None)]
-        options += [(f"{i} + 1", None)] * 2 * (n < extent)
-        options += (
-            [(f"2 * {i}", f"2 * {i} + 1"), (i, f"{i} + {n}"), (f"{i} + {n}", f"{i} // 2")] * 2 * (2 * n <= extent)
-        )
-        own, foreign = self.pick(options)
-        role = Role(own=(own, *rest), foreign=(foreign,) if foreign else ())
-        is_vector = [len(kind.shape) for kind in storage.members.values()] == [1]
-        return replace(role, frozen_component=0) if is_vector and not foreign and self.chance(2) else role
-
-    def threads(self, axes, fixed=None):
-        """The scope of one iteration of a parallel loop over `axes`."""
-        work = math.prod(map(len, axes.values()))
-        scope = self.scope.inner(recent=[], work=work, exits=("continue",))
-        scope.indices |= axes
-        for storage, role in self.scope.roles.items():
-            if fixed is not None:
-                scope.roles[storage] = fixed.get(storage, READ)
-            elif role is not READ:
-                owned = self.chance(6) and self.owning(storage, axes)
-                scope.roles[storage] = owned or (self.combining(storage) if self.chance(4) else READ)
-        return scope
-
-    def space(self):
-        """A loop's header, and the range of each of its indices."""
-        i, j, k = (self.name("i") for _ in range(3))
-        n, arrays = self.size, [storage for storage in self.scope.roles if storage.extents]
-        match self.weighted(constant=5, array=4 * bool(arrays), loaded=2, offset=1, grid=2):
-            case "constant":
-                return f"{i} in range({n})", {i: range(n)}
-            case "offset":
-                return f"{i} in range({n // 3}, {n})", {i: range(n // 3, n)}
-            case "loaded":
-                return f"{i} in range(int({self.integer(self.scope, 0)}) % {n + 1})", {i: range(n)}
-            case "array":
-                storage = self.pick(arrays)
-                space, steps = self.pick(storage.names), [range(extent) for extent in storage.extents]
-            case "grid":
-                steps = [range(self.below(2), extent) for extent in self.grid[: self.pick((2, 2, 3))]]
-                bounds = [f"({axis.start}, {axis.stop})" for axis in steps]
-                if self.chance(2):
-                    axis = self.below(2)
-                    steps[axis] = range(steps[axis].stop)
-                    bounds[axis] = f"int({self.integer(self.scope, 0)}) % {steps[axis].stop + 1}"
-                space = f"ti.ndrange({', '.join(bounds)})"
-        if self.chance(2):
-            return f"{i} in ti.grouped({space})", {f"{i}[{axis}]": step for axis, step in enumerate(steps)}
-        axes = dict(zip((i, j, k), steps, strict=False))
-        return f"{', '.join(axes)} in {space}", axes
-
-    def parallel(self):
-        """One to three loops over the same space: neighbours that fusion must judge."""
-        header, axes = self.space()
-        lines = [f"ti.loop_config(block_dim={self.pick((32, 8, 64))})"] if self.chance(1) else []
-        for _ in range(self.pick((1, 1, 1, 2, 2, 3))):
-            lines += [f"for {header}:", *indent(self.block(self.threads(axes), 4))]
-        return lines
-
-    def serial(self):
-        scope = self.scope
-        match self.weighted(store=2, update=1, declare=3, alias=1, branch=2, loop=2, repeat=1):
-            case "declare":
-                return self.declare(scope, self.plain((), (), (3,)))
-            case "loop":
-                inner = scope.inner(work=self.size, exits=("break", "continue"))
-                inner.indices[name := self.name("j")] = range(self.size)
-                return [
-                    "ti.loop_config(serialize=True)",
-                    f"for {name} in range({self.size}):",
-                    *indent(self.block(inner)),
-                ]
-            case "repeat":
-                return self.repeat(scope)
-            case way:
-                return getattr(self, way)(scope) or []
-
-    def special(self, count, roles, body):
-        """A loop of `count` threads, in which only the storages in `roles` change."""
-        name = self.name("i")
-        roles = {storage: Role(own=(name,)) if role == "own" else role for storage, role in roles.items()}
-        scope = self.threads({name: range(count)}, roles)
-        return [f"for {name} in range({count}):", *indent(body(scope, name))]
+class Program(Kernels):
+    def special(self, axes, roles, body, space=None):
+        """A parallel loop over `axes`, in which only the storages in `roles` change."""
+        axes = {self.name("i"): steps if isinstance(steps, range) else range(steps) for steps in axes}
+        roles = {storage: Role(own=tuple(axes)) if role == "own" else role for storage, role in roles.items()}
+        bounds = [f"{steps.start}, {steps.stop}" for steps in axes.values()]
+        space = space or (f"range({bounds[0]})" if len(axes) == 1 else f"ti.ndrange(({'), ('.join(bounds)}))")
+        return [f"for {', '.join(axes)} in {space}:", *indent(body(self.threads(axes, roles), *axes))]
 
     def at(self, scope, storage, *indices):
         """The storage's element at these indices, which later expressions are likely to use."""
@@ -162,98 +31,142 @@ class Program(Statements):
         return scope.recent[-1]
 
     def maybe_guarded(self, scope, make):
-        if self.chance(6):
-            return make(scope) or []
+        if self.chance(7):
+            return make(scope)
         return [f"if {self.condition(scope, 0)}:", *indent(make(scope.inner()))]
 
+    def maybe(self, tenths, make, scope):
+        return (self.chance(tenths) and make(scope)) or []
+
+    def length(self, storage, axis=0):
+        """An array's extent, as a constant, as the array gives it, or less a number from memory."""
+        extent, unchanging = storage.extents[axis], Scope({storage: READ})
+        loaded = f"{extent} - int({self.integer(unchanging, 0)}) % 3"
+        return self.pick((extent, extent, f"{storage.names[0]}.shape[{axis}]", loaded))
+
     def streaming(self):
-        count, kind = self.pick((64, 37, 130, 259)), self.plain((), (), (), (2,))
-        target, *sources = (self.array((count,), kind) for _ in range(3))
+        """Iteration k touches element k of each array, which may be longer than the loop."""
+        shape, kind = self.pick(((64,), (37,), (130,), (259,), (7, 6), (3, 4, 5))), self.plain((), (), (), (2,))
+        target, *sources = (self.array((*shape[:-1], shape[-1] + self.pick((0, 0, 0, 3))), kind) for _ in range(3))
 
-        def body(scope, i):
-            x, y, z = (self.at(scope, storage, i).text for storage in (target, *sources))
-            z = self.at(scope, sources[1], self.index(scope, count)).text if self.chance(2) else z
-            return self.maybe_guarded(scope, lambda _: [f"{x} {self.pick(('=', '+='))} 2 * {y} + {self.pick((x, z))}"])
+        def body(scope, *here):
+            x, y, z = (self.at(scope, storage, *here).text for storage in (target, *sources))
+            z = self.at(scope, sources[1]).text if self.chance(2) else z
+            line = f"{x} {self.pick(('=', '=', '+='))} 2 * {y} + {self.pick((x, z, z))}"
+            return self.maybe_guarded(scope, lambda _: [line]) + self.maybe(3, self.statement, scope)
 
-        return self.special(count, {target: "own"}, body)
+        shortest = min(sources, key=lambda storage: storage.extents)
+        exact = shortest.extents == shape and self.chance(5)
+        space = exact and (f"range({self.length(shortest)})" if len(shape) == 1 else shortest.names[0])
+        return self.special(shape, {target: "own"}, body, space)
+
+    def stencil(self):
+        shape = self.pick(((8, 32), (16, 8), (7, 9), (2, 20), (2, 8, 31), (15, 16)))
+        kind, edge = self.plain((), (), (2,)), self.pick((0, 0, 1))
+        source, target = self.array(tuple(extent + 2 for extent in shape), kind), self.array(shape, kind)
+        total = self.array((), kind)
+
+        def body(scope, *here):
+            around = [self.at(scope, source, *here[:-2], f"{here[-2]} + {k}", here[-1]).text for k in range(3)]
+            own = self.at(scope, target, *here).text
+            lines = [f"{own} {self.pick(('=', '=', '+='))} {around[0]} - 2 * {around[1]} + {around[2]}"]
+            lines += [f"{self.at(scope, total).text} += {around[0]}"] * self.chance(2)
+            return self.maybe(1, self.leave, scope) + lines + self.maybe(3, self.statement, scope)
+
+        axes = [*shape[:-1], range(edge, shape[-1])]
+        return self.special(axes, {target: "own", total: ADDING}, body, self.chance(3) and target.names[0])
 
     def reduction(self):
         """Many threads combine into one cell, or into a small array."""
-        count = self.pick((70, 300, 33))
-        source = self.array((count,), self.plain())
-        targets = [self.array(self.pick(((), (), (4,), (9,), (2, 3))), self.plain((), (), (2,))) for _ in range(2)]
+        source = self.array((self.pick((70, 300, 33, 600)),), self.plain())
+        targets = [self.array(self.pick(((), (), (4,), (9,), (2, 2))), self.plain((), (), (2,))) for _ in range(2)]
 
         def body(scope, i):
             self.at(scope, source, i)
-            lines = self.leave(scope) if self.chance(2) else []
-            for target in targets[: 1 + self.below(2)]:
+            lines = self.maybe(2, self.leave, scope)
+            for target in (self.pick(targets) for _ in range(1 + self.below(3))):
                 lines += self.maybe_guarded(scope, lambda inner, t=target: self.update(inner, self.at(inner, t)))
-            return lines + (self.statement(scope) if self.chance(3) else [])
+            return lines + self.maybe(3, self.statement, scope)
 
-        return self.special(count, {target: self.combining(target) for target in targets}, body)
+        roles = {target: self.combining(target) for target in targets}
+        return self.special(source.extents, roles, body, f"range({self.length(source)})")
 
     def pairs(self):
         """Every thread reads all of an array."""
-        count, inner_count = self.pick(((9, 70), (5, 130), (3, 300), (40, 40)))
+        count, length = self.pick(((9, 128), (5, 130), (3, 300), (2, 256), (21, 21)))
         kind = self.plain((), (), (3,))
-        source, target = self.array((max(count, inner_count),), kind), self.array((count,), kind)
+        source, target, tally = self.array((length,), kind), self.array((count,), kind), self.array((4,), Type("i32"))
+
+        def sweep(scope, i, total):
+            j = self.name("j")
+            inner = scope.inner(work=count * length, exits=("continue", "continue", "break"), depth=3, recent=[])
+            inner.indices[j] = range(length)
+            ordered = self.chance(2)
+            inner.roles[total.storage] = total.role if ordered else replace(ADDING, own=total.role.own)
+            at = self.pick((j, j, j, f"{length - 1} - {j}", f"({j} + {i}) % {length}"))
+            step = f"{self.at(inner, source, at).text} - {self.at(inner, source, i).text}"
+            forms = ["{0} += {1}", "{0} += {1}", "{0} -= {1}", "{0} = ti.max({0}, {1})", "{0} = {1} + {0}"]
+            line = self.pick(["{0} = {1} - {0}", "{0} = {1}"] if ordered else forms).format(total.text, step)
+            lines = self.maybe(2, self.leave, inner) + self.maybe_guarded(inner, lambda _: [line])
+            start = self.pick(("", "", "", "1, "))
+            return [
+                f"for {j} in range({start}{self.length(source)}):",
+                *indent(lines + self.maybe(3, self.statement, inner)),
+            ]
 
         def body(scope, i):
-            lines = self.leave(scope) if self.chance(1) else []
-            own, j = self.at(scope, target, i), self.name("j")
-            total = own if self.chance(4) else None
-            if not total:
-                lines += self.declare(scope, kind)
-                total = self.at(scope, list(scope.roles)[-1])
-            # Reading the running total would make the order matter.
-            inner = scope.inner(work=count * inner_count, exits=("continue", "break"), depth=3, recent=[])
-            if self.chance(8):
-                inner.roles[total.storage] = replace(total.role, read=False, write=False, atomics=("add", "sub"))
-            inner.indices[j] = range(inner_count)
-            mine, other = self.at(inner, source, i).text, self.at(inner, source, j).text
-            steps = self.leave(inner) if self.chance(2) else []
-            steps += self.maybe_guarded(inner, lambda _: [f"{total.text} += {other} - {mine}"])
-            steps += self.statement(inner) if self.chance(3) else []
-            unchanging = Scope({storage: role for storage, role in scope.roles.items() if role is READ})
-            bound = inner_count if self.chance(7) else f"{inner_count} - int({self.integer(unchanging, 0)}) % 3"
-            return [*lines, f"for {j} in range({bound}):", *indent(steps), f"{own.text} += {total.text}"]
+            own = self.at(scope, target, i)
+            lines = self.maybe(3, self.statement, scope)
+            if self.chance(3):
+                lines += [f"{own.text} = {self.value(scope, kind, 0)}"] * self.chance(6) + sweep(scope, i, own)
+            else:
+                for _ in range(self.pick((1, 1, 1, 2))):
+                    lines += self.declare(scope, kind)
+                    total = self.at(scope, list(scope.roles)[-1])
+                    lines += [*sweep(scope, i, total), f"{own.text} {self.pick(('=', '+='))} {total.text}"]
+            return lines + self.maybe(3, self.statement, scope)
 
-        return self.special(count, {target: "own"}, body)
+        space = count == length and self.pick(source.names)
+        return self.special([count], {target: "own", tally: ADDING}, body, space)
 
     def scatter(self):
         """Particles add to the grid cells around them."""
-        count, side = self.pick((70, 40)), self.pick((6, 80))
+        count, side = self.pick((70, 40)), self.pick((6, 20))
         cells, grid = self.array((count,), Type("i32")), self.array((side, side), self.plain((), (2,)))
 
         def body(scope, i):
-            base, dx, dy = self.name("k"), self.name("j"), self.name("j")
-            lines = [f"{base} = {self.at(scope, cells, i).text} % {self.pick((2, side - 1))}"]
-            scope.indices[base] = range(side - 1)
+            row, column, dx, dy = self.name("k"), self.name("k"), self.name("j"), self.name("j")
+            keys = (self.at(scope, cells, i).text, f"{i} // 5", f"{i} // 3")
+            lines = [f"{name} = {self.pick(keys)} % {self.pick((2, side - 1))}" for name in (row, column)]
+            scope.indices |= dict.fromkeys((row, column), range(side - 1))
 
-            def spread(inner):
-                inner = inner.inner(work=4 * count)
+            def spread(outer):
+                inner = outer.inner(work=4 * count)
                 inner.indices |= {dx: range(2), dy: range(2)}
-                update = self.update(inner, self.at(inner, grid, f"{base} + {dx}", f"{base} // 2 + {dy}"))
+                place = self.at(inner, grid, f"{row} + {dx}", f"{column} + {dy}")
+                update = self.maybe_guarded(inner, lambda innermost: self.update(innermost, place))
                 return [f"for {dx}, {dy} in ti.static(ti.ndrange(2, 2)):", *indent(update)]
 
-            return lines + self.maybe_guarded(scope, spread)
+            return lines + self.maybe(2, self.leave, scope) + self.maybe_guarded(scope, spread)
 
-        return self.special(count, {grid: self.combining(grid)}, body)
+        return self.special([count], {grid: ADDING if self.chance(7) else self.combining(grid)}, body)
 
     def tickets(self):
         """Which thread gets which old value is unknown, but each is handed out once."""
-        counts, sums = (self.array((4,), Type("i32")) for _ in range(2))
+        size = self.pick((4, 1))
+        counts, sums = (self.array((size,), Type("i32")) for _ in range(2))
 
         def body(scope, _):
             key, ticket = self.name("k"), self.name("v")
-            return [
-                f"{key} = {self.index(scope, 4)}",
+            lines = [
                 f"{ticket} = ti.atomic_add({self.at(scope, counts, key).text}, 1)",
                 f"{self.at(scope, sums, key).text} += {ticket} * {ticket}",
             ]
+            if self.chance(3):
+                lines = [f"for {self.name('j')} in range(2):", *indent(lines)]
+            return [f"{key} = {self.index(scope, size)}", *lines]
 
-        adding = Role(read=False, write=False, atomics=("add",))
-        return self.special(70, {counts: adding, sums: adding}, body)
+        return self.special([self.pick((70, 300))], {counts: ADDING, sums: ADDING}, body)
 
     def source(self):
         for _ in range(2 + self.below(3)):
@@ -264,7 +177,9 @@ class Program(Statements):
             self.scope.roles[Storage([name], {"": kind})] = READ
         body = []
         for _ in range(self.pick((1, 1, 2, 2, 3))):
-            way = self.weighted(parallel=11, serial=5, streaming=1, reduction=2, pairs=2, scatter=1, tickets=1)
+            way = self.weighted(
+                parallel=14, serial=7, streaming=3, stencil=3, reduction=2, pairs=4, scatter=1, tickets=1
+            )
             body += getattr(self, way)()
         returns = self.chance(3)
         body += [f"return {self.integer(self.scope, 1)}"] * returns

@@ -38,7 +38,8 @@ struct StandinIds {{ uint group[3], groups[3], size, index; }};
 extern "C" void standin_entry(thread ulong* slots, thread StandinIds* ids) {{ {name}({arguments}); }}
 """
 
-_one_dispatch = threading.Lock()
+# The scheduler and the cached builds serve one thread at a time.
+_turn = threading.Lock()
 
 
 class CompileError(Exception):
@@ -67,12 +68,20 @@ def _scheduler():
     return dispatch
 
 
+@functools.cache
+def _header():
+    """Precompiled, because parsing it takes twice as long as compiling a shader."""
+    return _clang("-x", "clcpp", *LANGUAGE, "-S", "-Xclang", "-emit-pch", HERE / "include" / "metal_stdlib")
+
+
 def _without_comments(source):
     return re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)
 
 
 def _lint(code):
     """Refuse what Metal refuses and OpenCL allows."""
+    if "#include <metal_stdlib>" not in code:
+        raise CompileError("metal_stdlib is not included")
     outside = re.sub(r"^\s*#.*", "", code, flags=re.M)
     replaced = True
     while replaced:
@@ -122,7 +131,7 @@ class Kernel:
     def dispatch(self, addresses, groups, group_size):
         """Run with buffer k at `addresses[k]`. Returns None, or what went wrong."""
         bound = (ctypes.c_void_p * SLOTS)(*(addresses.get(slot) for slot in range(SLOTS)))
-        with _one_dispatch:
+        with _turn:
             error = _scheduler()(
                 self.library.standin_entry, bound, (ctypes.c_uint32 * 3)(*groups), group_size, self.cooperating
             )
@@ -137,9 +146,12 @@ def compile_kernel(source, name):
     code = _without_comments(source)
     _lint(code)
     arguments, slots = _arguments(code, name)
-    _scheduler()
+    with _turn:
+        _scheduler()
+        header = _header()
     path = _clang(
-        *("-x", "clcpp", *LANGUAGE, "-I", HERE / "include", "-shared", "-nostdlib", "-Wl,-Bsymbolic", "-"),
+        *("-x", "clcpp", *LANGUAGE, "-I", HERE / "include", "-include-pch", header),
+        *("-shared", "-nostdlib", "-Wl,-Bsymbolic", "-"),
         source=source + ENTRY.format(name=name, arguments=", ".join(arguments)),
     )
     library = ctypes.CDLL(str(path))

@@ -30,7 +30,7 @@ def run(source, size=64):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ({"body": "double x = 1;"}, "poisoned"),
+        ({"body": "double x = 1;"}, "double_is_not_in_metal"),
         ({"body": "float3 v = int3(1);"}, "float3"),
         ({"body": "float3 v = float3(1, 2);"}, "number of components"),
         ({"body": "out[0] = min(out[1], 1u);"}, "ambiguous"),

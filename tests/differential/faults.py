@@ -1,0 +1,51 @@
+"""Faults to plant in the passes, each in place of a safety condition. The generator must catch every one."""
+
+from dataclasses import replace
+from unittest import mock
+
+from glisk.transpiler import ir, ops
+from glisk.transpiler.passes import merge, vectorise
+
+
+def always(result):
+    return lambda *_: result
+
+
+def _elements_never_coincide(found, varying):
+    elements = list(dict.fromkeys(each.place.whole for each in found))
+    return elements if all(varying.isdisjoint(each.indices) for each in elements) else None
+
+
+def _results_are_never_used(found, _):
+    return found[0].op if all(isinstance(each, ir.Atomic) and each.op is found[0].op for each in found) else None
+
+
+def _stores_are_never_skipped(array, found, grid, is_streamed=vectorise.is_streamed):
+    return is_streamed(array, found, replace(grid, body=tuple(ir.walk(grid.body))))
+
+
+def _last_index_is_ignored(place, target_key=merge.target_key):
+    return target_key(place._replace(indices=place.indices[:-1]))
+
+
+# Name -> (what is replaced, its replacement).
+FAULTS = {
+    "forward_past_store": ("forward.survives_store", always(True)),
+    "forward_past_loop": ("forward.clobbered_roots", always(())),
+    "hoist": ("hoist.stays_put", always(True)),
+    "cache": ("cache.distinct_elements", _elements_never_coincide),
+    "demote": ("access.one_thread_each", always(True)),
+    "fuse": ("fuse.independent", always(True)),
+    "reduce": ("reduce.only_accumulated", always(True)),
+    "privatise": ("privatise.accumulating_op", _results_are_never_used),
+    "tile": ("sweeps.can_be_shadowed", always(True)),
+    "split": ("sweeps.accumulating_op", always(ops.ADD)),
+    "merge": ("merge.target_key", _last_index_is_ignored),
+    "vectorise": ("vectorise.is_streamed", _stores_are_never_skipped),
+    "coarsen": ("shape.repeatable", always(True)),
+}
+
+
+def planted(name):
+    target, replacement = FAULTS[name]
+    return mock.patch(f"glisk.transpiler.passes.{target}", replacement)
