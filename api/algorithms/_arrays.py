@@ -32,17 +32,12 @@ def widened(dtype: Any) -> Any:
     return ti.i32 if dtype in (ti.u1, ti.i8, ti.u8, ti.i16, ti.u16) else dtype
 
 
-def element_type(dtype: Any, shape: tuple[int, ...]) -> Any:
-    if not shape:
-        return dtype
-    return ti.types.vector(shape[0], dtype) if len(shape) == 1 else ti.types.matrix(shape[0], shape[1], dtype)
-
-
 def scratch(owner: Any, purpose: str, count: int, dtype: Any, element_shape: tuple[int, ...] = ()) -> Any:
     """Working space that lives as long as `owner`, since allocating can cost more than the algorithm."""
     arrays = _scratch.setdefault(owner, {})
     if (purpose, count) not in arrays:
-        arrays[purpose, count] = ti.ndarray(element_type(dtype, element_shape), count)
+        allocate = (ti.ndarray, ti.Vector.ndarray, ti.Matrix.ndarray)[len(element_shape)]
+        arrays[purpose, count] = allocate(*element_shape, dtype, count)
     return arrays[purpose, count]
 
 

@@ -22,7 +22,7 @@ class HashGrid:
     It holds up to `capacity` points, however they crowd. The box from `lower` to `upper` is where the search is
     fast: points outside it are still found.
 
-    After `build`, `points[k]` is the k-th point in cell order and `order[k]` is its index in the array given.
+    After `build`, `point(k)` is the k-th point in cell order and `order[k]` is its index in the array given.
     """
 
     def __init__(self, lower: Sequence[float], upper: Sequence[float], radius: float, capacity: int) -> None:
@@ -43,7 +43,8 @@ class HashGrid:
         self._cells = self._shape(sides)
         cells = math.prod(self._cells) + 1
 
-        self.points = ti.Vector.field(self.dim, float, capacity)
+        # Padded to four components, a 3-D point is fetched by one load.
+        self._points = ti.Vector.field(2 * self.dim - 2, float, capacity, layout=ti.Layout.AOS)
         self.order = ti.field(ti.i32, capacity)
         self._counts, self._starts = ti.field(ti.i32, cells), ti.field(ti.i32, cells)
         self._homes, self._arrivals = ti.field(ti.i32, capacity), ti.field(ti.i32, capacity)
@@ -60,6 +61,11 @@ class HashGrid:
                 f"cannot put {count} of {positions.shape[0]} points in a grid whose capacity is {self.capacity}"
             )
         self._sort_into_cells(positions, count)
+
+    @ti.func
+    def point(self, k: int) -> Any:
+        """Where the k-th point in cell order was when the grid was built."""
+        return self._points[k][: self.dim]
 
     @ti.func
     def neighbors(self, position: Any) -> Iterator[int]:
@@ -82,7 +88,7 @@ class HashGrid:
             first = self._starts[base + int((spot[self.dim - 1] - reach) * SLICES)]
             end = self._starts[base + int((spot[self.dim - 1] + reach) * SLICES) + 1]
             for k in range(first, end):
-                if (position - self.points[k]).norm_sqr() < self.radius**2:
+                if (position - self.point(k)).norm_sqr() < self.radius**2:
                     yield k
 
     def _shape(self, sides: list[float]) -> list[int]:
@@ -121,4 +127,4 @@ class HashGrid:
             for k in range(self._starts[home], self._starts[home + 1]):
                 place += self._arrivals[k] < i
             self.order[place] = i
-            self.points[place] = positions[index(positions, i)]
+            self._points[place] = ti.Vector([*positions[index(positions, i)], 0][: self._points.n])

@@ -7,7 +7,7 @@ next uses those results, so no group ever waits for another and the order of add
 from typing import Any, Literal
 
 import glisk as ti
-from glisk.algorithms._arrays import element_type, index, length, require_array, scratch, widened
+from glisk.algorithms._arrays import index, length, require_array, scratch, widened
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
 GROUP = 256
@@ -86,8 +86,9 @@ def scan_group(value: Any, lane: int, combine: ti.Template, identity: Any, kind:
 
 
 @ti.func
-def _fold_spans(source: ti.Template, count: int, partials: ti.Template, combine: ti.Template) -> None:
-    kind = ti.static(element_type(partials.dtype, partials.element_shape))
+def _fold_spans(
+    source: ti.Template, count: int, partials: ti.Template, combine: ti.Template, kind: ti.Template
+) -> None:
     groups, span = split(count, TILE)
     ti.loop_config(block_dim=GROUP)
     for thread in range(groups * GROUP):
@@ -109,8 +110,8 @@ def _fold_spans(source: ti.Template, count: int, partials: ti.Template, combine:
 @ti.func
 def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Template, exclusive: ti.Template) -> None:
     """Write the prefix sums of `source` to `target`, which may be the same array."""
-    _fold_spans(source, count, partials, add)
     kind = ti.static(partials.dtype)
+    _fold_spans(source, count, partials, add, kind)
     groups, span = split(count, TILE)
     ti.loop_config(block_dim=GROUP)
     for thread in range(groups * GROUP):
@@ -146,8 +147,8 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
 
 @ti.kernel
 def _reduce(array: ti.Template, partials: ti.Template, combine: ti.Template) -> None:
-    _fold_spans(array, length(array), partials, combine)
-    _fold_spans(partials, split(length(array), TILE)[0], partials, combine)
+    _fold_spans(array, length(array), partials, combine, partials.element_type)
+    _fold_spans(partials, split(length(array), TILE)[0], partials, combine, partials.element_type)
 
 
 @ti.kernel
