@@ -37,7 +37,7 @@ class LeftOut:
 
 _FEATURES = {
     "automatic differentiation (autodiff)": "ad stop_grad",
-    "sparse fields": "activate append deactivate deactivate_all_snodes is_active length rescale_index sparse",
+    "sparse fields": "activate append deactivate deactivate_all_snodes is_active length sparse",
     "quantised types": "BitpackedFields",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse matrices": "linalg sparse_matrix_builder",

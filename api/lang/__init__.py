@@ -3,9 +3,9 @@
 from typing import Any
 
 import glisk
-from glisk.lang import exception, matrix, ops, struct
+from glisk.lang import exception, impl, matrix, ops, struct
 
-__all__ = ["exception", "matrix", "ops", "struct"]
+__all__ = ["exception", "impl", "matrix", "ops", "struct"]
 
 
 def __getattr__(name: str) -> Any:

@@ -112,7 +112,7 @@ class ArrayView(View):
             isinstance(extent, ir.Param) for extent in self._extents
         ):
             raise expr.NegativeIndex("an ndarray's index cannot be negative\nCount from its `shape` instead.")
-        return Expr.at(ir.Place(self._root, tuple(indices), self._path))
+        return Expr.at(ir.Place(self._root, tuple(indices), self._path))._handed_out()
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -149,7 +149,8 @@ class StructArrayView(View):
         return next(iter(self._members.values()))._kernel_view().bounds()
 
     def element(self, indices: Sequence[ir.Value]) -> Any:
-        places = {name: member._kernel_view().element(indices) for name, member in self._members.items()}
+        with current().running_python(False):
+            places = {name: member._kernel_view().element(indices) for name, member in self._members.items()}
         return Struct._linked(self.element_type, places, None)
 
     @property

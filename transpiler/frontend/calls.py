@@ -17,7 +17,7 @@ from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.frame import Flow, Frame
 from glisk.transpiler.frontend.function import NO_DEFAULT, Definition, Function, Kind, Parameter
 from glisk.transpiler.frontend.iteration import Generator
-from glisk.transpiler.frontend.limits import MAX_CALL_DEPTH
+from glisk.transpiler.frontend.limits import MAX_CALL_DEPTH, MAX_CALLS
 from glisk.transpiler.frontend.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.frontend.statements import run_statements
 from glisk.transpiler.frontend.structs import Struct, StructType, is_place
@@ -62,10 +62,15 @@ def entered(function: Function) -> Iterator[Frame]:
             f"calls are nested more than {MAX_CALL_DEPTH} deep, which is the limit\n"
             "Recursion must end while compiling, by `ti.static` on a template argument. Otherwise use a loop."
         )
+    tracer.call_count += 1
+    if tracer.call_count > MAX_CALLS:
+        raise KernelSyntaxError(
+            f"unrolled and inlined, the kernel has more than {MAX_CALLS:,} calls, which is the limit"
+        )
     frame, position = Frame(tracer, function.definition), tracer.builder.position
     tracer.dependencies.functions[function] = function.definition
     tracer.callers.append(function)
-    with frame.blamed():
+    with frame.blamed(), tracer.running_python(False):
         frame.move_to(frame.node)
         yield frame
     tracer.callers.pop()

@@ -26,7 +26,7 @@ class Dependencies:
     """What a specialisation took from Python, for hot reload to compare."""
 
     functions: dict[Function, Definition] = field(default_factory=dict)
-    # By (id(holder), name): (holder, name, value). A holder is a module's namespace, a closure cell, a module or a class.
+    # (holder, name, value) by (id(holder), name). A holder is a namespace, a closure cell, a module or a class.
     names: dict[tuple[int, str], tuple[Any, str, Any]] = field(default_factory=dict)
 
     def note(self, holder: object, name: str, value: T) -> T:
@@ -64,7 +64,7 @@ class Tracer:
         self.loop_config = LoopConfig()
         # Exits that control may have taken by now, so that whatever comes next must be guarded.
         self.pending: list[Exit] = []
-        # Above zero, an outermost loop is not parallel.
+        # How many branches and loops of the source are open. A loop is parallel only if none is.
         self.serial_depth = 0
         # Every cell, numbered in the order they were made.
         self.cells: dict[ir.Root, int] = {}
@@ -72,14 +72,17 @@ class Tracer:
         self.first_private_cell = 0
         # How many times the static loops now open copy their bodies.
         self.copies = 1
-        self.steps = 0
+        self.statement_count = 0
+        self.call_count = 0
+        # Whether a plain Python function, rather than the interpreter, is handling the values.
+        self.in_python = False
         self.outlined: dict[Any, Any] = {}
         # Python objects made by this kernel, by id, with the region each was made in.
         self.objects: dict[int, tuple[object, Region]] = {}
 
     @property
     def at_top_level(self) -> bool:
-        return self.region.depth == 0 and self.serial_depth == 0
+        return self.serial_depth == 0
 
     @contextlib.contextmanager
     def nested(self, resumed: Region | None = None) -> Iterator[Region]:
@@ -91,15 +94,26 @@ class Tracer:
         region.ended = False
         self.builder.open()
         self.builder.splice(region.block)
-        yield region
+        with self.serial():
+            yield region
         region.block, region.ended = self.builder.close(), True
         self.region = outer
 
     @contextlib.contextmanager
-    def serial(self) -> Iterator[None]:
-        self.serial_depth += 1
+    def serial(self, depth: int = 1) -> Iterator[None]:
+        self.serial_depth += depth
         yield
-        self.serial_depth -= 1
+        self.serial_depth -= depth
+
+    def transparent(self) -> contextlib.AbstractContextManager[None]:
+        """The innermost region is no branch of the source: it holds what follows an early return."""
+        return self.serial(-1)
+
+    @contextlib.contextmanager
+    def running_python(self, running: bool) -> Iterator[None]:
+        before, self.in_python = self.in_python, running
+        yield
+        self.in_python = before
 
     def new_cell(self, element: Any, name: str) -> ir.Place:
         cell = ir.Cell(element, name)

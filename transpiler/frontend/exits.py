@@ -98,7 +98,7 @@ def unless_left(tracer: Tracer) -> Iterator[None]:
         yield
         return
     still_here = tracer.builder.op(ops.NOT, _taken(tracer, tracer.pending))
-    with set_aside(tracer), tracer.nested() as region:
+    with set_aside(tracer), tracer.nested() as region, tracer.transparent():
         yield
     tracer.builder.branch(still_here, region.block)
 

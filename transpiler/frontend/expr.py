@@ -160,12 +160,17 @@ class Expr(Operand):
         return Expr(self._load()) if self._places else self
 
     def _pinned(self) -> Expr:
-        """For Python code, which expects values to stay as they are, but may also update the place."""
+        """Read now, but still assignable."""
         return Expr(self._load(), self._places) if self._places else self
 
+    def _handed_out(self) -> Expr:
+        """As plain Python code expects it: a number stays as it is, while a vector can change in place."""
+        return self._pinned() if current().in_python and not self._type.shape else self
+
     def _unpinned(self) -> Expr:
-        self._check_alive()
-        return Expr(None, self._places, self._type) if self._places else self
+        if self._places:
+            object.__setattr__(self, "_value", None)
+        return self
 
     def _spread(self, value: Any, what: str) -> list[tuple[ir.Place, ir.Value]]:
         """Each place, with its share of `value`."""
@@ -230,21 +235,24 @@ class Expr(Operand):
         places: list[ir.Place] = []
         if self._is_whole:
             places = [self._places[0]._replace(path=path) for path in paths]
-        elif self._places and None not in numbers:
-            places = [self._places[number] for number in numbers]
+        elif self._places:
+            places = [self._place_of(path) for path in paths]
         if places and self._value is None:
-            return Expr(None, places, result_type)
+            return Expr(None, places, result_type)._handed_out()
         whole = self._load()
         if len(shape) == 1 and None not in numbers:
             return Expr(builder.op(ops.SWIZZLE, whole, attribute=tuple(numbers)), places)
         return Expr(builder.make(shape, [builder.extract(whole, path) for path in paths]), places)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._write_part(self[key], value)
+    def _place_of(self, path: tuple[ir.Value, ...]) -> ir.Place:
+        """One component of a swizzle or a slice, whose places differ only in their paths."""
+        builder, steps = current().builder, zip(*(place.path for place in self._places), strict=True)
+        return self._places[0]._replace(
+            path=tuple(builder.extract(builder.make(self._type.shape, axis), path) for axis in steps)
+        )
 
-    def _write_part(self, part: Expr, value: Any) -> None:
-        part._assign(value)
-        object.__setattr__(self, "_value", None)
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._unpinned()[key]._assign(value)
 
     def __getattr__(self, name: str) -> Any:
         indices = swizzle_indices(name, self._type.shape)
@@ -254,7 +262,7 @@ class Expr(Operand):
         return self._pick([(ir.integer(index),) for index in indices], (len(indices),) if len(indices) > 1 else ())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._write_part(self.__getattr__(name), value)
+        self._unpinned().__getattr__(name)._assign(value)
 
     def cast(self, dtype: Any) -> Expr:
         return cast(self, scalar_type(dtype))

@@ -287,11 +287,15 @@ def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str,
         raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
     if (getattr(callee, "__module__", None) or "").startswith("glisk.transpiler"):
         return callee(*arguments, **keywords)
-    arguments = [x._pinned() if isinstance(x, Expr) else x for x in arguments]
-    result = callee(*arguments, **{name: x._pinned() if isinstance(x, Expr) else x for name, x in keywords.items()})
+    with frame.tracer.running_python(True):
+        result = callee(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})
     if type(result) is callee and hasattr(result, "__dict__"):
         _adopt(frame, result)
     return result
+
+
+def _handed_out(value: Any) -> Any:
+    return value._handed_out() if isinstance(value, Expr) else value
 
 
 def _adopt(frame: Frame, instance: object) -> None:

@@ -4,6 +4,8 @@
 MAX_UNROLL = 65_536
 # Statements in one kernel, once its loops are unrolled and its functions inlined.
 MAX_STATEMENTS = 200_000
+# Calls of functions in one kernel, each unrolled copy counted.
+MAX_CALLS = 8192
 # Functions calling functions.
 MAX_CALL_DEPTH = 64
 # Run-time branches and loops inside one another; each `elif` is one level.

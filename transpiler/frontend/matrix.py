@@ -32,24 +32,24 @@ def apply(operation: str, *operands: Any) -> Any:
         if has_matrix and operation in ("==", "!="):
             return NotImplemented
         raise KernelTypeError(f"cannot apply `{operation}` to {' and '.join(type(x).__name__ for x in operands)}")
-    if has_matrix and operation == "@":
-        product_shape(*map(np.shape, arrays))
-    elif has_matrix and operation != "outer":
-        common_shape(operation, [np.shape(x) for x in arrays])
-    if active_tracer.get() is None:
-        result = host.OPERATIONS[operation](*arrays)
-    elif has_matrix and not all(np.asarray(x).dtype.kind == "f" for x in arrays[:1]) and operation in _WRAPPING:
+    if has_matrix and operation in ("==", "!=") and any(np.result_type(x) == np.float32 for x in arrays):
+        arrays = [np.asarray(x, np.float32) for x in arrays]  # A literal equals its f32, as it does in a kernel.
+    if has_matrix and active_tracer.get() is not None and not _numpy_agrees(operation, arrays):
         return expr.apply(operation, *operands)
-    else:
-        with np.errstate(all="ignore"):
-            result = host.OPERATIONS[operation](*arrays)
+    result = host.OPERATIONS[operation](*arrays)
     if isinstance(result, np.ndarray) and result.ndim:
         return _from_array(result) if has_matrix else result
     return result.item() if isinstance(result, np.ndarray | np.generic) else result
 
 
-# NumPy's answer for these, on integers, is not the kernel's.
-_WRAPPING = frozenset(("**", "<<", "~", "bit_shr"))
+def _numpy_agrees(operation: str, arrays: Sequence[Any]) -> bool:
+    """Whether NumPy gives what a kernel would. It broadcasts further, and has other ideas about integers."""
+    shapes, kinds = [np.shape(x) for x in arrays], {np.result_type(x).kind for x in arrays}
+    if operation == "@":
+        product_shape(*shapes)
+    elif operation != "outer":
+        common_shape(operation, shapes)
+    return "b" not in kinds and ("f" in kinds or operation not in ("**", "<<", "//", "%", "bit_shr"))
 
 
 def gather(components: Any, dtype: Any = None) -> Any:
@@ -143,9 +143,7 @@ class Matrix(Operand):
     def _checked(self, index: Any) -> tuple[Any, ...]:
         indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
         if len(indices) != self.entries.ndim:
-            raise KernelIndexError(
-                f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}"
-            )
+            raise IndexCountError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
         return indices
 
     def __getattr__(self, name: str) -> Any:
@@ -174,8 +172,8 @@ class Matrix(Operand):
         return np.array(self.entries, dtype)
 
     def __bool__(self) -> bool:
-        """True if every component is, so that `a == b` can be tested in Python."""
-        return bool(self.entries.all())
+        """A comparison holds if it does for every component. Any other matrix is true, like a list."""
+        return self.entries.dtype != bool or bool(self.entries.all())
 
     def __ne__(self, other: object) -> Any:
         differs = apply("!=", self, other)
@@ -224,7 +222,8 @@ class Matrix(Operand):
     @staticmethod
     def rows(rows: Sequence[Any]) -> Any:
         matrix = Matrix(list(rows))
-        matrix._require("`rows` or `cols` of what it makes", 2)
+        if matrix.ndim != 2:
+            raise KernelTypeError("`rows` and `cols` take a list of vectors, not of scalars")
         return matrix
 
     @staticmethod
@@ -254,6 +253,10 @@ class Vector(Matrix):
         return _matrix_type(n, None, dtype).ndarray(shape)
 
 
+class IndexCountError(KernelIndexError, AssertionError):
+    pass
+
+
 class _Differences(Matrix):
     """What `a != b` gives: true if any component differs."""
 
@@ -264,4 +267,9 @@ class _Differences(Matrix):
 def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
     from glisk.transpiler.frontend.datatypes import MatrixType  # Which is built on this module.
 
+    if isinstance(dtype, list | tuple | np.ndarray):  # One for each component.
+        dtypes = {scalar_type(each) for each in np.array(dtype, object).flat}
+        if len(dtypes) != 1:
+            raise KernelRuntimeError("the components of a vector or matrix must all have the same type")
+        (dtype,) = dtypes
     return MatrixType(n, m, dtype)

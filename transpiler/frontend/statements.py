@@ -27,8 +27,8 @@ def run_statements(frame: Frame, statements: Sequence[ast.stmt]) -> Flow:
     with contextlib.ExitStack() as guards:
         for number, node in enumerate(statements):
             frame.move_to(node)
-            tracer.steps += 1
-            if tracer.steps > MAX_STATEMENTS:
+            tracer.statement_count += 1
+            if tracer.statement_count > MAX_STATEMENTS:
                 raise KernelSyntaxError(
                     f"unrolled and inlined, the kernel has more than {MAX_STATEMENTS:,} statements, which is the limit"
                 )
@@ -62,7 +62,8 @@ def _run_if(frame: Frame, node: ast.If, rest: Sequence[ast.stmt]) -> tuple[Flow,
     with exits.set_aside(tracer), tracer.nested() as otherwise:
         flow = _run_branch(frame, node.orelse)
         if takes_rest and flow is Flow.ONWARD:
-            flow = run_statements(frame, rest)
+            with tracer.transparent():
+                flow = run_statements(frame, rest)
     tracer.builder.branch(condition, then.block, otherwise.block)
     return flow if then_flow is Flow.LEFT else Flow.ONWARD, takes_rest
 

@@ -50,7 +50,7 @@ class Struct:
 
     def __getattribute__(self, name: str) -> Any:
         entries = object.__getattribute__(self, "__dict__").get("_entries", ())
-        return entries[name] if name in entries else object.__getattribute__(self, name)
+        return self[name] if name in entries else object.__getattribute__(self, name)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the struct has no member `{name}`: it has {', '.join(vars(self).get('_entries', ()))}")
@@ -62,7 +62,8 @@ class Struct:
             object.__setattr__(self, name, value)
 
     def __getitem__(self, name: str) -> Any:
-        return self._entries[name]
+        member = self._entries[name]
+        return member._handed_out() if isinstance(member, Expr) else member
 
     def __setitem__(self, name: str, value: Any) -> None:
         current = self._entries[name]
@@ -158,7 +159,10 @@ class StructType(CompoundType):
             if name in given or name not in self._members:
                 problem = "is given twice" if name in given else f"is not one of {', '.join(self._members)}"
                 raise KernelSyntaxError(f"{self.__name__}'s member `{name}` {problem}")
-        return self.cast(dict.fromkeys(self._members, 0) | given | named)
+        return self.cast(self._defaults() | given | named)
+
+    def _defaults(self) -> dict[str, Any]:
+        return dict.fromkeys(self._members, 0)
 
     def cast(self, value: Any) -> Any:
         entries = members_of(value, list(self._members))
@@ -167,13 +171,16 @@ class StructType(CompoundType):
     def cast_member(self, name: str, value: Any) -> Any:
         member = self._members[name]
         if isinstance(member, StructType) and not isinstance(value, Struct | dict):
-            return member.filled_with_scalar(value)
+            return member(value)
         if isinstance(value, int | float) and is_scalar_type(member) and active_tracer.get() is None:
             return float(value) if scalar_type(member).is_float else int(value)
         return convert(value, member)
 
     def filled_with_scalar(self, value: Any) -> Any:
-        return self.cast(dict.fromkeys(self._members, value))
+        members = self._members.items()
+        return self.cast(
+            {name: x.filled_with_scalar(value) if isinstance(x, StructType) else value for name, x in members}
+        )
 
     def __instancecheck__(self, value: object) -> bool:
         if not isinstance(value, Struct) or list(value._entries) != list(self._members):
@@ -202,6 +209,9 @@ class ArgPackType(StructType):
     """The type of an `ArgPack`: members may be ndarrays and other packs too."""
 
     value_class = ArgPack
+
+    def _defaults(self) -> dict[str, Any]:
+        return {}
 
     def _checked(self, name: str, member: Any) -> Any:
         from glisk.transpiler.frontend.annotations import NDArray, parameter_type  # Which is built on this module.

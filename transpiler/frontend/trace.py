@@ -30,6 +30,7 @@ from glisk.transpiler.frontend.context import Dependencies, Tracer, active_trace
 from glisk.transpiler.frontend.datatypes import MatrixType
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.function import Function
+from glisk.transpiler.frontend.hoisting import hoist_parallel_loops
 from glisk.transpiler.frontend.matrix import Matrix
 from glisk.transpiler.frontend.structs import Struct, StructType
 from glisk.transpiler.frontend.variables import describe, is_numeric, new_variable
@@ -56,7 +57,7 @@ def trace(function: Function, arguments: Sequence[Any], options: Options) -> Tra
     token, recursion_limit = active_tracer.set(tracer), sys.getrecursionlimit()
     sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
     try:
-        with calls.entered(function) as frame:
+        with calls.entered(function) as frame, np.errstate(all="ignore"):
             for parameter, argument in zip(definition.parameters, arguments, strict=True):
                 value = _argument(parameter.annotation, argument)
                 if parameter.name in definition.assigned_names and not isinstance(parameter.annotation, Template):
@@ -71,7 +72,8 @@ def trace(function: Function, arguments: Sequence[Any], options: Options) -> Tra
         tracer.region.ended = True
         active_tracer.reset(token)
         sys.setrecursionlimit(recursion_limit)
-    kernel = ir.Kernel(function.__name__, tracer.builder.close(), definition.position(definition.node))
+    body = hoist_parallel_loops(tracer.builder.close(), options.fast_math)
+    kernel = ir.Kernel(function.__name__, body, definition.position(definition.node))
     return Trace(kernel, result, tracer.dependencies)
 
 
