@@ -12,6 +12,7 @@ from glisk.runtime.fields import create_field as field
 from glisk.runtime.kernel import data_oriented, kernel
 from glisk.runtime.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from glisk.runtime.ndarrays import create_ndarray as ndarray
+from glisk.runtime.session import configuration as _configuration
 from glisk.runtime.session import device_info, init, is_extension_supported, reset, sync
 from glisk.runtime.snodes import FieldsBuilder, SNode, axes, rescale_index, root
 from glisk.transpiler import language as _language
@@ -74,6 +75,8 @@ else:
         if name in _LAZY:
             globals()[name] = getattr(_importlib.import_module(_LAZY[name]), name)
             return globals()[name]
+        if name == "cfg":
+            return _configuration()
         if not name.startswith("_"):
             left_out = _importlib.import_module("glisk._left_out").NAMES
             if name in left_out:

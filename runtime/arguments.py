@@ -222,6 +222,8 @@ class ArrayParameter(Parameter):
 
     def collect(self, argument: Any, call: Call) -> None:
         if isinstance(argument, Ndarray):
+            if argument._storage.fate:
+                raise self.refusal(argument._storage.fate)
             call.key.append(argument._kind)
             call.values += argument.shape
             call.arrays.append(argument._storage)
@@ -287,7 +289,9 @@ class TemplateParameter(Parameter):
         self._array = ArrayParameter(kernel, name, NDArray())
 
     def collect(self, argument: Any, call: Call) -> None:
-        if isinstance(argument, Ndarray):
+        if isinstance(argument, Field) or hasattr(type(argument), "_data_oriented"):
+            call.key.append(id(argument))  # as `template_key` would, but sooner
+        elif isinstance(argument, Ndarray):
             self._array.collect(argument, call)
         else:
             call.key.append(template_key(argument))

@@ -70,12 +70,15 @@ class Contents:
         return np.asarray(self._window(self._read_all()), order="C")
 
     def write(self, data: NDArray[Any]) -> None:
-        """Set every element from `data`, which broadcasts to the array's shape followed by the element's."""
-        if self.type.planar or self.type.order or self.component is not None or data.shape != self.full_shape:
-            scalars = np.zeros(self._count, self.dtype) if self.component is None else self._read_all()
-            self._window(scalars)[...] = data
-            data = scalars
-        self.storage.write(0, data)
+        self.storage.write(0, self.laid_out(data))
+
+    def laid_out(self, data: NDArray[Any]) -> NDArray[Any]:
+        """The storage's scalars, with every element set from `data`, which broadcasts to `full_shape`."""
+        if not (self.type.planar or self.type.order or self.component is not None) and data.shape == self.full_shape:
+            return data
+        scalars = np.zeros(self._count, self.dtype) if self.component is None else self._read_all()
+        self._window(scalars)[...] = data
+        return scalars
 
     def fill(self, element: NDArray[Any]) -> None:
         count = math.prod(self.shape)
@@ -177,7 +180,8 @@ class NumericArray(Indexable):
         return NumericArray.to_numpy(self, dtype)
 
     def __setstate__(self, data: NDArray[Any]) -> None:
-        self.from_numpy(data)
+        # The device is left alone until first use: executors unpickle results on a thread that cannot reach it.
+        self._contents.storage.initial = np.frombuffer(self._contents.laid_out(data).tobytes(), np.uint8)
 
     def copy_from(self, other: Any) -> None:
         """Copy a field or ndarray of the same shape, converting its dtype."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
@@ -38,16 +38,11 @@ class Layout(enum.Enum):
     SOA = 1
 
 
-class Placement(NamedTuple):
-    node: SNode
-    offset: tuple[int, ...]
-
-
 class Field(Indexable):
     """An array of scalars, vectors, matrices or structs, which starts at zero. Make one with `field`."""
 
     _name: str
-    _placement: Placement
+    _node: SNode
 
     @classmethod
     def _annotates(cls) -> Template:
@@ -56,16 +51,16 @@ class Field(Indexable):
     # These are not plain properties, so that a struct's members of the same names can hide them.
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return self._placement.node.shape
+        return self._node.shape
 
     @cached_property
     def offset(self) -> tuple[int, ...]:
         """Each axis's first index."""
-        return self._placement.offset or (0,) * len(self._placement.node.shape)
+        return self._node._offset or (0,) * len(self._node.shape)
 
     @cached_property
     def snode(self) -> SNode:
-        return self._placement.node
+        return self._node
 
     @cached_property
     def grad(self) -> Self:
@@ -77,7 +72,7 @@ class Field(Indexable):
         return self._twin("dual")
 
     def parent(self, n: int = 1) -> SNode | None:
-        return self._placement.node.parent(n)
+        return self._node.parent(n)
 
     def copy_from(self, other: Any) -> None:
         """Copy another array of the same shape, converting its dtype."""
@@ -89,7 +84,7 @@ class Field(Indexable):
     def from_numpy(self, arr: Any) -> None:
         raise NotImplementedError
 
-    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+    def _place(self, node: SNode) -> None:
         raise NotImplementedError
 
     def _twin(self, suffix: str) -> Self:
@@ -105,32 +100,32 @@ class Field(Indexable):
 class NumericField(NumericArray, Field):
     def __init__(self, element: Numeric, name: str = "", layout: Layout | None = None) -> None:
         self._element, self._name, self._layout = element, name, layout
-        self._placed: Placement | None = None
+        self._placed: SNode | None = None
         self._placed_components: set[int] = set()
         # The field whose shape this one takes, unless it is placed itself.
         self._primal: NumericField | None = None
 
     @property
-    def _placement(self) -> Placement:  # type: ignore[override]
+    def _node(self) -> SNode:  # type: ignore[override]
         if self._placed is not None:
             return self._placed
         if self._primal is not None:
-            return self._primal._placement
+            return self._primal._node
         raise KernelRuntimeError(
             f"the field{f' `{self._name}`' if self._name else ''} is not placed, so it has no shape\n"
             "Give it `shape=`, or place it: `ti.root.dense(ti.i, n).place(field)`."
         )
 
-    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+    def _place(self, node: SNode) -> None:
         if self._placed is not None:
-            raise KernelRuntimeError(f"this field has already been placed, with shape {self._placed.node.shape}")
-        self._placed = Placement(node, offset)
+            raise KernelRuntimeError(f"this field has already been placed, with shape {self._placed.shape}")
+        self._placed = node
         self._allocate()
 
     def _allocate(self) -> None:
-        node, offset = self._placed = self._placement
+        node = self._placed = self._node
         planar = None if self._layout is None else self._layout is Layout.SOA
-        array_type = ArrayType.for_field(self._element, node.shape, offset, node._order, planar)
+        array_type = ArrayType.for_field(self._element, node.shape, node._offset, node._order, planar)
         label = f"field `{self._name}`" if self._name else f"the {self._element} field"
         self._allocated = Contents.allocate(array_type, node.shape, f"{label} of shape {node.shape}")
         node._tree.storages.add(self._allocated.storage)
@@ -139,7 +134,7 @@ class NumericField(NumericArray, Field):
     def _contents(self) -> Contents:  # type: ignore[override]
         if self._placed is None:
             self._allocate()
-        if not self._placement.node._tree.finalized:
+        if not self._node._tree.finalized:
             raise KernelRuntimeError("this field's FieldsBuilder is not finalized: call its `finalize()` first")
         return self._allocated
 
@@ -192,14 +187,14 @@ class MatrixField(NumericField):
             raise ShapeError(f"elements of shape {self.element_shape} have no component {indices}")
         return _Component(self, row * self.m + column)
 
-    def _place_component(self, number: int, placement: Placement) -> None:
+    def _place_component(self, number: int, node: SNode) -> None:
         places = self._placed_components
         if number in places or (self._placed is not None and not places):
             raise KernelRuntimeError("this component has already been placed")
         if self._placed is None:
-            self._place(*placement)
-        elif (placement.node.shape, placement.offset) != (self.shape, self._placed.offset):
-            raise ShapeError(f"a field's components must have one shape, not {self.shape} and {placement.node.shape}")
+            self._place(node)
+        elif (node.shape, node._offset) != (self.shape, self._placed._offset):
+            raise ShapeError(f"a field's components must have one shape, not {self.shape} and {node.shape}")
         places.add(number)
 
 
@@ -209,8 +204,8 @@ class _Component(ScalarField):
         self._primal = self._whole = whole
         self._number = number
 
-    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
-        self._whole._place_component(self._number, Placement(node, offset))
+    def _place(self, node: SNode) -> None:
+        self._whole._place_component(self._number, node)
 
     @cached_property
     def _contents(self) -> Contents:  # type: ignore[override]
@@ -232,10 +227,10 @@ class StructField(Field):
         raise AttributeError(f"the struct field has no member `{name}`: it has {', '.join(vars(self)['_members'])}")
 
     @property
-    def _placement(self) -> Placement:  # type: ignore[override]
-        first, *others = (member._placement for member in self._members.values())
-        if any(other.node.shape != first.node.shape for other in others):
-            raise ShapeError("the members of a struct field must all be placed with the same shape")
+    def _node(self) -> SNode:  # type: ignore[override]
+        first, *others = (member._node for member in self._members.values())
+        if any((other.shape, other._offset) != (first.shape, first._offset) for other in others):
+            raise ShapeError("the members of a struct field must all be placed with the same shape and offset")
         return first
 
     @cached_property
@@ -275,15 +270,15 @@ class StructField(Field):
         for name, member in members_of(other._members, list(self._members)).items():
             self._members[name].copy_from(member)
 
-    def _place(self, node: SNode, offset: tuple[int, ...]) -> None:
+    def _place(self, node: SNode) -> None:
         for member in self._members.values():
-            member._place(node, offset)
+            member._place(node)
 
     def _twin(self, suffix: str) -> Self:
         return type(self)(self._type, {name: getattr(member, suffix) for name, member in self._members.items()})
 
     def _kernel_view(self) -> View:
-        _ = self._placement
+        _ = self._node
         return StructArrayView(self._type, self._members)
 
     def _read(self, key: Any) -> Any:
@@ -363,6 +358,8 @@ def _unplaced(dtype: Any, name: str, layout: Layout | None) -> Field:
         }
         return StructField(dtype, members, name)
     element = element_type(dtype)
+    if element.size == 0:
+        raise ShapeError(f"a field's elements cannot have the shape {element.shape}")
     return (MatrixField if element.shape else ScalarField)(element, name, layout)
 
 

@@ -100,7 +100,8 @@ class Kernel(Function):
             else:
                 variant.plan.launch(call.values, arrays)
         except GliskError as error:
-            raise error.with_traceback(None) from error.__cause__  # Glisk's own frames would only hide the caller's.
+            error.__traceback__ = None  # Glisk's own frames would only hide the caller's.
+            raise
         return None if variant.trace.result is None else variant.trace.read_result(variant.plan.read)
 
     def shaders(self, /, *arguments: Any, target: str = "glsl", **keywords: Any) -> list[str]:

@@ -10,7 +10,7 @@ from glisk.transpiler.errors import KernelRuntimeError, KernelSyntaxError
 from glisk.transpiler.frontend.annotations import NDArray
 from glisk.transpiler.frontend.arrays import View
 from glisk.transpiler.frontend.context import active_tracer
-from glisk.transpiler.frontend.datatypes import CompoundType
+from glisk.transpiler.frontend.datatypes import CompoundType, MatrixType
 from glisk.transpiler.frontend.scalars import InvalidType
 from glisk.transpiler.types import ArrayType, Numeric
 
@@ -25,8 +25,12 @@ class ArrayKind(NamedTuple):
 class Ndarray(NumericArray):
     """An array of scalars, vectors or matrices, which starts at zero. Make one with `ndarray`."""
 
-    def __init__(self, element: Numeric, shape: tuple[int, ...]) -> None:
-        self.shape = shape
+    def __init__(self, dtype: Any, shape: Any) -> None:
+        try:
+            element = element_type(dtype)
+        except InvalidType:
+            raise KernelRuntimeError(f"an ndarray holds scalars, vectors or matrices, not {dtype!r}") from None
+        self.shape = shape = checked_shape(shape)
         self.grad: Ndarray | None = None
         self._element = element
         self._contents = Contents.allocate(ArrayType(element, shape), shape, f"the {element} ndarray of shape {shape}")
@@ -50,7 +54,7 @@ class Ndarray(NumericArray):
         return captures.get().view(self, self._contents, "array")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._element, self.shape), self.to_numpy()
+        return create_ndarray, (self.element_type, self.shape, self.grad is not None), self.to_numpy()
 
     def __repr__(self) -> str:
         return f"<ti.ndarray of {self._element}, shape {self.shape}>"
@@ -63,33 +67,33 @@ class ScalarNdarray(Ndarray):
 class VectorNdarray(Ndarray):
     """An ndarray of vectors of length `n`."""
 
-    @property
-    def n(self) -> int:
-        return self._element.shape[0]
-
-    @property
-    def m(self) -> int:
-        return (*self._element.shape, 1)[1]
+    def __init__(self, n: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType(n, None, dtype), shape)
+        self.n, self.m = n, 1
 
 
 class MatrixNdarray(Ndarray):
     """An ndarray of matrices with `n` rows and `m` columns."""
 
-    n, m = VectorNdarray.n, VectorNdarray.m
+    def __init__(self, n: int, m: int, dtype: Any, shape: Any) -> None:
+        super().__init__(MatrixType(n, m, dtype), shape)
+        self.n, self.m = n, m
 
 
 def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
     """An ndarray of scalars, vectors or matrices. `needs_grad` gives it a second array, `grad`, of the same type."""
     if active_tracer.get() is not None:
         raise KernelSyntaxError("an ndarray cannot be made inside a kernel\nMake it in Python scope, and pass it in.")
-    try:
-        element = element_type(dtype)
-    except InvalidType:
-        raise KernelRuntimeError(f"an ndarray holds scalars, vectors or matrices, not {dtype!r}") from None
-    array = (ScalarNdarray, VectorNdarray, MatrixNdarray)[len(element.shape)](element, checked_shape(shape))
+    array: Ndarray
+    if not isinstance(dtype, MatrixType):
+        array = ScalarNdarray(dtype, shape)
+    elif dtype.ndim == 1:
+        array = VectorNdarray(dtype.n, dtype.dtype, shape)
+    else:
+        array = MatrixNdarray(dtype.n, dtype.m, dtype.dtype, shape)
     if needs_grad:
-        if not element.scalar.is_float:
-            raise KernelRuntimeError(f"an ndarray of {element.scalar} cannot have `needs_grad`")
+        if not array.dtype.is_float:
+            raise KernelRuntimeError(f"an ndarray of {array.dtype} cannot have `needs_grad`")
         array.grad = create_ndarray(dtype, shape)
     return array
 

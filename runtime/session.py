@@ -7,12 +7,13 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary
 
 from glisk.runtime import config
 from glisk.runtime.compiler import warm_up
-from glisk.runtime.config import Extension
+from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
 from glisk.transpiler.capabilities import Capabilities
@@ -154,6 +155,13 @@ def reset() -> None:
 def sync() -> None:
     """Wait until every kernel launched so far has finished."""
     current().device.wait()
+
+
+def configuration() -> SimpleNamespace:
+    """A copy of the options in force, which Taichi calls `cfg`. Its `arch` names the interface really in use."""
+    session = current()
+    arch = Arch.metal if session.opened and session.opened.target == "metal" else Arch.opengl
+    return SimpleNamespace(**vars(session.options), arch=arch, random_seed=session.random_seed)
 
 
 @dataclass(frozen=True)

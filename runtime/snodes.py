@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
 
 from glisk.runtime.arrays import MAX_AXES, ShapeError, checked_shape, integers
-from glisk.transpiler.errors import KernelRuntimeError
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError
+from glisk.transpiler.frontend.arrays import Indexable, View
 from glisk.transpiler.frontend.matrix import Vector
 
 if TYPE_CHECKING:
     from glisk.runtime.fields import Field
     from glisk.runtime.storage import Storage
+
+_NO_DATA = "a block holds no data of its own: index the fields placed in it"
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,21 @@ class SNodeTree:
             storage.discard("belongs to a tree that has been destroyed")
 
 
-class SNode:
-    """A block of cells, each of which holds the blocks and fields placed under it."""
+class _Cells(View):
+    def __init__(self, shape: tuple[int, ...], offset: tuple[int, ...]) -> None:
+        self._ranges = list(zip(offset or (0,) * len(shape), shape, strict=True))
+
+    def bounds(self) -> list[tuple[ir.Value, ir.Value]]:
+        return [(ir.integer(start), ir.integer(start + extent)) for start, extent in self._ranges]
+
+    def element(self, indices: object) -> NoReturn:
+        raise KernelTypeError(_NO_DATA)
+
+
+class SNode(Indexable):
+    """A block of cells, each of which holds the blocks and fields placed under it. A kernel can loop over it."""
+
+    _offset: tuple[int, ...] = ()
 
     def __init__(self, tree: SNodeTree, parent: SNode | None = None, splits: Iterable[tuple[int, int]] = ()) -> None:
         self._tree = tree
@@ -84,7 +101,9 @@ class SNode:
         if starts and len(starts) != len(self._extents):
             raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
         for field in _flattened(fields):
-            field._place(SNode(self._tree, self), starts)
+            leaf = SNode(self._tree, self)
+            leaf._offset = starts
+            field._place(leaf)
         return self
 
     def parent(self, n: int = 1) -> SNode | None:
@@ -103,6 +122,14 @@ class SNode:
 
     def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
         _refuse("quantised types (`quant_array`)")
+
+    def _kernel_view(self) -> View:
+        return _Cells(self.shape, self._offset)
+
+    def _read(self, *key_and_value: Any) -> NoReturn:
+        raise KernelTypeError(_NO_DATA)
+
+    _write = _fill = _read
 
     def __repr__(self) -> str:
         return "ti.root" if self is root else f"<ti.SNode of shape {self.shape}>"

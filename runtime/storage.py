@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from weakref import ref
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import ALIGNMENT, Span
+from glisk.runtime.devices.base import ALIGNMENT, Buffer, Device, Span
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
 
 if TYPE_CHECKING:
@@ -29,13 +30,15 @@ def round_up(size: int, multiple: int) -> int:
 class Storage:
     """A handle to `size` zeroed bytes. Ask for `span` at each use: it changes when arrays come to share a buffer."""
 
-    __slots__ = ("session", "size", "label", "placed", "pool", "fate", "__weakref__")
+    __slots__ = ("session", "size", "label", "placed", "initial", "pool", "fate", "__weakref__")
 
     def __init__(self, session: Session, size: int, label: str) -> None:
         self.session = session
         self.size = max(round_up(size, PADDING), PADDING)
         self.label = label
         self.placed: Span | None = None
+        # The bytes that it is to start with, if not zeros, until it is placed.
+        self.initial: NDArray[np.uint8] | None = None
         self.pool: Pool | None = None
         # Why the memory is gone, once it is.
         self.fate: str | None = None
@@ -52,8 +55,16 @@ class Storage:
                     f"{self.label} takes {self.size:,} bytes, but {device.name} allows {limit:,} in one array; "
                     "split it into several arrays, or use a narrower type"
                 )
-            self.placed = Span(device.allocate(self.size), 0, self.size)
+            self.move_to(Span(_allocate(device, self.size), 0, self.size))
+        assert self.placed is not None
         return self.placed
+
+    def move_to(self, target: Span) -> None:
+        if self.placed is not None:
+            self.session.device.copy(target, self.placed)
+        elif self.initial is not None:
+            self.session.device.write(target.buffer, target.offset, self.initial)
+        self.placed, self.initial = target, None
 
     def check_alive(self) -> None:
         if self.fate is not None:
@@ -61,11 +72,14 @@ class Storage:
 
     def discard(self, fate: str) -> None:
         """Free the memory now; any later use raises, saying `fate`."""
-        self.placed, self.pool, self.fate = None, None, fate
+        self.placed = self.initial = self.pool = None
+        self.fate = fate
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """`count` scalars from byte `offset`."""
         self.check_alive()
+        if self.initial is not None:
+            return np.frombuffer(self.initial, dtype, count, offset).copy()
         if self.placed is None or count == 0:
             return np.zeros(count, dtype)
         out = np.empty(count, dtype)
@@ -104,14 +118,12 @@ class Pool:
                 f"one loop uses more arrays than the {device.capabilities.max_buffers} that {device.name} binds, "
                 f"and they take {size:,} bytes, over the {limit:,} that can share a buffer; split the loop"
             )
-        self.span = Span(device.allocate(size), 0, size)
+        self.span = Span(_allocate(device, size), 0, size)
         self.members = [ref(storage) for storage in members]
         offset = 0
         for storage in members:
-            target = Span(self.span.buffer, offset, storage.size)
-            if storage.placed is not None:
-                device.copy(target, storage.placed)
-            storage.placed, storage.pool = target, self
+            storage.move_to(Span(self.span.buffer, offset, storage.size))
+            storage.pool = self
             offset += round_up(storage.size, ALIGNMENT)
 
 
@@ -137,6 +149,14 @@ def _gather(storages: list[Storage]) -> None:
     everyone = list(dict.fromkeys([*storages, *companions]))
     fits = _pooled_size(everyone) <= storages[0].session.device.capabilities.max_buffer_bytes
     Pool(everyone if fits else storages)
+
+
+def _allocate(device: Device, size: int) -> Buffer:
+    try:
+        return device.allocate(size)
+    except DeviceError:
+        gc.collect()  # dropped arrays may be waiting in cycles
+    return device.allocate(size)
 
 
 def _pooled_size(storages: Sequence[Storage]) -> int:

@@ -55,9 +55,6 @@ class _Checker(Rewriter):
         if node.op in _DIVISIONS and node.type.scalar.is_integer:
             nonzero = [self.op(ops.NE, divisor, 0) for divisor in self.components(args[1])]
             return [(self._all(nonzero), ["integer division by zero: the divisor is ", args[1]])]
-        if node.op is ops.POW and node.type.scalar.is_integer and node.type.scalar.is_signed:
-            natural = [self.op(ops.GE, exponent, 0) for exponent in self.components(args[1])]
-            return [(self._all(natural), ["an integer cannot be raised to the negative power ", args[1]])]
         return []
 
     def _place_checks(self, place: Place) -> list[Check]:

@@ -1,9 +1,9 @@
 """Carry `print` and errors from the device to the host, through one array of words.
 
-    word 0    1 once any thread has raised an error
-    word 1    how many words the prints have claimed, which may be more than there is room for
-    then      the first error: its number and its values
-    then      the prints, each its number and its values
+word 0    1 once any thread has raised an error
+word 1    how many words the prints have claimed, which may be more than there is room for
+then      the first error: its number and its values
+then      the prints, each its number and its values
 """
 
 from __future__ import annotations
@@ -77,7 +77,9 @@ def lower_reports(tasks: Sequence[ir.Task]) -> tuple[list[ir.Task], Reports | No
     found = dict.fromkeys(node for task in tasks for node in ir.walk(task.body) if isinstance(node, ir.Report))
     if not found:
         return list(tasks), None
-    messages = {node: Message(node.parts, tuple(a.type for a in node.args), node.error, node.position) for node in found}
+    messages = {
+        node: Message(node.parts, tuple(a.type for a in node.args), node.error, node.position) for node in found
+    }
     distinct = tuple(dict.fromkeys(messages.values()))
     prints_start = HEADER + 1 + max((message.words for message in distinct if message.error), default=0)
     room = 0 if all(message.error for message in distinct) else PRINT_WORDS

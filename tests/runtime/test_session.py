@@ -1,0 +1,112 @@
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pytest
+
+import glisk
+
+
+def test_options(ti):
+    ti.init(ti.cuda, ti.f64, ti.i64, offline_cache=False, device_memory_GB=4, log_level=ti.WARN)
+    assert (ti.field(float, 1).dtype, ti.ndarray(int, 1).dtype, ti.cfg.default_fp) == (ti.f64, ti.i64, ti.f64)
+    assert not ti.is_logging_effective(ti.INFO)
+    ti.reset()
+    assert ti.field(float, 1).dtype is ti.f32
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"fastmath": True}, KeyError, "did you mean `fast_math`"),
+        ({"default_up": glisk.u64}, KeyError, "default_ip"),
+        ({"default_fp": glisk.i32}, ValueError, "default_fp"),
+        ({"arch": "quantum"}, ValueError, "arch"),
+        ({"disabled_passes": ["tiel"]}, ValueError, "tile"),
+        ({"device": 99}, glisk.DeviceError, "99"),
+    ],
+)
+def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
+    x = ti.field(ti.i32, ())
+    x[None] = 7
+    with pytest.raises(error, match=message):
+        ti.init(**options)
+    assert x[None] == 7
+
+
+def test_init_discards_arrays_but_kernels_compile_again(ti):
+    old = ti.field(ti.f32, 2, name="old")
+
+    @ti.kernel
+    def third(x: float) -> float:
+        return x / 3
+
+    @ti.kernel
+    def touch():
+        old[0] = 1
+
+    touch()
+    assert third(1) != 1 / 3
+    ti.init(default_fp=ti.f64)
+    assert third(1) == 1 / 3
+    for use in (touch, old.to_numpy, lambda: old.fill(0)):
+        with pytest.raises(ti.TaichiRuntimeError, match="`old`.* before the last `init`"):
+            use()
+
+
+def test_random_streams_advance(ti):
+    @ti.kernel
+    def draw() -> ti.u32:
+        return ti.random(ti.u32)
+
+    assert len({draw() for _ in range(20)}) == 20
+
+
+def test_an_array_over_the_limit_is_refused(ti):
+    count = ti.device_info().capabilities.max_buffer_bytes // 8 + 1
+    with pytest.raises(ti.DeviceError, match="`big`.* allows"):
+        ti.field(ti.f64, count, name="big").fill(1)
+
+
+def decay(rate):
+    glisk.init()
+    x = glisk.field(glisk.f32, 4)
+    x.fill(1)
+
+    @glisk.kernel
+    def step():
+        for i in x:
+            x[i] *= 1 - rate
+
+    for _ in range(10):
+        step()
+    return x
+
+
+def test_a_sweep_runs_in_spawned_workers_and_returns_fields(ti):
+    rates = [0.1, 0.2, 0.3]
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        results = list(pool.map(decay, rates))
+    assert np.allclose([field[3] for field in results], [(1 - rate) ** 10 for rate in rates])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="hides the driver from libglvnd")
+def test_without_a_driver_shaders_can_be_written_but_not_run(tmp_path):
+    script = tmp_path / "no_driver.py"
+    script.write_text(
+        "import glisk as ti\n"
+        "ti.init()\n"
+        "x = ti.field(ti.f32, 4)\n"
+        "@ti.kernel\n"
+        "def clear():\n"
+        "    x.fill(0)\n"
+        "print(clear.shaders()[0])\n"
+        "clear()\n"
+    )
+    hidden = {"GLISK_HEADLESS": "1", "GLISK_DEVICE": "opengl", "__EGL_VENDOR_LIBRARY_FILENAMES": str(tmp_path / "none")}
+    done = subprocess.run([sys.executable, script], env=os.environ | hidden, capture_output=True, text=True, timeout=60)
+    assert "#version 430" in done.stdout
+    assert "DeviceError" in done.stderr and "install" in done.stderr.lower()
