@@ -79,6 +79,13 @@ def test_each_thread_gets_its_own_old_value(scalar, float_atomics):
     assert p.contents[counter].tolist() == [[100, 200, 0]]
 
 
+@pytest.mark.parametrize("scalar", [each for each in SCALARS.values() if each.bits == 64], ids=repr)
+def test_64_bit_updates_where_the_device_has_them(scalar):
+    if not (supported(scalar) and open_device().capabilities.int64_atomics):
+        pytest.skip("the device has no 64-bit atomics")
+    test_contended_updates_in_device_memory(scalar, pooled=False)
+
+
 def test_a_pool_holds_arrays_of_every_type():
     p = Program(37)
     data = [operands(scalar, 37, 2) for scalar in SCALARS.values() if supported(scalar)]

@@ -26,10 +26,6 @@ _GLSL_BIT_CASTS = {
     (f32, u32): "floatBitsToUint",
     (i32, f32): "intBitsToFloat",
     (u32, f32): "uintBitsToFloat",
-    (f64, i64): "doubleBitsToInt64",
-    (f64, u64): "doubleBitsToUint64",
-    (i64, f64): "int64BitsToDouble",
-    (u64, f64): "uint64BitsToDouble",
 }
 _NON_FINITE = {
     "INFINITY": "uintBitsToFloat(0x7f800000u)",
@@ -128,6 +124,11 @@ class Dialect:
         name = self.type(target)
         if source.is_integer and target.is_integer:
             return call(name, value)
+        # The reference compiler has no built-in functions of 64-bit integers before GLSL 4.50.
+        if source is f64:
+            return self.bit_cast(call(self.helper("f64_bits", f64), value), u64, target)
+        if target is f64:
+            return call(self.helper("f64_from_bits", f64), self.bit_cast(value, source, u64))
         return call(f"as_type<{name}>" if self.metal else _GLSL_BIT_CASTS[source, target], value)
 
     def wrap(self, value: Expr, scalar: Scalar) -> Expr:

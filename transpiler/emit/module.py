@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from glisk.transpiler import ir, ops
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.emit import arrays
 from glisk.transpiler.emit.dialect import Dialect, widened
-from glisk.transpiler.emit.namer import Namer
+from glisk.transpiler.emit.namer import Namer, origin
 from glisk.transpiler.emit.printer import Printer
 from glisk.transpiler.emit.syntax import Expr, call, infix
 from glisk.transpiler.emit.templating import environment, helper_names
@@ -34,6 +33,8 @@ class _Buffer(NamedTuple):
     type: str
     read: bool
     written: bool
+    # Whether threads pass data to one another through it, across a barrier.
+    coherent: bool
     # GLSL's name for the block around it.
     block: str
 
@@ -55,6 +56,8 @@ class Module:
         self.dialect = dialect
         self.uniforms: dict[ir.Param, str] = {}
         self._builtins: set[str] = set()
+        # The arrays that fences are for.
+        self._exchanged: set[ir.Root] = set()
         own = (*_BUILTINS, "uniforms", "Uniforms") if dialect.metal else ("Uniforms",)
         self._namer = Namer((*helper_names(dialect.language), *own))
         self._in_rows = _most(task.groups) > dialect.capabilities.max_groups
@@ -76,6 +79,12 @@ class Module:
         printer = Printer(dialect, namer, self._outside)
         printer.define_functions(body)
 
+        fenced = any(isinstance(node, ir.Barrier) and node.fence for node in ir.walk(body))
+        self._exchanged = {
+            root
+            for root, each in storages.items()
+            if fenced and each.read and each.written and isinstance(root, ir.Array)
+        }
         kind = arrays.MetalMemory if dialect.metal else arrays.GlslMemory
         with namer.avoiding(arrays.RESERVED):
             memories = printer.memories = {root: kind(storage, dialect, namer) for root, storage in storages.items()}
@@ -86,11 +95,10 @@ class Module:
         context = {
             "name": name,
             "title": task.name,
-            "origin": f"{PureWindowsPath(task.position.file).name}:{task.position.line}",
+            "origin": origin(task.position),
             "group_size": task.group_size,
             "vulkan": dialect.vulkan,
             "buffers": buffers,
-            "coherent": any(isinstance(node, ir.Barrier) and node.fence for node in ir.walk(body)),
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
             "builtins": [(key, *_BUILTINS[key][1:]) for key in _BUILTINS if key in self._builtins],
             "shared": [(each.slot_type, each.name, each.storage.slots) for each in memories.values() if each.shared],
@@ -117,12 +125,14 @@ class Module:
         # Writing part of a word reads the rest.
         read = any(each.storage.read or each.scalar.bits < 32 for each in members)
         block = "" if self.dialect.metal else self._namer.fresh(f"{name.title().replace('_', '')}Buffer")
-        return _Buffer(name, type, read, binding.written, block)
+        return _Buffer(name, type, read, binding.written, not self._exchanged.isdisjoint(binding.arrays), block)
 
     def _outside(self, node: ir.Node) -> Expr:
         if isinstance(node, ir.Barrier):
             return Expr(self._barrier(node))
         if isinstance(node, ir.Op):
+            if node.op is ops.THREAD and self._in_rows and not self.dialect.metal:
+                return call(self.dialect.helper("thread_index", i32))
             return call("int", self._thread_number(node.op))
         assert isinstance(node, ir.Param), f"{node} is used outside its scope"
         self.dialect.type(node.type)
@@ -152,9 +162,11 @@ class Module:
         return f"{own}.y * {width}" + (f" + {own}.x" if op is ops.GROUP else "")
 
     def _barrier(self, node: ir.Barrier) -> str:
+        fence = node.fence and bool(self._exchanged)
         if self.dialect.metal:
-            flags = "mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * node.fence
+            flags = "mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * fence
             # Metal 2.3 has no fence but a barrier, of which a SIMD group's is the one that need not be met by all.
             return f"{'threadgroup' if node.wait else 'simdgroup'}_barrier({flags});"
-        fences = ["memoryBarrier();"] if node.fence else [] if node.wait else ["memoryBarrierShared();"]
-        return "\n".join(fences + ["barrier();"] * node.wait)
+        if not node.wait:
+            return "memoryBarrier();" if fence else "memoryBarrierShared();"
+        return "groupMemoryBarrier();\n" * fence + "barrier();"

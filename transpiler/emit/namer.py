@@ -4,6 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import PureWindowsPath
+
+from glisk.transpiler.ir import Position
 
 _GLSL_KEYWORDS = """
     active asm atomic_uint attribute bool break buffer case cast centroid class coherent common const continue default
@@ -24,7 +27,7 @@ _METAL_KEYWORDS = """
 # A variable may hide a built-in function, but not one that the shader goes on to call.
 _FUNCTIONS = """
     abs acos all any as_type asin atan atan2 barrier bitCount bitfieldExtract ceil clamp clz cos cross determinant dot
-    equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp lessThan
+    equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp length lessThan
     lessThanEqual log matrixCompMult max memory_order_relaxed min mix notEqual outerProduct popcount pow rsqrt round
     roundEven select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt tan tanh
     threadgroup_barrier transpose trunc
@@ -34,7 +37,7 @@ _LIBRARY = frozenset(
     """
     absdiff acosh asinh atanh copysign cosh cospi ctz degrees distance distance_squared divide exp10 exp2 fabs
     faceforward fdim fmax fmax3 fmedian3 fmin fmin3 fract hadd ilogb inverse isfinite isnormal isordered isunordered
-    length length_squared log10 log2 mad24 madhi madsat max3 median3 min3 mod modf mul24 mulhi nextafter noise1 noise2
+    length_squared log10 log2 mad24 madhi madsat max3 median3 min3 mod modf mul24 mulhi nextafter noise1 noise2
     noise3 noise4 normalize powr radians reflect refract rhadd rint rotate saturate signbit sincos sinh sinpi smoothstep
     step tanpi
     """.split()
@@ -52,6 +55,9 @@ _RESERVED_FAMILIES = re.compile(
 )
 _RESERVED_PREFIXES = re.compile(r"\d|(gl|GL|cl|M|FLT|DBL|HALF|FP|METAL|S?U?CHAR|U?SHRT|U?INT|U?LONG)_")
 _LONGEST = 60
+_LONGEST_DESCRIPTION = 20
+_NUMBERS = {"1": "one", "1.0": "one", "0.5": "half", "2": "two", "2.0": "two"}
+_OPERATOR_WORDS = {"+": "_plus_", "-": "_minus_", "/": "_over_", "dot": "_dot_"}
 
 
 def _ascii(character: str) -> str:
@@ -74,6 +80,30 @@ def identifier(name: str) -> str:
     if name in _RESERVED:
         return f"{name}_"
     return f"my_{name}" if _RESERVED_FAMILIES.match(name) or _RESERVED_PREFIXES.match(name) else name
+
+
+def describe(operator: str, operands: tuple[str, ...]) -> str | None:
+    """A name for what an operator or function makes of these operands, if a short one suggests itself."""
+    words = [_NUMBERS.get(each, each).rstrip("_") for each in operands]
+    if not words or not all(word.isidentifier() for word in words):
+        return None
+    if operator in ("*", "dot") and len(words) == 2 and words[0] == words[1]:
+        name = f"{words[0]}_sq"
+    elif operator in _OPERATOR_WORDS and len(words) == 2:
+        name = _OPERATOR_WORDS[operator].join(words)
+    elif operator.isidentifier() and len(words) == 1:
+        name = f"{operator}_{words[0]}"
+    else:
+        # The components of a vector argument are ball_0, ball_1...
+        name = words[0].removesuffix("_0")
+        if words != [f"{name}_{k}" for k in range(len(words))]:
+            return None
+    return name if len(name) <= _LONGEST_DESCRIPTION else None
+
+
+def origin(position: Position) -> str:
+    """A position for a comment, the same wherever the file is kept."""
+    return comment(f"{PureWindowsPath(position.file).name}:{position.line}")
 
 
 def comment(text: str) -> str:

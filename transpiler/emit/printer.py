@@ -9,7 +9,7 @@ from glisk.transpiler import ir, ops
 from glisk.transpiler.emit import spellings
 from glisk.transpiler.emit.arrays import Memory
 from glisk.transpiler.emit.dialect import Dialect
-from glisk.transpiler.emit.namer import Namer
+from glisk.transpiler.emit.namer import Namer, describe, origin
 from glisk.transpiler.emit.nesting import Nesting, computes_floats
 from glisk.transpiler.emit.spellings import Operand
 from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
@@ -115,6 +115,8 @@ class Printer:
             statements.append(f"{target} = {self._expr(value)};" if target else f"return {self._expr(value)};")
         self.namer.close_scope()
         head = f"{result} {name}({', '.join(parameters)})"
+        if function.position:
+            head = f"// From {origin(function.position)}\n{head}"
         self.functions.append("\n".join((f"{head} {{", *_lines(statements, "    "), "}")))
 
     def _block(self, block: Block) -> list[_Statement]:
@@ -204,7 +206,7 @@ class Printer:
             expr = call(self._function_names[node.function], *args)
         self.dialect.type(node.type)
         if node not in self._nesting.nested or (len(expr.text) > _LONGEST_NESTED and self._is_operand(node)):
-            expr = self._assign(node, node.name or hint, expr, out, variables)
+            expr = self._assign(node, node.name or hint or describe(expr.operator, expr.operands), expr, out, variables)
         self._exprs[node] = expr
 
     def _assign(

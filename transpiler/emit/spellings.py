@@ -70,6 +70,8 @@ _METAL_HELPERS = _HELPERS | {ops.IS_NAN: "is_nan", ops.IS_INF: "is_inf"}
 _ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.RSQRT)}
 # ...and these, on floats, without fast_math.
 _EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
+# Mesa crashes on a 64-bit min of a max, and the reference compiler has neither, nor abs, before GLSL 4.50.
+_INT64_HELPERS = _EXTREME_HELPERS | {ops.ABS: "absolute"}
 # A GPU's own division and square root may be a unit or two out in the last place.
 _ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 
@@ -91,8 +93,7 @@ def helper_for(dialect: Dialect, op: ops.OpDef, scalar: Scalar) -> str | None:
     if name:
         return name
     if scalar.is_integer:
-        # Mesa's compiler crashes on a 64-bit min of a max.
-        return _EXTREME_HELPERS.get(op) if scalar.bits == 64 and not dialect.metal else None
+        return _INT64_HELPERS.get(op) if scalar.bits == 64 and not dialect.metal else None
     if not dialect.metal and (scalar is f64 or not dialect.fast_math) and op in _ACCURATE_HELPERS:
         return _ACCURATE_HELPERS[op]
     if dialect.fast_math:
@@ -209,6 +210,8 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
                 right = call(dialect.type(operands[1].value.type.with_scalar(i32)), right)
         return infix(left, _LOGICAL.get(op, OPERATORS[op]) if scalar is u1 else OPERATORS[op], right)
     functions = _METAL_FUNCTIONS if dialect.metal else _GLSL_FUNCTIONS
+    if op is ops.SQRT and first.operator == "dot" and first.operands[0] == first.operands[1]:
+        return call("length", first.operands[0])
     if op in (ops.MIN, ops.MAX):
         bound = spread(operands[1]) if dialect.metal else _as_scalar(dialect, operands[1], operands[0])
         if op is ops.MIN and first.operator == "max" and _is_clamp(node):

@@ -104,6 +104,8 @@ class Bounded(Rewriter):
             if node.op in _DIVISIONS or node.op in _SHIFTS:
                 args = self.each(node.args)
                 if node.type.scalar.is_integer and (direct := self._direct(node.op, *args)):
+                    if direct is REMAINDER and self.range(args[0])[1] < self.range(args[1])[0]:
+                        return self.broadcast(args[0], node.type)
                     return self.op(direct, *args)
         elif isinstance(node, ir.If):
             self._branch(node)

@@ -144,6 +144,7 @@ class _Addresser(Bounded):
             if is_native(element):
                 return Place(root, (), tuple(map(self.within, place.path, element.shape)))
             return Place(root, (), (self.within(self._component(place), element.size),))
+        extents: tuple[Value, ...]
         if isinstance(root, ir.Shared):
             layout, extents = ArrayType(element, root.shape), tuple(map(ir.integer, root.shape))
             base, offset = self._number(layout, extents, place.indices)
