@@ -158,8 +158,8 @@ class View:
     def __init__(self, fluid: Fluid, size: tuple[int, int]) -> None:
         self.fluid, self.liquid = fluid, True
         self.window, self.camera = ti.ui.Window("SPH", size, vsync=True), ti.ui.Camera()
-        self.camera.position(1.55, 1.15, 2.35)
-        self.camera.lookat(0.8, 0.27, 0.35)
+        self.camera.position(1.45, 1.2, 2.65)
+        self.camera.lookat(0.72, 0.38, 0.35)
         self.camera.fov(38)
         self.place = ti.Vector.ndarray(fluid.dim, float, fluid.count)
         self.colour = ti.Vector.ndarray(3, float, fluid.count)
@@ -221,7 +221,7 @@ def main() -> None:
     gui, paused, steps, frames, start = view.window.get_gui(), False, 0, 0, time.perf_counter()
     while view.window.running:
         keys = [event.key for event in view.window.get_events(ti.ui.PRESS)]
-        with gui.sub_window("Water", 0.69, 0.01, 0.3, 0):
+        with gui.sub_window("Water", 0.01, 0.01, 0.3, 0):
             gui.text("Left button drags the ball" + "\nRight button turns the view" * (fluid.dim == 3))
             for name, limits in SLIDERS.items():
                 setattr(fluid, name, gui.slider_float(name.replace("_", " "), getattr(fluid, name), *limits))

@@ -1,4 +1,4 @@
-"""Treating fields and ndarrays alike, as flat sequences."""
+"""Treating fields and ndarrays alike, as flat sequences cut into spans."""
 
 import math
 from typing import Any
@@ -6,6 +6,9 @@ from weakref import WeakKeyDictionary
 
 import glisk as ti
 from glisk.transpiler.errors import KernelRuntimeTypeError
+
+MAX_SPANS = 1024  # about as many groups as a large GPU runs at once
+DIGITS = 256
 
 _scratch: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
@@ -48,3 +51,43 @@ def require_array(name: str, array: Any, *, one_axis: bool = False, scalars: boo
         raise KernelRuntimeTypeError(f"`{name}` must have one axis, but its shape is {array.shape}")
     if scalars and array.element_shape:
         raise KernelRuntimeTypeError(f"`{name}` must hold scalars, but its elements have shape {array.element_shape}")
+
+
+def add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+def split(count: Any, tile: int) -> tuple[Any, Any]:
+    """How many spans `count` elements make, and the length of each: a whole number of tiles."""
+    span = (ti.max(count - 1, 0) // (tile * MAX_SPANS) + 1) * tile
+    return ti.max(count - 1, 0) // span + 1, span
+
+
+@ti.func
+def neutral(source: ti.Template, partials: ti.Template, combine: ti.Template) -> Any:
+    """A value that does not change the fold: a minimum or maximum may see an element twice."""
+    value = ti.zero(partials[0])
+    if ti.static(combine is not add):
+        value = source[index(source, 0)]
+    return value
+
+
+def key_bits(dtype: Any) -> int:
+    return 64 if dtype in (ti.i64, ti.u64, ti.f64) else 32
+
+
+@ti.func
+def digit(key: Any, shift: int) -> Any:
+    """Eight bits of the unsigned integer that sorts as `key` does."""
+    kind = ti.static(widened(key.dtype))
+    unsigned = ti.static(ti.u64 if key_bits(kind) == 64 else ti.u32)
+    sign = ti.cast(1 << (key_bits(kind) - 1), unsigned)
+    bits = ti.bit_cast(ti.cast(key, kind), unsigned)
+    if ti.static(kind in (ti.f32, ti.f64)):
+        size = bits & ~sign
+        bits = sign + size if bits < sign else sign - size  # the two zeros come out equal
+        if size > ti.cast(0x7FF << 52 if key_bits(kind) == 64 else 0xFF << 23, unsigned):
+            bits = sign | ~sign  # NaN goes last
+    elif ti.static(kind != unsigned):
+        bits ^= sign
+    return ti.cast(bits >> shift, ti.i32) & (DIGITS - 1)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import glisk as ti
-from glisk.algorithms._arrays import index, require_array
-from glisk.algorithms._scan import MAX_GROUPS, scan
+from glisk.algorithms._arrays import MAX_SPANS, index, require_array
+from glisk.algorithms._primitives import method
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
 # Cells are this much thinner along the last axis. A column's cells are contiguous, so a search reads
@@ -48,7 +48,7 @@ class HashGrid:
         self.order = ti.field(ti.i32, capacity)
         self._counts, self._starts = ti.field(ti.i32, cells), ti.field(ti.i32, cells)
         self._homes, self._arrivals = ti.field(ti.i32, capacity), ti.field(ti.i32, capacity)
-        self._partials = ti.field(ti.i32, MAX_GROUPS)
+        self._scan, self._partials = method().scan, ti.field(ti.i32, MAX_SPANS)
 
     def build(self, positions: Any, count: int | None = None) -> None:
         """Index the first `count` vectors of a field or ndarray, by default all. Call it again when they move."""
@@ -113,7 +113,7 @@ class HashGrid:
             self._homes[i] = home
             self._counts[home] += 1
 
-        scan(self._counts, self._starts, self._counts.shape[0], self._partials, True)
+        self._scan(self._counts, self._starts, self._counts.shape[0], self._partials, True)
 
         for i in range(count):
             home = self._homes[i]

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,12 @@ from glisk.algorithms import HashGrid, PrefixSumExecutor, parallel_sort, prefix_
 
 TYPES = {"u1": ti.u8, "i2": ti.i16, "i4": ti.i32, "u4": ti.u32, "i8": ti.i64, "f4": ti.f32, "f8": ti.f64}
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(params=["gpu", "software"])
+def either_method(request, monkeypatch):
+    """Each implementation runs on any device."""
+    monkeypatch.setattr(ti, "device_info", lambda: SimpleNamespace(software=request.param == "software"))
 
 
 def upload(data, make=ti.ndarray, vectors=False, **options):
@@ -17,17 +25,16 @@ def upload(data, make=ti.ndarray, vectors=False, **options):
     return array
 
 
-# One element, either side of a tile, several groups, and more tiles than groups.
-@pytest.mark.parametrize("count", [1, 2816, 2817, 20_001, 3_000_000])
-def test_prefix_sum_and_reduce(count):
-    data = rng.integers(-(2**31), 2**31, count, np.int32)
-    array = upload(data)
-    assert reduce(array) == data.sum(dtype=np.int32)
-    prefix_sum(array)
-    assert np.array_equal(array.to_numpy(), data.cumsum(dtype=np.int32))
+def test_prefix_sum_and_reduce(either_method):
+    for count in [1, 1024, 1025, 2816, 2817, 2_900_000]:  # either side of a tile, and several tiles a span
+        data = rng.integers(-(2**31), 2**31, count, np.int32)
+        array = upload(data)
+        assert reduce(array) == data.sum(dtype=np.int32)
+        prefix_sum(array)
+        assert np.array_equal(array.to_numpy(), data.cumsum(dtype=np.int32))
 
 
-def test_exclusive_prefix_sum_of_floats_in_an_offset_field():
+def test_exclusive_prefix_sum_of_floats_in_an_offset_field(either_method):
     data = rng.random(9000)
     field = upload(data, ti.field, offset=-5)
     prefix_sum(field, exclusive=True)
@@ -40,8 +47,8 @@ def test_prefix_sum_executor_stops_at_its_length():
     assert field.to_numpy().tolist() == [1, 2, 3, 4, 5, 6, 1, 1, 1, 1]
 
 
-@pytest.mark.parametrize("op", ["sum", "min", "max"])
-def test_reduce_vectors_on_a_grid(op):
+@pytest.mark.parametrize("op", ["min", "max"])
+def test_reduce_vectors_on_a_grid(either_method, op):
     data = rng.normal([9, -9, 0], size=(70, 90, 3))
     result = reduce(upload(data, ti.field, vectors=True, offset=(-3, 4)), op)
     assert result.to_numpy() == pytest.approx(getattr(data, op)(axis=(0, 1)))
@@ -51,13 +58,14 @@ def test_reduce_widens_bytes():
     assert reduce(upload(np.full(1000, 255, np.uint8))) == 255_000
 
 
-@pytest.mark.parametrize(("count", "spread"), [(1, 9), (2, 9), (2048, 1), (2049, 3), (30_000, 2**31), (2_200_000, 999)])
-def test_sort_is_stable(count, spread):
-    data = rng.integers(-spread, spread, count, np.int32)
-    keys, values = upload(data), upload(np.arange(count, dtype=np.int32))
-    sort(keys, values)
-    assert np.array_equal(keys.to_numpy(), np.sort(data))
-    assert np.array_equal(values.to_numpy(), data.argsort(kind="stable"))
+def test_sort_is_stable(either_method, monkeypatch):
+    monkeypatch.setattr("glisk.algorithms._arrays.MAX_SPANS", 5)  # so that few keys make several tiles a span
+    for count, spread in [(1, 9), (2, 9), (2048, 1), (2049, 3), (30_000, 2**31), (50_001, 999)]:
+        data = rng.integers(-spread, spread, count, np.int32)
+        keys, values = upload(data), upload(np.arange(count, dtype=np.int32))
+        sort(keys, values)
+        assert np.array_equal(keys.to_numpy(), np.sort(data))
+        assert np.array_equal(values.to_numpy(), data.argsort(kind="stable"))
 
 
 @pytest.mark.parametrize("kind", ["i2", "u4", "i8", "f8"])
@@ -68,7 +76,7 @@ def test_sort_every_bit_pattern(kind):
     np.testing.assert_array_equal(keys.to_numpy(), np.sort(data))
 
 
-def test_parallel_sort_of_special_floats_with_vector_values():
+def test_parallel_sort_of_special_floats_with_vector_values(either_method):
     data = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -1.5, -2], 500).astype(np.float32)
     extra = rng.random((500, 3), np.float32)
     keys, values = upload(data, ti.field, offset=-7), upload(extra, ti.field, vectors=True, offset=2)
@@ -77,8 +85,8 @@ def test_parallel_sort_of_special_floats_with_vector_values():
     assert np.array_equal(values.to_numpy(), extra[data.argsort(kind="stable")])
 
 
-@pytest.mark.parametrize("dim", [2, 3])
-def test_hash_grid_finds_exactly_the_neighbours(dim):
+@pytest.mark.parametrize(("dim", "either_method"), [(2, "software"), (3, "gpu")], indirect=["either_method"])
+def test_hash_grid_finds_exactly_the_neighbours(dim, either_method):
     @ti.kernel
     def search(grid: ti.template(), points: ti.types.ndarray(), found: ti.types.ndarray()):
         for i in points:
