@@ -42,6 +42,10 @@ class Exported:
         bound = (array for task in self.compiled.tasks for binding in task.bindings for array in binding.arrays)
         return {identity(array): originals.get(identity(array), array) for array in bound}
 
+    @cached_property
+    def written(self) -> set[object]:
+        return set(map(identity, self.compiled.written))
+
 
 def identity(array: ir.Array) -> object:
     """What an array has in common with views of it."""

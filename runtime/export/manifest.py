@@ -29,7 +29,7 @@ class Names(dict[object, str]):
 
     def give(self, thing: object, wish: str | None) -> str:
         if thing not in self:
-            stem = re.sub(r"\W", "_", wish or "unnamed")[:60]
+            stem = re.sub(r"\W", "_", wish or "").lstrip("_")[:60] or "unnamed"
             taken = {name.casefold() for name in self.values()}
             candidates = (stem if number == 1 else f"{stem}_v{number}" for number in count(1))
             self[thing] = next(name for name in candidates if name.casefold() not in taken)
@@ -63,7 +63,7 @@ class Manifest:
 
     def add_array(self, key: object, wish: str, type: ArrayType, shape: tuple[int, ...]) -> str:
         name, element = self.array_names.give(key, wish), type.element
-        self.arrays[name] = {
+        described = {
             "dtype": element.scalar.name,
             "element_shape": list(element.shape),
             "shape": list(shape),
@@ -73,6 +73,7 @@ class Manifest:
             "component_stride": type.component_stride,
             "size": round_up(type.scalars(shape) * element.scalar.numpy.itemsize or 1, PADDING),
         }
+        self.arrays.setdefault(name, described)
         return name
 
     def share_buffer(self, names: list[str]) -> None:
@@ -108,7 +109,7 @@ class Manifest:
         return head | body | {"kernels": self._kernels} | program, self.files
 
     def _array_use(self, kernel: Exported, array: ir.Array, names: Described) -> Json:
-        written = any(identity(each) == identity(array) for each in kernel.compiled.written)
+        written = identity(array) in kernel.written
         if isinstance(array.key, Slot):
             element, shape = array.element, [names.scalars[extent] for extent in array.extents]
             kind = {"dtype": element.scalar.name, "element_shape": list(element.shape), "shape": shape}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -28,6 +29,7 @@ Steps = Sequence[Launch | Change]
 def describe_program(capture: Capture, compiler: Compiler) -> tuple[Json, dict[str, bytes]]:
     """The manifest, and the other files."""
     manifest, start = Manifest(compiler), capture.frame_start
+    _name_arguments(manifest, capture.steps)
     describe = cache(manifest.add_kernel)
     launches = {
         step: _launch(manifest, describe(step.kernel), step) for step in capture.steps if isinstance(step, Launch)
@@ -49,6 +51,17 @@ def describe_program(capture: Capture, compiler: Compiler) -> tuple[Json, dict[s
         return [launches[step] if isinstance(step, Launch) else _change(manifest, step) for step in steps]
 
     return manifest.finish(setup=listed(setup), frame=listed(frame))
+
+
+def _name_arguments(manifest: Manifest, steps: Steps) -> None:
+    """Name each array as most of the launches that use it do; those that write it count double."""
+    wishes: defaultdict[Storage, Counter[str]] = defaultdict(Counter)
+    for step in steps:
+        if isinstance(step, Launch):
+            for key, storage in step.storages.items():
+                wishes[storage][step.kernel.arrays[key].name] += 2 if key in step.kernel.written else 1
+    for storage, votes in wishes.items():
+        manifest.array_names.give(storage, max(votes, key=votes.__getitem__))
 
 
 def _needed(steps: Steps) -> dict[Storage, None]:
@@ -88,9 +101,7 @@ def _launch(manifest: Manifest, names: Described, launch: Launch) -> Json:
     for key, array in launch.kernel.arrays.items():
         if isinstance(key, Slot):
             shape = tuple(int(launch.values[extent]) for extent in array.extents if isinstance(extent, ir.Param))
-            storage = launch.storages[key]
-            name = manifest.array_names.get(storage) or manifest.add_array(storage, array.name, array.type, shape)
-            arguments[names.arrays[key]] = name
+            arguments[names.arrays[key]] = manifest.add_array(launch.storages[key], array.name, array.type, shape)
     for task in launch.kernel.compiled.tasks:
         for pool in (binding for binding in task.bindings if binding.offsets):
             keys = [array if array.key is None else launch.storages[array.key] for array in pool.arrays]
