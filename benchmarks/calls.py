@@ -6,7 +6,7 @@ from collections.abc import Callable
 import glisk as ti
 from glisk.runtime import session
 
-CALLS = 2000
+CALLS = 200
 
 
 @ti.kernel
@@ -34,7 +34,7 @@ class Solver:
 
 def microseconds(call: Callable[[], object]) -> float:
     call()
-    return min(timeit.repeat(call, ti.sync, number=CALLS, repeat=15)) / CALLS * 1e6
+    return min(timeit.repeat(call, ti.sync, number=CALLS, repeat=100)) / CALLS * 1e6
 
 
 def main() -> None:

@@ -123,17 +123,17 @@ class ScalarParameter(Parameter):
     def __init__(self, kernel: str, name: str, scalar: Scalar) -> None:
         super().__init__(kernel, name)
         self.scalar = scalar
-        self._highest = float(np.finfo(scalar.numpy).max) if scalar.is_float else scalar.max
-        self._lowest = -self._highest if scalar.is_float else scalar.min
+        self.highest = float(np.finfo(scalar.numpy).max) if scalar.is_float else scalar.max
+        self.lowest = -self.highest if scalar.is_float else scalar.min
         # Numbers of this type go to the device as they are.
-        self._plain = None if scalar is f16 else float if scalar.is_float else int
+        self.plain = None if scalar is f16 else float if scalar.is_float else int
 
     def collect(self, argument: Any, call: Call) -> None:
-        if type(argument) is not self._plain or not self._lowest <= argument <= self._highest:
-            argument = self._converted(argument)
+        if type(argument) is not self.plain or not self.lowest <= argument <= self.highest:
+            argument = self.converted(argument)
         call.values.append(argument)
 
-    def _converted(self, argument: Any) -> int | float:
+    def converted(self, argument: Any) -> int | float:
         scalar = self.scalar
         if isinstance(argument, np.generic | np.ndarray) and not argument.shape:
             argument = argument.item()
@@ -144,8 +144,8 @@ class ScalarParameter(Parameter):
         if scalar is u1:
             return int(bool(argument))
         is_special = isinstance(argument, float) and not math.isfinite(argument)
-        if not is_special and not self._lowest <= argument <= self._highest:  # type: ignore[operator]
-            raise self.refusal(f"is {argument}, out of the range of {scalar}: {self._lowest} to {self._highest}")
+        if not is_special and not self.lowest <= argument <= self.highest:  # type: ignore[operator]
+            raise self.refusal(f"is {argument}, out of the range of {scalar}: {self.lowest} to {self.highest}")
         return float(scalar.numpy.type(argument)) if scalar.is_float else int(argument)  # type: ignore[call-overload]
 
     def declare(self, declaration: Declaration) -> ir.Param:
@@ -289,9 +289,7 @@ class TemplateParameter(Parameter):
         self._array = ArrayParameter(kernel, name, NDArray())
 
     def collect(self, argument: Any, call: Call) -> None:
-        if isinstance(argument, Field) or hasattr(type(argument), "_data_oriented"):
-            call.key.append(id(argument))  # as `template_key` would, but sooner
-        elif isinstance(argument, Ndarray):
+        if isinstance(argument, Ndarray):
             self._array.collect(argument, call)
         else:
             call.key.append(template_key(argument))

@@ -15,7 +15,8 @@ from glisk.runtime.captures import captures
 from glisk.runtime.compiler import compile_kernel, sources
 from glisk.runtime.config import suggest
 from glisk.runtime.ndarrays import Ndarray
-from glisk.runtime.plan import Plan
+from glisk.runtime.plan import Launch, Plan
+from glisk.runtime.repeats import Repeats
 from glisk.runtime.staging import staged
 from glisk.runtime.storage import Storage
 from glisk.runtime.template_keys import remember
@@ -30,6 +31,8 @@ Key = tuple[Hashable, ...]
 ClassT = TypeVar("ClassT", bound=type)
 
 TARGETS = ("glsl", "vulkan", "metal", "ir")
+
+_tracer = active_tracer.get
 
 
 class CallError(KernelSyntaxError, KernelRuntimeTypeError):
@@ -49,6 +52,11 @@ class Variant:
     # The ndarrays that the kernel reaches other than as arguments, and might be given as arguments too.
     captured: dict[Storage, Contents]
     staging: dict[int, Storage] = field(default_factory=dict)
+
+    def bind(self, call: Call) -> Launch:
+        launch = self.plan.bind(call.values, call.arrays)
+        launch.read_result = None if self.trace.result is None else self.trace.read_result
+        return launch
 
 
 # Both are empty unless something is watching. The first are called before a call is looked at, and the second
@@ -70,39 +78,23 @@ class Kernel(Function):
         self.variants = 0
         self._variants: dict[Key, Variant] = {}
         self._parameters: list[Parameter] | None = None
+        self._repeats = Repeats([])
         self._takes_keywords = False
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else BoundKernel(self, instance)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        # Every launch comes this way: keep what is rare out of line.
-        if active_tracer.get() is not None:
-            return super().__call__(*arguments, **keywords)
-        if call_observers:
-            for observer in tuple(call_observers):
-                observer()
         try:
-            parameters = self._parameters or self._prepare()
-            if keywords or len(arguments) != len(parameters):
-                arguments = self._bind(arguments, keywords)
-            call = Call()
-            for parameter, argument in zip(parameters, arguments):  # noqa: B905
-                parameter.collect(argument, call)
-            arrays = call.arrays
-            key = _key(call) if len(arrays) > 1 and len(set(arrays)) < len(arrays) else tuple(call.key)
-            variant = self._variants.get(key) or self._specialise(key, arguments)
-            if variant.captured and not variant.captured.keys().isdisjoint(arrays):
-                key = _key(call, variant.captured)
-                variant = self._variants.get(key) or self._specialise(key, arguments)
-            if call.hosts or launch_observers:
-                self._launch_slowly(variant, call)
-            else:
-                variant.plan.launch(call.values, arrays)
+            repeats = self._repeats
+            if len(arguments) == repeats.count and not (keywords or call_observers or launch_observers or _tracer()):
+                launch = repeats.launches.get((*map(id, repeats.objects(arguments)),))
+                if launch is not None:
+                    return launch.run(arguments)
+            return self._call(arguments, keywords)
         except GliskError as error:
             error.__traceback__ = None  # Glisk's own frames would only hide the caller's.
             raise
-        return None if variant.trace.result is None else variant.trace.read_result(variant.plan.read)
 
     def shaders(self, /, *arguments: Any, target: str = "glsl", **keywords: Any) -> list[str]:
         """The source of each task, for a call with these arguments. `target` is "glsl", "vulkan", "metal" or "ir".
@@ -126,9 +118,33 @@ class Kernel(Function):
 
         refuse("autodiff (`kernel.grad`)")
 
+    def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        if _tracer() is not None:
+            return super().__call__(*arguments, **keywords)
+        for observer in tuple(call_observers):
+            observer()
+        parameters = self._prepare() if self._parameters is None else self._parameters
+        if keywords or len(arguments) != len(parameters):
+            arguments = self._bind(arguments, keywords)
+        call = Call()
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            parameter.collect(argument, call)
+        variant = self._variant(_key(call), arguments)
+        if not variant.captured.keys().isdisjoint(call.arrays):
+            variant = self._variant(_key(call, variant.captured), arguments)
+        if call.hosts or launch_observers:
+            with staged(call, variant.plan, variant.staging):
+                for launch_observer in tuple(launch_observers):
+                    launch_observer(self, variant, call)
+                return variant.bind(call).run(arguments)
+        launch = variant.bind(call)
+        self._repeats.remember(launch, arguments)
+        return launch.run(arguments)
+
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)
         self._parameters = [parameter_for(self.__name__, p.name, p.annotation) for p in self.definition.parameters]
+        self._repeats = Repeats(self._parameters)
         return self._parameters
 
     def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -175,9 +191,11 @@ class Kernel(Function):
         finally:
             captures.reset(token)
 
-    def _specialise(self, key: Key, arguments: Sequence[Any]) -> Variant:
-        variant = self._compile(key, self._templates(arguments))
-        self._adopt(variant)
+    def _variant(self, key: Key, arguments: Sequence[Any]) -> Variant:
+        variant = self._variants.get(key)
+        if variant is None:
+            variant = self._compile(key, self._templates(arguments))
+            self._adopt(variant)
         return variant
 
     def _adopt(self, variant: Variant) -> None:
@@ -194,12 +212,6 @@ class Kernel(Function):
         plan = Plan(current, compiled, declaration.params, len(declaration.arrays))
         remembered = {name: remember(value, lambda _: variants.pop(key, None)) for name, value in templates.items()}
         return Variant(key, remembered, traced, plan, time.perf_counter() - start, declaration.captures.ndarrays)
-
-    def _launch_slowly(self, variant: Variant, call: Call) -> None:
-        with staged(call, variant.plan, variant.staging):
-            for observer in tuple(launch_observers):
-                observer(self, variant, call)
-            variant.plan.launch(call.values, call.arrays)
 
     def __reduce__(self) -> str:
         return self.__qualname__
@@ -218,8 +230,10 @@ class BoundKernel(functools.partial[Any]):
 
 def _key(call: Call, captured: Mapping[Storage, Contents] = {}) -> Key:
     """The call's key, saying which of its arrays are the same as one another, or as one that the kernel captures."""
+    if not captured and len(set(call.arrays)) == len(call.arrays):
+        return tuple(call.key)
     firsts = tuple(captured.get(array, call.arrays.index(array)) for array in call.arrays)
-    return tuple(call.key) if firsts == tuple(range(len(firsts))) else (*call.key, Aliases(firsts))
+    return *call.key, Aliases(firsts)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.arguments import Slot
+from glisk.runtime.arguments import ScalarParameter, Slot
 from glisk.runtime.devices.base import Program
 from glisk.runtime.session import Session
 from glisk.runtime.storage import Storage, gather
@@ -41,7 +41,7 @@ class Plan:
         self, session: Session, compiled: CompiledKernel, params: Sequence[ir.Param], array_count: int
     ) -> None:
         self.session, self.compiled = session, compiled
-        self._device = session.device
+        self.device = session.device
         self.reports = compiled.reports if isinstance(compiled.reports, Reports) else None
         # Where a position has moved to, since its file was edited.
         self.moved: dict[ir.Position, ir.Position] = {}
@@ -56,12 +56,12 @@ class Plan:
         self.written_arguments = {array.key.index for array in compiled.written if isinstance(array.key, Slot)}
 
         pools = list({id(binding): binding for binding in bindings if binding.offsets}.values())
-        self._pools = [(_picker([self._array_index[_identity(a)] for a in p.arrays]), p.word_bytes) for p in pools]
+        self._pools = [(picker([self._array_index[_identity(a)] for a in p.arrays]), p.word_bytes) for p in pools]
         self._pool_index = {id(pool): index for index, pool in enumerate(pools, array_count + len(self._own))}
         used = {param for task in compiled.tasks for param in task.params}
-        self._seeded = not used.isdisjoint(ir.SEEDS)
+        self.seeded = not used.isdisjoint(ir.SEEDS)
         self._probed = loop_limit.PROBE in used
-        extra = [*ir.SEEDS * self._seeded, *[loop_limit.PROBE] * self._probed]
+        extra = [*ir.SEEDS * self.seeded, *[loop_limit.PROBE] * self._probed]
         self.value_index = {param: index for index, param in enumerate([*params, *extra])}
         offsets = iter(range(len(params) + len(extra), sys.maxsize))
         self._offset_index = {id(pool): {param: next(offsets) for param in pool.offsets} for pool in pools}
@@ -69,25 +69,12 @@ class Plan:
         programs = session.programs(task.shader for task in compiled.tasks)
         self._steps = [self._step(task, program) for task, program in zip(compiled.tasks, programs, strict=True)]
 
-    def launch(self, values: list[int | float], arrays: list[Storage]) -> None:
-        if self._seeded:
-            values += self.session.seeds.getrandbits(32), self.session.seeds.getrandbits(32)
-        if self._probed:
-            values.append(loop_limit.PROBE_TRIPS)
+    def bind(self, values: list[int | float], arrays: list[Storage]) -> Launch:
+        values = values + [0, 0] * self.seeded + [loop_limit.PROBE_TRIPS] * self._probed
         storages = arrays + self._storages
-        if self._pools:
-            spans = self._pooled_spans(storages, values)
-        else:
-            spans = [storage.placed or storage.span for storage in storages]
-        dispatch = self._device.dispatch
-        for program, pick_spans, pick_scalars, count_groups, max_groups in self._steps:
-            groups = count_groups(values)
-            if groups > max_groups:
-                raise self._too_many_threads(program)
-            if groups > 0:
-                dispatch(program, pick_spans(spans), pick_scalars(values), groups)
-        if self.reports is not None:
-            self._deliver(self.reports)
+        spans = self._pooled_spans(storages, values) if self._pools else [each.placed or each.span for each in storages]
+        steps = [(program, pick(spans), scalars, groups, most) for program, pick, scalars, groups, most in self._steps]
+        return Launch(self, values, steps)
 
     def read(self, array: ir.Array) -> NDArray[Any]:
         """The scalars of one of the kernel's scratch arrays."""
@@ -106,8 +93,8 @@ class Plan:
         size = format_size(task.groups, lambda param: f"values[{index[param]}]")
         return _Step(
             program,
-            _picker([self._span_index(binding) for binding in task.bindings]),
-            _picker([index[param] for param in task.params]),
+            picker([self._span_index(binding) for binding in task.bindings]),
+            picker([index[param] for param in task.params]),
             eval(f"lambda values: {size}", {}),  # integers and operators only
             MAX_THREADS // task.shader.group_size,
         )
@@ -122,7 +109,7 @@ class Plan:
         values += [member.placed.offset // word_bytes for members, word_bytes in pools for member in members]
         return [storage.placed or storage.span for storage in storages] + [members[0].pool.span for members, _ in pools]
 
-    def _deliver(self, reports: Reports) -> None:
+    def deliver(self, reports: Reports) -> None:
         """Print what the kernel printed, and raise what it raised."""
         log = self._own.get(reports.log)
         if log is None or not (header := log.read(0, reports.prints_start, _WORD)).any():
@@ -139,11 +126,43 @@ class Plan:
             position = message.position and self.moved.get(message.position, message.position)
             raise message.error(text, position) if issubclass(message.error, GliskError) else message.error(text)
 
-    def _too_many_threads(self, program: Program) -> KernelRuntimeError:
-        shader = program.shader
-        return KernelRuntimeError(
-            f"{shader.file}:{shader.line}: this parallel loop has more than {MAX_THREADS:,} iterations; split it"
-        )
+
+class Launch:
+    """A plan with its buffers. It can be run again, with other scalars, until one of its arrays moves or dies."""
+
+    __slots__ = ("plan", "values", "steps", "scalars", "read_result", "kept")
+
+    def __init__(self, plan: Plan, values: list[int | float], steps: list[Any]) -> None:
+        self.plan, self.values, self.steps = plan, values, steps
+        # For each scalar that `run` takes afresh: its place among the arguments, and in `values`.
+        self.scalars: Sequence[tuple[int, int, ScalarParameter]] = ()
+        self.read_result: Callable[[Callable[[ir.Array], NDArray[Any]]], Any] | None = None
+        self.kept: object = None
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        # The whole of a repeated call happens here, so nothing is left to helpers that need not be.
+        plan, values = self.plan, self.values
+        for position, slot, parameter in self.scalars:
+            value = arguments[position]
+            if type(value) is not parameter.plain or not parameter.lowest <= value <= parameter.highest:
+                value = parameter.converted(value)
+            values[slot] = value
+        if plan.seeded:
+            for seed in ir.SEEDS:
+                values[plan.value_index[seed]] = plan.session.seeds.getrandbits(32)
+        device = plan.device
+        for program, spans, pick_scalars, count_groups, max_groups in self.steps:
+            groups = count_groups(values)
+            if 0 < groups <= max_groups:
+                device.dispatch(program, spans, pick_scalars(values), groups)
+            elif groups > 0:
+                raise KernelRuntimeError(
+                    f"{program.shader.file}:{program.shader.line}: this parallel loop has more than "
+                    f"{MAX_THREADS:,} iterations; split it"
+                )
+        if plan.reports is not None:
+            plan.deliver(plan.reports)
+        return None if self.read_result is None else self.read_result(plan.read)
 
 
 def _identity(array: ir.Array) -> Any:
@@ -155,7 +174,7 @@ def _share_a_pool(storages: Sequence[Storage]) -> bool:
     return pool is not None and all([storage.pool is pool for storage in storages])
 
 
-def _picker(indices: list[int]) -> Picker:
+def picker(indices: list[int]) -> Picker:
     """The fastest way to take these items from a list."""
     if len(indices) > 1:
         return itemgetter(*indices)

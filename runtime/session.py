@@ -64,6 +64,11 @@ class Session:
         self._programs.update(known)
         return [known[key] for key, _ in keyed]
 
+    def forget_launches(self) -> None:
+        """Call when an array has moved or been freed, or a kernel has been replaced."""
+        for kernel in self.kernels:
+            kernel._repeats.launches.clear()
+
     def close(self) -> None:
         for kernel in list(self.kernels):
             kernel.forget()

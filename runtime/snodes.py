@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
 
+from glisk.runtime import session
 from glisk.runtime.arrays import MAX_AXES, ShapeError, checked_shape, integers
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError
@@ -51,6 +52,7 @@ class SNodeTree:
         self.destroyed = True
         for storage in list(self.storages):
             storage.discard("belongs to a tree that has been destroyed")
+        session.current().forget_launches()
 
 
 class _Cells(View):

@@ -120,6 +120,7 @@ class Pool:
             )
         self.span = Span(_allocate(device, size), 0, size)
         self.members = [ref(storage) for storage in members]
+        members[0].session.forget_launches()
         offset = 0
         for storage in members:
             storage.move_to(Span(self.span.buffer, offset, storage.size))

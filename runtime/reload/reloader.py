@@ -101,6 +101,7 @@ class Reloader:
         _follow_lines([(old, function.definition) for function, old, differs in redefined if not differs])
         for kernel, variant in compiled:
             kernel._adopt(variant)
+        session.current().forget_launches()
         for (file, content), source in zip(contents.items(), sources, strict=True):
             running = {key: each for key, each in source.new.statements.items() if key not in source.held_back}
             running |= {key: each for key, each in source.running.items() if key in source.held_back}
@@ -134,6 +135,7 @@ def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, V
         old_names = [parameter.name for parameter in kernel._parameters or ()]
         if kernel in changed:
             attempt.note(kernel, "_parameters", kernel._parameters)
+            attempt.note(kernel, "_repeats", kernel._repeats)
             kernel._prepare()
         renamed = dict(zip(old_names, (each.name for each in kernel.definition.parameters), strict=False))
         for variant in stale:

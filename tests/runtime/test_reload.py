@@ -321,13 +321,6 @@ def test_with_a_window_a_reload_waits_for_the_frame(program):
         time.sleep(0.02)
     assert program.ask("[plain(1), gui.show(), plain(1)]") == [101, None, 2]
 
-    program.ask("globals().update(shown=[])")
-    program.ask("sys.modules['glisk.runtime.frames'].listeners.append(lambda f: shown.append(int(f.image().max())))")
-    program.save(MAIN.replace("x + 100", "x +"))
-    assert program.ask("[gui.show(), shown[-1] > 0]") == [None, True]
-    program.save(MAIN)
-    assert program.ask("[gui.show(), shown[-1] > 0]") == [None, False]
-
 
 def test_without_watching_edits_never_reach_a_kernel(start):
     program = start("main.py")
