@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from glisk.transpiler import ir
@@ -20,7 +20,7 @@ from glisk.transpiler.passes.hoist import hoist_invariants
 from glisk.transpiler.passes.loop_limit import probe_loop_limit
 from glisk.transpiler.passes.random import lower_random
 from glisk.transpiler.passes.reports import lower_reports
-from glisk.transpiler.passes.schedule import schedule
+from glisk.transpiler.passes.schedule import Scheduler
 from glisk.transpiler.passes.simplify import simplify, simplify_functions
 from glisk.transpiler.passes.split import split_into_tasks
 from glisk.transpiler.verify import verify
@@ -32,7 +32,7 @@ _TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
 }
 OPTIONAL_PASSES = (
     *("cse", "forward", "hoist", "cache", "demote", "fuse"),
-    *("reduce", "privatise", "tile", "split", "merge", "vectorise", "coarsen", "shape"),
+    *("reduce", "privatise", "tile", "split", "merge", "vectorise", "coarsen", "shape", "batch"),
 )
 
 
@@ -72,10 +72,11 @@ class _Run:
                 self.checked(task.body, name)
         return task if task.body is original else self._tidied(task)
 
-    def scheduled(self, task: ir.Task, number: int) -> ir.Task:
-        task = schedule(lower_random(task, number, self.options), self.options, self.capabilities, self.applied.add)
-        task = task.with_body(self.checked(remove_dead_code(task.body), "scheduling"))
-        return probe_loop_limit(task, self.capabilities) if self.capabilities.loop_limit else task
+    def scheduled(self, task: ir.Task, number: int) -> Iterator[ir.Task]:
+        scheduler = Scheduler(self.options, self.capabilities, self.applied.add)
+        for version in scheduler.schedule(lower_random(task, number, self.options)):
+            version = version.with_body(self.checked(remove_dead_code(version.body), "scheduling"))
+            yield probe_loop_limit(version, self.capabilities) if self.capabilities.loop_limit else version
 
 
 def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabilities, target: str) -> CompiledKernel:
@@ -83,7 +84,7 @@ def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabiliti
     tasks = [run.optimised(task) for task in run.tasks(kernel)]
     if len(tasks) > 1:
         tasks = [replace(task, name=f"{kernel.name}_{number}") for number, task in enumerate(tasks)]
-    scheduled = [run.scheduled(task, number) for number, task in enumerate(tasks)]
+    scheduled = [version for number, task in enumerate(tasks) for version in run.scheduled(task, number)]
     lowered, reports = lower_reports(scheduled)
     written = {root for task in lowered for root in access.effects(task.body).writes if isinstance(root, ir.Array)}
     return CompiledKernel(

@@ -48,22 +48,67 @@ def test_all_pairs_are_tiled_and_split(ti, compiled, n):
         assert_allclose(pull.to_numpy(), 1 + wanted, atol=1e-3)
 
 
-def test_a_search_that_keeps_an_index_is_tiled_but_not_split(ti, compiled):
+@pytest.mark.parametrize("first", [True, False])
+def test_a_split_search_breaks_ties_as_the_serial_loop_does(ti, compiled, first):
     @ti.kernel
     def nearest(x: ti.types.ndarray(), found: ti.types.ndarray()):
         for i in x:
-            best, at = 1e9, -1
+            best, at = 2, -1
             for j in range(x.shape[0]):
                 if j == i:
                     continue
-                if abs(x[i] - x[j]) < best:
-                    best, at = abs(x[i] - x[j]), j
+                gap = abs(x[i] - x[j])
+                if gap < best if ti.static(first) else best >= gap:
+                    best, at = gap, j
             found[i] = at
 
-    x, found = random.random(333, np.float32), np.zeros(333, np.int32)
+    x, found = random.integers(0, 700, 333, np.int32), np.zeros(333, np.int32)
     nearest(x, found)
+    assert {"tile", "split"} <= compiled.applied
+    gaps = abs(x[:, None] - x) + 999 * np.eye(333)
+    closest = gaps.argmin(1) if first else 332 - gaps[:, ::-1].argmin(1)
+    assert_array_equal(found, np.where(gaps.min(1) < 2 + (not first), closest, -1))
+
+
+def test_a_recurrence_is_tiled_but_not_split(ti, compiled):
+    data = random.integers(0, 99, 300)
+    x, out = filled(ti, data), ti.field(ti.i32, 70)
+
+    @ti.kernel
+    def digest():
+        for i in out:
+            state = i
+            for j in range(300):
+                state = (3 * state + x[j]) % 1009
+            out[i] = state
+
+    digest()
     assert "tile" in compiled.applied and "split" not in compiled.applied
-    assert_array_equal(found, (abs(x[:, None] - x) + 9 * np.eye(333)).argmin(1))
+    wanted = np.arange(70)
+    for each in data:
+        wanted = (3 * wanted + each) % 1009
+    assert_array_equal(out.to_numpy(), wanted)
+
+
+@pytest.mark.parametrize("room", [8, 7])
+def test_a_cell_list_is_gathered_in_batches_and_in_order(ti, compiled, room):
+    counts, lists, values = (
+        random.integers(0, room + 1, 50),
+        random.integers(0, 30, (50, room)),
+        random.integers(0, 9, 30),
+    )
+    count, members, value, out = (filled(ti, each) for each in (counts, lists, values, np.zeros(50, int)))
+
+    @ti.kernel
+    def digits():
+        for c in count:
+            for k in range(count[c]):
+                out[c] = 10 * out[c] + value[members[c, k]]
+
+    digits()
+    assert "batch" in compiled.applied
+    wanted = [int("0" + "".join(map(str, values[row[:n]]))) for row, n in zip(lists, counts, strict=True)]
+    assert out.to_numpy().tolist() == wanted
 
 
 def test_reductions_are_private_unless_their_running_value_is_used(ti, compiled):
@@ -136,7 +181,6 @@ def test_a_stencil_is_coarsened_and_blocked(ti, compiled):
     blur()
     assert {"coarsen", "shape"} <= compiled.applied
     blur_again()
-    assert "coarsen" not in compiled.applied
     wanted = data[:-2, 1:-1] + data[2:, 1:-1] + data[1:-1, :-2] + data[1:-1, 2:]
     assert_array_equal(b.to_numpy(), np.pad(2 * wanted, 1))
 
@@ -160,3 +204,24 @@ def test_scatters_to_equal_cells_are_merged(ti, compiled):
     for p, o in np.ndindex(len(homes), 3):
         wanted[homes[p] + o] += (p, o) if p % 7 != 3 else 0
     assert_array_equal(grid.to_numpy(), wanted)
+
+
+@pytest.mark.parametrize("shape", [(37, 300), (300, 5)])
+def test_row_sums_are_right_whichever_version_the_sizes_pick(ti, compiled, shape):
+    @ti.kernel
+    def by_row(a: ti.types.ndarray(), x: ti.types.ndarray(), y: ti.types.ndarray()):
+        for i in y:
+            for j in range(a.shape[1]):
+                y[i] += a[i, j] * x[j]
+
+    @ti.kernel
+    def by_cell(a: ti.types.ndarray(), y: ti.types.ndarray()):
+        for i, j in a:
+            y[i] += a[i, j]
+
+    a, x = random.integers(0, 9, shape, np.int32), random.integers(0, 9, shape[1], np.int32)
+    y = np.zeros(shape[0], np.int32)
+    by_row(a, x, y)
+    assert len(compiled[-1].tasks) == 2
+    by_cell(a, y)
+    assert_array_equal(y, a @ (x + 1))

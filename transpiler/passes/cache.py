@@ -82,25 +82,26 @@ class _Cacher(Speculator):
         varying, written = access.defined_values((loop,)), access.summary(loop).writes
         room = _CACHED_SCALARS - sum(element.target.size for element in self._cells)
         for root, found in access.accesses(loop.body).items():
-            if not isinstance(root, ir.Array) or root not in written or found[0].place.whole in self._cells:
+            found = [each for each in found if each.place.whole not in self._cells]
+            if not isinstance(root, ir.Array) or root not in written or not found:
                 continue
-            elements = distinct_elements(found, varying)
-            if elements is None or len(elements) * root.element.size > room:
-                continue
-            op = access.accumulation(found, self._used)
-            if root in self._private and all(self.exists(element, loop) for element in elements):
-                op = None
-            elif op is None or not reorderable(op, elements[0], self.fast_math):
-                continue
-            chosen.update(dict.fromkeys(elements, op))
-            room -= len(elements) * root.element.size
+            elements = distinct_elements(found, varying) if root in self._private else None
+            op = None
+            if elements is None or not all(self.exists(element, loop) for element in elements):
+                op = access.accumulation(found, self._used)
+                if op is None or not reorderable(op, found[0].place, self.fast_math):
+                    continue
+                elements = list(dict.fromkeys(e.place.whole for e in found if varying.isdisjoint(e.place.indices)))
+            if len(elements) * root.element.size <= room:
+                chosen.update(dict.fromkeys(elements, op))
+                room -= len(elements) * root.element.size
         return chosen
 
 
 def cache_global_cells(task: ir.Task, options: Options) -> ir.Task:
     """Give a serial loop a local for each array element that it updates without moving.
 
-    Every access that the loop makes to that array must be to such an element. If no other thread can
-    reach it, the local is a copy. If the loop only accumulates into it, the local is a partial result.
+    The local is a copy if no other thread can reach the element, and the loop touches only such elements
+    of that array. It is a partial result if the loop does nothing to the array but accumulate into it.
     """
     return task.with_body(_Cacher(task, options).block(task.body))

@@ -74,7 +74,7 @@ class Forwarder(Rewriter):
         self._expressions = _Scoped()
         self._memory: set[Root] = set()
         self._cells: set[Root] = set()
-        # Inside a parallel loop, the cells from before it, which all threads share.
+        # Inside a parallel loop, the cells from before it that it writes, which are memory like any other.
         self._shared_cells: set[Root] = set()
 
     def emit(self, node: N) -> N:
@@ -101,7 +101,7 @@ class Forwarder(Rewriter):
         elif isinstance(node, ir.Atomic):
             self._remember(node.place.whole, None, stored=True)
         elif isinstance(node, ir.Barrier):
-            self._forget(self._memory | self._shared_cells)
+            self._forget(self._memory)
         return super().emit(node)
 
     def block(self, old: Block) -> Block:
@@ -122,12 +122,14 @@ class Forwarder(Rewriter):
         fenced = isinstance(node, ir.Parallel) or access.summary(node).has_barrier
         stale = [*clobbered_roots(node), *(self._memory if fenced else ())]
         if isinstance(node, ir.Parallel):
-            self._shared_cells = set(self._cells)
+            self._shared_cells = self._cells & access.summary(node).writes
+            self._memory |= self._shared_cells
         if isinstance(node, ir.Repeat):
             self._forget(stale)
         super().visit(node)
         self._forget(stale)
         if isinstance(node, ir.Parallel):
+            self._memory -= self._shared_cells
             self._shared_cells = set()
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from glisk.transpiler import ir, ops
@@ -17,6 +18,8 @@ from glisk.transpiler.types import f32, i32, u32
 
 # Runs of up to 2**ROUNDS lanes become one atomic. Each round costs a shuffle for every scalar scattered.
 _ROUNDS = 2
+# A sum along the rows of a grid sends whole subgroups to one cell.
+_ROW_ROUNDS = 5
 # Finding the runs costs about as much as this many atomics.
 _FEWEST_SCALARS = 4
 
@@ -35,6 +38,12 @@ def target_key(place: ir.Place) -> Key:
     return frozenset(term for index in place.operands for term, _ in access.affine(index).terms)
 
 
+def sums_rows(found: Sequence[ir.Access], grid: Grid) -> bool:
+    """Whether these are atomics that only the loop's slower indices aim, as in `total[i] += a[i, j]`."""
+    slower = frozenset(term for each in grid.coordinates[:-1] for term, _ in access.affine(each).terms)
+    return all(isinstance(each, ir.Atomic) and frozenset() < target_key(each.place) <= slower for each in found)
+
+
 class _Merger(Rewriter):
     def __init__(self, grid: Grid, options: Options, capabilities: Capabilities) -> None:
         super().__init__(options.fast_math)
@@ -49,7 +58,9 @@ class _Merger(Rewriter):
             for each in found
         }
         self._order = {value: number for number, value in enumerate(ir.walk(grid.body))}
-        self._own = {term for each in grid.coordinates for term, _ in access.affine(each).terms}
+        self._grid = grid
+        self._own = {term for each in grid.coordinates[-1:] for term, _ in access.affine(each).terms}
+        self._rounds: dict[Key, int] = {}
         self._keys: dict[ir.Node, Key] = {}
         self._runs: dict[Key, _Runs] = {}
 
@@ -61,8 +72,11 @@ class _Merger(Rewriter):
                 if isinstance(node, ir.Atomic) and node in self._scattered:
                     groups[target_key(node.place)].append(node)
         for key, atomics in groups.items():
-            if sum(each.type.size for each in atomics) >= _FEWEST_SCALARS and key and key.isdisjoint(self._own):
-                self._keys.update(dict.fromkeys(atomics, key))
+            if sums_rows(atomics, self._grid):
+                self._rounds[key] = _ROW_ROUNDS
+            elif sum(each.type.size for each in atomics) < _FEWEST_SCALARS or not key or key & self._own:
+                continue
+            self._keys.update(dict.fromkeys(atomics, key))
         outer, self._runs = self._runs, {}
         new = super().block(old)
         self._runs = outer
@@ -102,10 +116,10 @@ class _Merger(Rewriter):
         depth = self.op(ops.CLZ, self.op(ops.INVERT, self.op(ops.SHL, carried, self.op(ops.SUB, 31, bit))))
         ahead = self.op(ops.SHR, self.op(ops.SHR, carried, bit), 1).label("ahead")
         rounds = []
-        for gap in (1 << number for number in range(_ROUNDS)):
+        for gap in (1 << number for number in range(self._rounds.get(key, _ROUNDS))):
             joins = self.op(ops.EQ, self.op(ops.AND, ahead, (1 << gap) - 1), (1 << gap) - 1).label("joins")
             rounds.append((self.op(ops.MIN, self.op(ops.ADD, lane, gap), 31).label("partner"), joins))
-        return _Runs(rounds, self.op(ops.EQ, self.op(ops.MOD, depth, 1 << _ROUNDS), 0).label("leads"))
+        return _Runs(rounds, self.op(ops.EQ, self.op(ops.MOD, depth, 1 << len(rounds)), 0).label("leads"))
 
 
 def merge_scatters(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:

@@ -10,6 +10,7 @@ from glisk.transpiler.ir import Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
 from glisk.transpiler.passes.cache import when_contributing
+from glisk.transpiler.passes.merge import sums_rows
 from glisk.transpiler.passes.threads import Grid, unravel
 from glisk.transpiler.rewrite import Rewriter
 from glisk.transpiler.types import u32
@@ -98,6 +99,8 @@ def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -
             worthwhile = len(found) <= _UNSIZED_UPDATES or grid.width > 1
         else:
             worthwhile = not isinstance(grid.size, int) or grid.size * len(found) >= _UPDATES_PER_ELEMENT * count
+        if capabilities.subgroup_size == 32 and op is ops.ADD and sums_rows(found, grid):
+            continue
         if op is not None and worthwhile and 0 < capacity * element_bytes <= room:
             b.add_copy(array, op, capacity)
             room -= capacity * element_bytes

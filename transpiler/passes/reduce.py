@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from glisk.transpiler import ir, ops
@@ -20,6 +21,8 @@ from glisk.transpiler.types import u1
 _ACCUMULATED_WORDS = 16
 
 Accumulators = dict[Place, ops.OpDef]
+# From what two threads hold in some cells to what they would hold between them.
+Fold = Callable[[dict[Place, Value], dict[Place, Value]], dict[Place, Value]]
 
 
 def words(place: Place) -> int:
@@ -48,8 +51,12 @@ def _find(grid: Grid) -> Accumulators:
     return chosen
 
 
-def combine(b: Builder, cells: Accumulators, lanes: int, group_size: int) -> None:
-    """Fold each cell over every run of `lanes` threads, into the cell of the run's first thread."""
+def folding(b: Builder, cells: Accumulators) -> Fold:
+    return lambda mine, theirs: {cell: b.op(op, mine[cell], theirs[cell]) for cell, op in cells.items()}
+
+
+def combine(b: Builder, cells: Iterable[Place], fold: Fold, lanes: int, group_size: int) -> None:
+    """Fold the cells over every run of `lanes` threads, into those of the run's first thread."""
     lane = b.op(ops.LANE).label("lane")
     parts = {cell: ir.Shared(cell.target, f"{cell.root.name}_of", (group_size,)) for cell in cells}
     for cell, shared in parts.items():
@@ -59,10 +66,11 @@ def combine(b: Builder, cells: Accumulators, lanes: int, group_size: int) -> Non
         gap = b.op(ops.SHR, lanes, level).label("gap")
         with b.when(b.op(ops.LT, lane if lanes == group_size else b.op(ops.MOD, lane, lanes), gap)):
             other = b.op(ops.ADD, lane, gap).label("other")
-            for cell, shared in parts.items():
-                total = b.op(cells[cell], b.load(cell), b.load(Place(shared, (other,))))
+            theirs = {cell: b.load(Place(shared, (other,))) for cell, shared in parts.items()}
+            for cell, total in fold({cell: b.load(cell) for cell in parts}, theirs).items():
                 b.store(cell, total)
-                b.store(Place(shared, (lane,)), total)
+            for cell, shared in parts.items():
+                b.store(Place(shared, (lane,)), b.load(cell))
 
 
 class _Privatiser(Rewriter):
@@ -91,7 +99,8 @@ def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilitie
     # Barriers cost a CPU more than the atomics that they would save.
     together = not capabilities.software
     if together:
-        combine(b, {b.cells[place]: op for place, op in targets.items()}, grid.group_size, grid.group_size)
+        cells = {b.cells[place]: op for place, op in targets.items()}
+        combine(b, cells, folding(b, cells), grid.group_size, grid.group_size)
     with b.when(b.op(ops.EQ, b.op(ops.LANE), 0) if together else ir.const(u1, True)):
         for place, op in targets.items():
             total = b.load(b.cells[place])

@@ -9,11 +9,14 @@ from glisk.transpiler import ir
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
+from glisk.transpiler.passes.batch import batch_gathers
+from glisk.transpiler.passes.lanes import choose_lanes
 from glisk.transpiler.passes.merge import merge_scatters
 from glisk.transpiler.passes.privatise import privatise_arrays
 from glisk.transpiler.passes.reduce import privatise_reductions
 from glisk.transpiler.passes.shape import coarsen, shape_groups
-from glisk.transpiler.passes.sweeps import find_sweeps
+from glisk.transpiler.passes.sizes import formula
+from glisk.transpiler.passes.sweeps import Sweeps, find_sweeps
 from glisk.transpiler.passes.threads import Grid, distribute, flatten
 from glisk.transpiler.passes.tile import tile
 from glisk.transpiler.passes.vectorise import vectorise
@@ -26,6 +29,7 @@ _ON_GPUS: dict[str, GridPass] = {
     "reduce": privatise_reductions,
     "privatise": privatise_arrays,
     "merge": merge_scatters,
+    "batch": batch_gathers,
 }
 _ON_CPUS: dict[str, GridPass] = {"reduce": privatise_reductions}
 
@@ -34,31 +38,49 @@ _GROUP_SIZE = 256
 _MANAGED_GROUP_SIZE = 128
 
 
-def schedule(task: ir.Task, options: Options, capabilities: Capabilities, note: Callable[[str], None]) -> ir.Task:
-    loop = access.parallel_loop(task)
-    if loop is None:
-        return task
-    if access.manages_threads(loop):
-        grid = flatten(task, loop, loop.group_size or _MANAGED_GROUP_SIZE, options, capabilities)
-        return distribute(task, grid, options, capabilities)
+class Scheduler:
+    def __init__(self, options: Options, capabilities: Capabilities, note: Callable[[str], None]) -> None:
+        self._target = options, capabilities
+        self._options, self._software, self._note = options, capabilities.software, note
 
-    grid = flatten(task, loop, _GROUP_SIZE, options, capabilities)
-    if not capabilities.software and (sweeps := find_sweeps(grid, options, capabilities)):
-        if any(sweep.staged for sweep in sweeps.found.values()):
-            note("tile")
-        if sweeps.lanes > 1:
-            note("split")
-        return tile(task, grid, sweeps, options, capabilities)
-    for name, reshape in ({} if capabilities.software else _RESHAPING).items():
-        if options.enables(name) and (reshaped := reshape(task, loop, options, capabilities)) is not task:
-            task, loop = reshaped, access.parallel_loop(reshaped) or loop
-            grid = flatten(task, loop, _GROUP_SIZE, options, capabilities)
-            note(name)
-    for name, run in (_ON_CPUS if capabilities.software else _ON_GPUS).items():
-        if options.enables(name) and (changed := run(grid, options, capabilities)) is not grid:
-            grid = changed
-            note(name)
-    if not grid.after and access.effects(grid.body).has_loop:
-        # Long, uneven iterations: smaller groups hand their place on sooner.
-        grid = replace(grid, group_size=_GROUP_SIZE // 2)
-    return distribute(task, grid, options, capabilities)
+    def schedule(self, task: ir.Task) -> list[ir.Task]:
+        """The task with explicit threads; or two versions of it, of which a launch's sizes give only one any groups."""
+        loop = access.parallel_loop(task)
+        if loop is None:
+            return [task]
+        if access.manages_threads(loop):
+            grid = flatten(task, loop, loop.group_size or _MANAGED_GROUP_SIZE, *self._target)
+            return [distribute(task, grid, *self._target)]
+        grid = flatten(task, loop, _GROUP_SIZE, *self._target)
+        sweeps = None if self._software else find_sweeps(grid, self._options)
+        if sweeps is None:
+            return [self._without_sweeps(task, grid)]
+        lanes, suits = choose_lanes(grid, sweeps, self._target[1])
+        chosen = self._with_sweeps(task, grid, sweeps, lanes)
+        if suits == 1:
+            return [chosen]
+        otherwise = self._with_sweeps(task, grid, sweeps, 1)
+        return [
+            replace(chosen, name=f"{task.name}_split", groups=formula("*", chosen.groups, suits)),
+            replace(otherwise, groups=formula("*", otherwise.groups, formula("-", 1, suits))),
+        ]
+
+    def _with_sweeps(self, task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int) -> ir.Task:
+        staged = any(sweep.staged for sweep in sweeps.found.values())
+        if not staged and lanes == 1:
+            return self._without_sweeps(task, grid)
+        for name in ["tile"] * staged + ["split"] * (lanes > 1):
+            self._note(name)
+        return tile(task, grid, sweeps, lanes, *self._target)
+
+    def _without_sweeps(self, task: ir.Task, grid: Grid) -> ir.Task:
+        for name, reshape in ({} if self._software else _RESHAPING).items():
+            if self._options.enables(name) and (reshaped := reshape(task, grid.loop, *self._target)) is not task:
+                task = reshaped
+                grid = flatten(task, access.parallel_loop(task) or grid.loop, _GROUP_SIZE, *self._target)
+                self._note(name)
+        for name, run in (_ON_CPUS if self._software else _ON_GPUS).items():
+            if self._options.enables(name) and (changed := run(grid, *self._target)) is not grid:
+                grid = changed
+                self._note(name)
+        return distribute(task, grid, *self._target)

@@ -14,7 +14,7 @@ from glisk.transpiler.rewrite import Rewriter
 from glisk.transpiler.types import i32
 
 _ROWS_PER_THREAD = 4
-_LONGEST_COARSENED = 80
+_LONGEST_COARSENED = 120
 # Rows by columns. Stencils want whole cache lines; loops of uneven length want a warp's cells close together.
 _STENCIL_BLOCK = (8, 32)
 _LOOPING_BLOCK = (16, 8)
@@ -30,12 +30,6 @@ def _reads_across_rows(loop: ir.Parallel) -> bool:
     return False
 
 
-def repeatable(loop: ir.Parallel) -> bool:
-    """Whether running an iteration twice, even at once, is the same as running it once."""
-    inside = access.effects(loop.body)
-    return not (inside.has_report or any(isinstance(root, ir.Array) for root in inside.reads & inside.writes))
-
-
 def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
     """Give each thread of a short stencil several rows: they share loads, and more of those are in flight."""
     inside, size = access.effects(loop.body), sizes.iterations(loop)
@@ -49,26 +43,21 @@ def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Ca
     b.splice(access.around(task, loop)[0])
     row, start, stop = loop.indices[-2], loop.starts[-2], loop.stops[-2]
     rows = b.op(ops.SUB, stop, start)
-    known = rows.value if isinstance(rows, Const) else None
-    even = known is not None and known % _ROWS_PER_THREAD == 0
-    if not even and not repeatable(loop):
-        return task
     bands = b.op(ops.FLOOR_DIV, b.op(ops.ADD, rows, _ROWS_PER_THREAD - 1), _ROWS_PER_THREAD)
     band = ir.Index(i32, name="band")
     b.open()
-    first = b.op(ops.ADD, b.op(ops.MUL, band, _ROWS_PER_THREAD), start)
-    # The last band overlaps the one before, or repeats its last row, rather than test each row.
-    overlaps = known is not None and known >= _ROWS_PER_THREAD
-    if overlaps and not even:
-        first = b.op(ops.MIN, first, b.op(ops.SUB, stop, _ROWS_PER_THREAD))
+    first = b.op(ops.ADD, b.op(ops.MUL, band, _ROWS_PER_THREAD), start).label(row.name)
     b.copying = True
+    if not (isinstance(rows, Const) and rows.value % _ROWS_PER_THREAD == 0):
+        with b.when(b.op(ops.LT, b.op(ops.SUB, stop, first), _ROWS_PER_THREAD)):
+            with b.counting("row", first, stop) as b.values[row]:
+                b.replay(loop.body)
+            b.emit(ir.Continue())
     for number in range(_ROWS_PER_THREAD):
-        own = b.op(ops.ADD, first.label(row.name), number)
-        b.values[row] = own if overlaps else b.op(ops.MIN, own, b.op(ops.SUB, stop, 1))
+        b.values[row] = b.op(ops.ADD, first, number)
         b.replay(loop.body)
-    b.emit(
-        _with_axes(loop, b.close(), [(band, ir.integer(0), bands), (loop.indices[-1], loop.starts[-1], loop.stops[-1])])
-    )
+    columns = loop.indices[-1], loop.starts[-1], loop.stops[-1]
+    b.emit(_with_axes(loop, b.close(), [(band, ir.integer(0), bands), columns]))
     return task.with_body(simplify(b.close(), options, lambda _: None))
 
 
@@ -87,13 +76,13 @@ def _with_axes(loop: ir.Parallel, body: ir.Block, axes: list[tuple[ir.Index, Val
 def shape_groups(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
     """Walk the last two axes in blocks, instead of row by row."""
     bounds = [each.value for each in loop.starts[-2:] + loop.stops[-2:] if isinstance(each, Const)]
-    looping = access.effects(loop.body).has_loop
-    if len(bounds) < 4 or not (looping or _reads_across_rows(loop)):
+    stencil = _reads_across_rows(loop)
+    if len(bounds) < 4 or not (stencil or access.effects(loop.body).has_loop):
         return task
     b = Rewriter(options.fast_math)
     b.open()
     blocks, cells, covered = [], [], 1.0
-    block = _LOOPING_BLOCK if looping else _STENCIL_BLOCK
+    block = _STENCIL_BLOCK if stencil else _LOOPING_BLOCK
     for index, start, stop, length in zip(loop.indices[-2:], bounds[:2], bounds[2:], block, strict=True):
         outer, inner = ir.Index(i32, name=f"{index.name}_block"), ir.Index(i32)
         first, last = start // length, -(-stop // length)

@@ -25,11 +25,18 @@ def formula(op: str, left: Size, right: Size) -> Size:
         return _ARITHMETIC[op](left, right)
     if (op, right) in (("+", 0), ("-", 0), ("*", 1), ("//", 1)):
         return left
+    if op == "*" and 0 in (left, right):
+        return 0
     return right if (op, left) == ("*", 1) else ir.Formula(op, left, right)
 
 
 def divide_up(size: Size, divisor: int) -> Size:
     return formula("//", formula("+", size, divisor - 1), divisor)
+
+
+def at_least(size: Size, least: int) -> Size:
+    """1 if `size` reaches `least`, else 0."""
+    return formula("min", formula("max", formula("//", size, least), 0), 1)
 
 
 def host_size(value: ir.Value, depth: int = _DEEPEST) -> Size | None:

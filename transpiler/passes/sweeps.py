@@ -1,25 +1,23 @@
-"""Find the inner loops that every thread runs alike, and decide which to tile and how to split them."""
+"""Find the inner loops that every thread runs alike, and what of them can be staged or shared among lanes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir, ops
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Block, Node, Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
 from glisk.transpiler.passes.cache import reorderable
 from glisk.transpiler.passes.reduce import Accumulators, words
+from glisk.transpiler.passes.searches import Search, find_search
 from glisk.transpiler.passes.speculation import certain_accesses, is_harmless, trips
 from glisk.transpiler.passes.threads import Grid
 from glisk.transpiler.types import i32
 
-_FEWEST_TRIPS = 128
+FEWEST_TRIPS = 128
 # Words of shared memory for each thread: what the smallest device has, with groups of 256, shared between two uses.
 _STAGED_WORDS = _REDUCED_WORDS = 16
-# All-pairs loops of unknown size are split this far: it costs a large one little and fills the device with a small one.
-_UNSIZED_LANES = 8
 _REDUCING = {op: op for op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)} | {ops.SUB: ops.ADD}
 
 
@@ -29,8 +27,14 @@ class Sweep:
     staged: list[ir.Load] = field(default_factory=list)
     addressing: list[Node] = field(default_factory=list)
     certain: set[Node] = field(default_factory=set)
-    # The outer cells that the loop changes, if it only accumulates into them.
-    reductions: Accumulators | None = None
+    # What the loop does to the cells from before it: accumulate into them, or keep a best candidate in them.
+    reductions: Accumulators = field(default_factory=dict)
+    search: Search | None = None
+    divisible: bool = False
+
+    @property
+    def carried(self) -> tuple[Place, ...]:
+        return (*self.reductions, *((*self.search.kept, self.search.turn) if self.search else ()))
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Sweeps:
     # The body up to the end of the last sweep, which all threads run, and the rest.
     head: Block
     tail: Block
-    lanes: int
+    splittable: bool
 
 
 def accumulating_op(cell: ir.Root, body: Block) -> ops.OpDef | None:
@@ -66,21 +70,24 @@ def accumulating_op(cell: ir.Root, body: Block) -> ops.OpDef | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _reductions(loop: ir.For, outer: set[ir.Root], options: Options) -> Accumulators | None:
-    reductions: Accumulators = {}
+def _divide(sweep: Sweep, loop: ir.For, outer: set[ir.Root], options: Options) -> None:
+    """Work out whether, and how, lanes could each take some of the loop's iterations."""
+    others = []
     for root, found in access.accesses(loop.body).items():
         if root not in access.summary(loop).writes:
             continue
         if isinstance(root, ir.Array):
-            # Stores would no longer happen in order.
-            if any(isinstance(each, ir.Store) for each in found) or len({getattr(e, "op", None) for e in found}) > 1:
-                return None
+            # Stores, or atomics of two kinds, would no longer happen in order.
+            if access.accumulation(found, set()) is None:
+                return
         elif root in outer:
             op = accumulating_op(root, loop.body)
-            if op is None or not reorderable(op, Place(root), options.fast_math):
-                return None
-            reductions[Place(root)] = op
-    return reductions
+            if op is not None and reorderable(op, Place(root), options.fast_math):
+                sweep.reductions[Place(root)] = op
+            else:
+                others.append(root)
+    sweep.search = find_search(loop, others) if others else None
+    sweep.divisible = not others or sweep.search is not None
 
 
 def _stage(loop: ir.For, varying: set[Value], written: set[ir.Root], room: int) -> Sweep:
@@ -111,9 +118,9 @@ def _stage(loop: ir.For, varying: set[Value], written: set[ir.Root], room: int) 
     return sweep
 
 
-def can_be_shadowed(head: Block) -> bool:
+def can_be_shadowed(head: Block, used: set[Value]) -> bool:
     """Whether extra threads can run `head` alongside the real one, its writes masked, and compute the same."""
-    inside, used = access.effects(head), access.used_values(head)
+    inside = access.effects(head)
     for root, found in access.accesses(head).items():
         if isinstance(root, ir.Array) and root in inside.writes:
             if any(isinstance(each, ir.Load) or each in used for each in found):
@@ -121,28 +128,24 @@ def can_be_shadowed(head: Block) -> bool:
     return not (inside.jumps or inside.has_report)
 
 
-def _lanes(grid: Grid, found: dict[ir.For, Sweep], head: Block, capabilities: Capabilities) -> int:
-    reduced = [cell for sweep in found.values() for cell in sweep.reductions or ()]
-    if any(sweep.reductions is None for sweep in found.values()) or sum(map(words, reduced)) > _REDUCED_WORDS:
-        return 1
-    # Only the first lane has a reduction's result, so no later code of the head may need it.
+def _can_split(grid: Grid, found: dict[ir.For, Sweep], head: Block) -> bool:
+    carried = [cell for sweep in found.values() for cell in sweep.carried]
+    if not all(sweep.divisible for sweep in found.values()) or sum(map(words, carried)) > _REDUCED_WORDS:
+        return False
     for loop, sweep in found.items():
+        # Only the first lane has the result, so no later code of the head may need it.
         later = access.effects(head[head.index(loop) + 1 :]).roots
-        if any(cell.root in later for cell in sweep.reductions or ()):
-            return 1
+        if any(cell.root in later for cell in sweep.carried):
+            return False
         # Nor is there any order between one lane's updates of memory and another's.
         elsewhere = access.effects(node for node in grid.body if node is not loop).roots
         if any(isinstance(root, ir.Array) for root in elsewhere & access.summary(loop).writes):
-            return 1
-    if not isinstance(grid.size, int) or not grid.exact:
-        return _UNSIZED_LANES if all(loop.stop in grid.loop.stops for loop in found) else 1
-    shortest = min(trips(loop) or grid.group_size for loop in found)
-    wanted = min(capabilities.resident_threads // max(grid.size, 1), shortest // 16, grid.group_size)
-    return 1 << max(wanted, 1).bit_length() - 1
+            return False
+    return True
 
 
-def find_sweeps(grid: Grid, options: Options, capabilities: Capabilities) -> Sweeps | None:
-    """None unless tiling or splitting is both safe and useful."""
+def find_sweeps(grid: Grid, options: Options) -> Sweeps | None:
+    """None if there are none, or if the code round them cannot take barriers."""
     varying, written = access.defined_values(grid.body) | {grid.index}, access.effects(grid.body).writes
     room = _STAGED_WORDS if options.enables("tile") else 0
     found: dict[ir.For, Sweep] = {}
@@ -151,21 +154,15 @@ def find_sweeps(grid: Grid, options: Options, capabilities: Capabilities) -> Swe
         if isinstance(node, ir.For) and node.step is ir.integer(1) and node.index.type is i32:
             count = trips(node)
             alike = varying.isdisjoint(node.operands) and ir.Break not in access.effects(node.body).jumps
-            if alike and (count is None or count >= _FEWEST_TRIPS):
+            if alike and (count is None or count >= FEWEST_TRIPS):
                 sweep = found[node] = _stage(node, varying, written, room)
-                sweep.reductions = _reductions(node, outer, options)
+                _divide(sweep, node, outer, options)
                 room -= sum(words(load.place) for load in sweep.staged)
         outer |= access.effects((node,)).writes
     if not found:
         return None
     end = grid.body.index(list(found)[-1]) + 1
     head, tail = grid.body[:end], grid.body[end:]
-    waited_for = access.used_values(tail)
-    if not can_be_shadowed(head) or any(isinstance(node, ir.Atomic) and node in waited_for for node in head):
+    if not can_be_shadowed(head, access.used_values(grid.body)) or access.effects(tail).jumps:
         return None
-    if access.effects(tail).jumps:
-        return None
-    lanes = _lanes(grid, found, head, capabilities) if options.enables("split") else 1
-    if lanes == 1:
-        found = {loop: sweep for loop, sweep in found.items() if sweep.staged}
-    return Sweeps(found, head, tail, lanes) if found else None
+    return Sweeps(found, head, tail, options.enables("split") and _can_split(grid, found, head))

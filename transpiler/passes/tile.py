@@ -9,20 +9,22 @@ from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Node, Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import sizes
-from glisk.transpiler.passes.reduce import combine
+from glisk.transpiler.passes.reduce import combine, folding
 from glisk.transpiler.passes.speculation import clamped, trips
 from glisk.transpiler.passes.sweeps import Sweep, Sweeps
 from glisk.transpiler.passes.threads import Grid, has_surplus
 from glisk.transpiler.rewrite import Rewriter
-from glisk.transpiler.types import u1
+from glisk.transpiler.types import i32, u1
 
 
 class _Tiler(Rewriter):
-    def __init__(self, grid: Grid, sweeps: Sweeps, options: Options) -> None:
+    def __init__(self, grid: Grid, sweeps: Sweeps, lanes: int, options: Options) -> None:
         super().__init__(options.fast_math)
         self._grid, self._plan = grid, sweeps
-        self._sweeps, self._lanes, self._size = sweeps.found, sweeps.lanes, grid.group_size
+        self._lanes, self._size = lanes, grid.group_size
+        self._sweeps = {loop: sweep for loop, sweep in sweeps.found.items() if sweep.staged or lanes > 1}
         self._tiles: dict[Node, Place] = {}
+        self._branches: dict[Node, Node] = {}
         self.splice(grid.before)
         self._lane = self.op(ops.LANE).label("lane")
         self._part = self.op(ops.MOD, self._lane, self._lanes).label("part")
@@ -55,15 +57,19 @@ class _Tiler(Rewriter):
             with self.when(self._writer):
                 super().visit(node)
             return None
-        return super().visit(node)
+        return super().visit(self._branches.get(node, node))
 
     def _sweep(self, loop: ir.For, sweep: Sweep) -> None:
-        shared = sweep.reductions if self._lanes > 1 else None
-        with self.when(self.op(ops.NE, self._part, 0)):
-            for cell, op in (shared or {}).items():
-                self.store(cell, ir.const(cell.target, ops.identity(op, cell.target.scalar)))
-        self._writer = self._active
         start, stop = self.value(loop.start), self.value(loop.stop)
+        search = sweep.search if self._lanes > 1 else None
+        with self.when(self.op(ops.NE, self._part, 0)):
+            for cell, op in sweep.reductions.items():
+                self.store(cell, ir.const(cell.target, ops.identity(op, cell.target.scalar)))
+        if search:
+            self.store(search.turn, ir.integer(int(i32.min)))
+            noting = replace(search.branch, then=(*search.branch.then, ir.Store(search.turn, loop.index)))
+            self._branches[search.branch] = noting
+        self._writer = self._active
         if sweep.staged:
             self._tiled(loop, sweep, start, stop)
         else:
@@ -71,11 +77,15 @@ class _Tiler(Rewriter):
             with self.counting(loop.index.name or "j", first, stop, self._lanes) as self.values[loop.index]:
                 self.replay(loop.body)
         self._writer = self._leads
-        if shared:
-            combine(self, shared, self._lanes, self._size)
-        elif self._lanes > 1:
-            # The first lane may go on to write what the others have yet to read.
-            self.emit(ir.Barrier())
+        if self._lanes == 1:
+            return
+        folds = [folding(self, sweep.reductions), *([search.fold(self)] if search else [])]
+
+        def fold(mine: dict[Place, Value], theirs: dict[Place, Value]) -> dict[Place, Value]:
+            return {cell: value for each in folds for cell, value in each(mine, theirs).items()}
+
+        # Even with nothing to fold, its barriers keep the first lane from writing what the others have yet to read.
+        combine(self, sweep.carried, fold, self._lanes, self._size)
 
     def _tiled(self, loop: ir.For, sweep: Sweep, start: Value, stop: Value) -> None:
         count = trips(loop)
@@ -103,9 +113,11 @@ class _Tiler(Rewriter):
                 self.replay(loop.body)
 
 
-def tile(task: ir.Task, grid: Grid, sweeps: Sweeps, options: Options, capabilities: Capabilities) -> ir.Task:
-    """Schedule a task whose `sweeps` have been found. Each iteration gets `sweeps.lanes` neighbouring threads."""
-    b, per_group = _Tiler(grid, sweeps, options), grid.group_size // sweeps.lanes
+def tile(
+    task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int, options: Options, capabilities: Capabilities
+) -> ir.Task:
+    """Schedule a task whose `sweeps` have been found. Each iteration gets `lanes` neighbouring threads."""
+    b, per_group = _Tiler(grid, sweeps, lanes, options), grid.group_size // lanes
     first = b.op(ops.MUL, b.op(ops.GROUP), per_group)
     if grid.exact:
         b.run_group(first, has_surplus(grid.count, per_group, capabilities))

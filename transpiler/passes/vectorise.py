@@ -10,6 +10,7 @@ from glisk.transpiler.ir import Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access, sizes
 from glisk.transpiler.passes.demote import update_plainly
+from glisk.transpiler.passes.merge import sums_rows
 from glisk.transpiler.passes.threads import Grid
 from glisk.transpiler.rewrite import Rewriter
 from glisk.transpiler.types import ArrayType, i32, tensor, u1
@@ -61,7 +62,7 @@ def _streamed_arrays(grid: Grid) -> dict[ir.Array, list[ir.Access]]:
             continue
         forms = [access.affine(index) for each in found for index in each.place.indices]
         moving = access.affine(grid.coordinates[-1]).terms
-        if any(term in dict(form.terms) for term, _ in moving for form in forms):
+        if sums_rows(found, grid) or any(term in dict(form.terms) for term, _ in moving for form in forms):
             return {}
     return streamed
 
