@@ -7,6 +7,7 @@ The kernel must be as fast after the transfers as before. GLISK_ROBUST=0 shows w
 
 import sys
 import time
+import timeit
 
 import numpy as np
 
@@ -53,12 +54,22 @@ device.read(buffer, 0, host)
 assert (host == 1).all()
 report("kernel", stream, 10, 2 * size)
 report("dispatch", lambda k: device.dispatch(program, spans, [k * 0.5], 1), 1000)
+submit = min(
+    timeit.repeat(lambda: device.dispatch(program, spans, [time.time()], 1), device.wait, number=20, repeat=50)
+)
+print(f"{'dispatch, host time alone':32}{submit / 20 * 1e6:12.1f} us")
 report("read 4 bytes", lambda _: device.read(buffer, 0, word), 100)
 report("write 4 bytes", lambda _: device.write(buffer, 0, word), 100)
 report("fill 16 bytes", lambda _: device.fill(Span(buffer, 0, 16), 0), 100)
 report("read all", lambda _: device.read(buffer, 0, host), 1, size)
 report("write all", lambda _: device.write(buffer, 0, host), 1, size)
 report("fill all", lambda _: device.fill(spans[0], 1), 1, size)
+other, copied = Span(device.allocate(size), 0, size), host.copy()
+report("copy all", lambda _: device.copy(other, spans[0]), 1, 2 * size)
+report("copy all but a byte (driver)", lambda _: device.copy(other, Span(buffer, 0, size - 1)), 1, 2 * size)
+report("fill 32 KiB (driver)", lambda _: device.fill(Span(buffer, 0, 1 << 15), 0), 100)
+report("fill 64 KiB", lambda _: device.fill(Span(buffer, 0, 1 << 16), 0), 100)
+report("copy on the host, for scale", lambda _: np.copyto(copied, host), 1, size)
 report("allocate 1 KiB", lambda _: device.allocate(1024), 100)
 report("kernel, after transfers", stream, 10, 2 * size)
 print(f"{'kernel, by the profiler':32}{device.timed(stream)() * 1e6:12.1f} us")

@@ -49,7 +49,10 @@ def _find(options: argparse.Namespace, compiler: "Compiler") -> "Exported":
 
     def observe(kernel: Kernel, variant: Variant, call: Call) -> None:
         launched[kernel.__name__] = None
-        if f".{kernel.__qualname__}".endswith(f".{options.kernel}") or kernel.__name__ == options.kernel:
+        if (
+            f".{kernel.definition.function.__qualname__}".endswith(f".{options.kernel}")
+            or kernel.__name__ == options.kernel
+        ):
             found.append(variant)
             raise Stop
 

@@ -77,7 +77,7 @@ class Compiler:
     def compile_call(self, kernel: object, arguments: Sequence[Any]) -> Exported:
         """Compile for these arguments or types, and for the annotations of any that are left out."""
         if isinstance(kernel, BoundKernel):
-            kernel, arguments = kernel.func, [*kernel.args, *arguments]
+            return self.compile_call(kernel.func, [*kernel.args, *arguments])
         if not isinstance(kernel, Kernel):
             raise ExportError(f"only kernels can be exported, not {kernel!r}")
         left_out = kernel.definition.parameters[len(arguments) :]

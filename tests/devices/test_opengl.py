@@ -59,7 +59,7 @@ def python(code, prefix=(), **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("size", [0, 1, 4, 4 << 20, (4 << 20) + 1, (13 << 20) + 3])
+@pytest.mark.parametrize("size", [0, 1, 4, 1 << 20, (1 << 20) + 1, (25 << 20) + 3])
 def test_bytes_make_the_round_trip_at_any_offset(device, size):
     buffer = device.allocate((size + 32) // 16 * 16)
     data, back = np.random.default_rng(size).integers(1, 256, size, np.uint8), np.empty(size, np.uint8)
@@ -76,6 +76,26 @@ def test_fills_and_copies_take_effect_in_order_even_when_they_overlap(device):
     device.fill(Span(buffer, 24, 4), 0xFFFFFFFF)
     device.copy(Span(buffer, 0, 4), Span(buffer, 28, 4))
     assert contents(device, buffer).tolist() == [7, 0, 1, 2, 3, 5, -1, 7]
+
+
+@pytest.mark.parametrize("piece", [1 << 26, 50_000])
+def test_large_fills_and_copies_by_shader_touch_exactly_their_bytes(device, monkeypatch, piece):
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, software=False))
+    monkeypatch.setattr(device._bulk, "_piece", piece)
+    monkeypatch.setattr(device._gl, "fill", None)  # the driver's own
+    buffer, expected = device.allocate(400_000), np.arange(100_000, dtype=np.uint32)
+    assert not contents(device, buffer).any()
+    device.write(buffer, 0, expected)
+    device.fill(Span(buffer, 4 * 77, 4 * 20_001), 0xDEADBEEF)
+    expected[77:20_078] = 0xDEADBEEF
+    for to, start, size in [
+        (4 * 60_003, 4 * 10_001, 4 * 30_005),
+        (4 * 70_000, 4 * 60_000, 4 * 30_000),
+        (1, 200_000, 70_001),
+    ]:
+        device.copy(Span(buffer, to, size), Span(buffer, start, size))
+        expected.view(np.uint8)[to : to + size] = expected.view(np.uint8)[start : start + size].copy()
+    assert np.array_equal(contents(device, buffer, np.uint32), expected)
 
 
 def test_uniforms_of_every_type_arrive_and_unused_ones_do_no_harm(device):

@@ -1,22 +1,23 @@
 """`ti.profiler`, with a clock that makes the k-th task take k milliseconds."""
 
-import inspect
 import itertools
 import re
+from pathlib import Path
 
 import pytest
+
+from glisk.runtime import session
 
 
 @pytest.fixture
 def step(ti, monkeypatch):
-    from glisk.runtime import session
-
     ti.init(kernel_profiler=True)
     ticks = itertools.count(1)
 
     def timed(work):
         work()
-        return lambda milliseconds=next(ticks): milliseconds * 1e-3
+        seconds = next(ticks) * 1e-3
+        return lambda: seconds
 
     monkeypatch.setattr(session.current().device, "timed", timed)
 
@@ -41,9 +42,7 @@ def test_time_is_kept_by_kernel_task_and_line(ti, step, capsys):
 
     ti.profiler.print_kernel_profiler_info()
     rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    line = (
-        inspect.getsourcelines(inspect.getmodule(inspect.currentframe()))[0].index("        for i in range(4):\n") + 1
-    )
+    line = Path(__file__).read_text().splitlines().index("        for i in range(4):") + 1
     assert rows[2] == f"57.1% 12.000 3 2.000 4.000 6.000 step_1 test_profiler.py:{line} for i in range(4):"
     assert re.fullmatch(r"[\d.]+ 1 step", rows[-1])
     ti.profiler.print_kernel_profiler_info("trace")

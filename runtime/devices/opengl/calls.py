@@ -1,6 +1,6 @@
 """The OpenGL calls that compute needs and moderngl lacks: immutable storage, fences, compiling without waiting."""
 
-from ctypes import byref, c_char_p, c_double, c_float, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
+from ctypes import PYFUNCTYPE, byref, c_char_p, c_double, c_float, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 from glisk.runtime.devices.opengl.context import GLContext
@@ -9,20 +9,21 @@ UNSIGNED_INT = 0x1405
 R32UI, RED_INTEGER = 0x8236, 0x8D94
 SHADER_STORAGE_BUFFER = 0x90D2
 SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x200
-MAP_READ, MAP_PERSISTENT, MAP_COHERENT, DYNAMIC_STORAGE, CLIENT_STORAGE = 0x1, 0x40, 0x80, 0x100, 0x200
-SYNC_GPU_COMMANDS_COMPLETE, SYNC_FLUSH_COMMANDS, TIMEOUT_EXPIRED = 0x9117, 0x1, 0x911B
+MAP_READ, MAP_WRITE, MAP_PERSISTENT, MAP_COHERENT = 0x1, 0x2, 0x40, 0x80
+DYNAMIC_STORAGE, CLIENT_STORAGE = 0x100, 0x200
+SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
 COMPUTE_SHADER, LINK_STATUS = 0x91B9, 0x8B82
 UNIFORM, ACTIVE_RESOURCES, LOCATION = 0x92E1, 0x92F5, 0x930E
 TIME_ELAPSED, QUERY_RESULT = 0x88BF, 0x8866
 OUT_OF_MEMORY, CONTEXT_LOST = 0x505, 0x507
 
 UNIFORM_SETTERS = {
-    "f32": ("glUniform1f", c_float),
-    "f64": ("glUniform1d", c_double),
-    "i32": ("glUniform1i", c_int),
-    "u32": ("glUniform1ui", c_uint),
-    "i64": ("glUniform1i64ARB", c_int64),
-    "u64": ("glUniform1ui64ARB", c_uint64),
+    "f32": ("Uniform1f", c_float),
+    "f64": ("Uniform1d", c_double),
+    "i32": ("Uniform1i", c_int),
+    "u32": ("Uniform1ui", c_uint),
+    "i64": ("Uniform1i64ARB", c_int64),
+    "u64": ("Uniform1ui64ARB", c_uint64),
 }
 
 
@@ -33,13 +34,18 @@ class Calls:
         def load(name: str, *argtypes: Any, result: Any = None) -> Any:
             return context.function("gl" + name, result, *argtypes)
 
+        def load_quick(name: str) -> Any:
+            """For calls that never wait, so that letting go of the GIL would be a waste."""
+            return PYFUNCTYPE(None)(context.address_of("gl" + name))
+
         size, pointer = c_ssize_t, c_void_p
         self.get_error = load("GetError", result=c_uint)
         self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)
         self.get_integer = load("GetInteger64v")
         self.get_indexed_integer = load("GetInteger64i_v")
+        self.flush = load("Flush")
         self.finish = load("Finish")
-        self.memory_barrier = load("MemoryBarrier")
+        self.memory_barrier = load_quick("MemoryBarrier")
         self.fence = load("FenceSync", result=pointer)
         self.wait_for_fence = load("ClientWaitSync", pointer, c_uint, c_uint64, result=c_uint)
         self.delete_fence = load("DeleteSync", pointer)
@@ -51,7 +57,7 @@ class Calls:
         self.map_buffer = load("MapNamedBufferRange", c_uint, size, size, c_uint, result=pointer)
         self.copy_buffer = load("CopyNamedBufferSubData", c_uint, c_uint, size, size, size)
         self.clear_buffer = load("ClearNamedBufferSubData", c_uint, c_uint, size, size, c_uint, c_uint, pointer)
-        self.bind_buffer_base = load("BindBufferBase")
+        self.bind_buffer_base = load_quick("BindBufferBase")
         self.bind_buffer_range = load("BindBufferRange", c_uint, c_uint, c_uint, size, size)
 
         self.set_compiler_threads = load("MaxShaderCompilerThreadsARB")
@@ -69,11 +75,10 @@ class Calls:
         self.get_program_interface = load("GetProgramInterfaceiv")
         self.get_program_resource = load("GetProgramResourceiv")
         self.delete_program = load("DeleteProgram")
-        self.use_program = load("UseProgram")
+        self.use_program = load_quick("UseProgram")
         self.dispatch = load("DispatchCompute")
-        self.set_uniform = {
-            dtype: context.function(name, None, c_int, value) for dtype, (name, value) in UNIFORM_SETTERS.items()
-        }
+        # Each with a C value to pass, which is faster to refill than to make.
+        self.set_uniform = {dtype: (load_quick(name), box()) for dtype, (name, box) in UNIFORM_SETTERS.items()}
 
         self.create_queries = load("GenQueries")
         self.delete_queries = load("DeleteQueries")

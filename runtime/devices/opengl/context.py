@@ -57,13 +57,14 @@ class GLContext:
         self.window = binding.window
         self.handle = binding.handle
         self.current_handle = binding.current_handle
+        self.address_of = binding.address_of
         self.make_current()
         moderngl.init_context(SimpleNamespace(load_opengl_function=binding.address_of))
         self.gl = moderngl.get_context()
 
     def function(self, name: str, restype: Any, *argtypes: Any) -> Any:
         """An OpenGL function that moderngl lacks. Drivers answer to any name, so check the extension first."""
-        return ctypes.CFUNCTYPE(restype, *argtypes)(self._binding.address_of(name))
+        return ctypes.CFUNCTYPE(restype, *argtypes)(self.address_of(name))
 
     def make_current(self) -> None:
         if os.getpid() != self._process:

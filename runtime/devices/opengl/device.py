@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_uint, c_uint64
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Program, Span
-from glisk.runtime.devices.opengl import calls, features
+from glisk.runtime.devices.opengl import bulk, calls, features
 from glisk.runtime.devices.opengl.calls import SHADER_STORAGE_BARRIER, SHADER_STORAGE_BUFFER
 from glisk.runtime.devices.opengl.context import GLContext
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer, GLProgram
@@ -52,6 +52,8 @@ class GLDevice(Device):
             gl.set_compiler_threads(os.cpu_count() or 1)
         self.forget_bindings()
         self._staging = Staging(gl)
+        # Through the class, so that the profiler does not take this work for a kernel's.
+        self._bulk = bulk.Bulk(self, partial(GLDevice.dispatch, self))
         if self.capabilities.software:
             self.capabilities = replace(self.capabilities, loop_limit=features.probe_loop_limit(self))
             _announce_software(self.name)
@@ -65,10 +67,11 @@ class GLDevice(Device):
             raise DeviceError(failure)
         buffer = GLBuffer(self._gl, self._garbage, size)
         self._allocated += size
-        self._gl.fill(buffer.glo, 0, size, 0)  # drivers may find the memory only now
-        if self._take_errors():
-            raise DeviceError(failure)
-        return buffer
+        if not self._take_errors():
+            self._fill(Span(buffer, 0, size), 0)  # drivers may find the memory only now
+            if not self._take_errors():
+                return buffer
+        raise DeviceError(failure)
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[Any]) -> None:
         self._begin_transfer()
@@ -84,13 +87,15 @@ class GLDevice(Device):
             spare = Span(self.allocate(-(-source.size // 16) * 16), 0, source.size)  # OpenGL refuses overlaps
             self.copy(spare, source)
             source = spare
-        self._begin_transfer()
-        names = (_name(span.buffer, span.offset, source.size) for span in (source, target))
-        self._gl.copy_buffer(*names, source.offset, target.offset, source.size)
+        names = [_name(span.buffer, span.offset, source.size) for span in (source, target)]
+        if self._suits_a_shader(source.size) and (source.size | source.offset | target.offset) % 4 == 0:
+            self._bulk.copy(target, source)
+        else:
+            self._begin_transfer()
+            self._gl.copy_buffer(*names, source.offset, target.offset, source.size)
 
     def fill(self, span: Span, word: int) -> None:
-        self._begin_transfer()
-        self._gl.fill(_name(span.buffer, span.offset, span.size), span.offset, span.size, word)
+        self._fill(span, word)
 
     def compile(self, shaders: Sequence[Shader]) -> list[Program]:
         self._enter()
@@ -124,11 +129,11 @@ class GLDevice(Device):
                 bound[slot] = span
             slot += 1
         values = program.values
-        for location, setter in program.setters:
+        for location, setter, box in program.setters:
             value = scalars[location]
             if value is not values[location]:  # by identity, since 0.0 == -0.0
-                setter(location, value)
-                values[location] = value
+                box.value = values[location] = value
+                setter(location, box)
         if groups <= self._max_groups:
             gl.dispatch(groups, 1, 1)
         else:
@@ -167,6 +172,17 @@ class GLDevice(Device):
         self._unbind()
         if calls.OUT_OF_MEMORY in self._take_errors():
             raise DeviceError(f"out of memory on {self.name}")
+
+    def _fill(self, span: Span, word: int) -> None:
+        name = _name(span.buffer, span.offset, span.size)
+        if self._suits_a_shader(span.size):
+            self._bulk.fill(span, word)
+        else:
+            self._begin_transfer()
+            self._gl.fill(name, span.offset, span.size, word)
+
+    def _suits_a_shader(self, size: int) -> bool:
+        return size >= bulk.SMALLEST and not self.capabilities.software
 
     def _unbind(self) -> None:
         self._program = 0

@@ -27,7 +27,7 @@ class EGLBinding:
     def __init__(self, display: c_void_p, handle: int) -> None:
         self._display = display
         self.handle = handle
-        self.current_handle = _function("eglGetCurrentContext", c_void_p)
+        self.current_handle = ctypes.PYFUNCTYPE(c_void_p)(_address_of("eglGetCurrentContext"))
 
     def address_of(self, name: str) -> int:
         return _address_of(name)

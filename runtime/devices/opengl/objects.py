@@ -6,6 +6,7 @@ Finalizers run on any thread, where OpenGL would ignore them, so they only queue
 from collections import deque
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, create_string_buffer
+from typing import Any
 
 from glisk.runtime.devices.base import Buffer, Program
 from glisk.runtime.devices.opengl import calls
@@ -39,8 +40,8 @@ class GLProgram(Program):
         gl.compile_shader(self._stage)
         gl.attach_shader(self.glo, self._stage)
         gl.delete_shader(self._stage)  # it lives while it is attached
-        # The location and setter of each uniform that the driver kept, and the value last given to each location.
-        self.setters: list[tuple[int, Callable[[int, int | float], None]]] = []
+        # The location, setter and C value of each uniform that the driver kept; what each location was last given.
+        self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
 
     def link(self) -> None:
@@ -53,7 +54,7 @@ class GLProgram(Program):
             raise DeviceError(f"{shader.file}:{shader.line}: the driver cannot compile {shader.name}:\n{self._log()}")
         gl.detach_shader(self.glo, self._stage)
         active = self._active_locations()
-        self.setters = [(k, gl.set_uniform[uniform.dtype]) for k, uniform in enumerate(shader.uniforms) if k in active]
+        self.setters = [(k, *gl.set_uniform[each.dtype]) for k, each in enumerate(shader.uniforms) if k in active]
 
     def _active_locations(self) -> set[int]:
         count, location, wanted = c_int(), c_int(), c_int(calls.LOCATION)

@@ -15,7 +15,7 @@ class WindowBinding:
         self.window = window
         self.handle = ctypes.cast(window, ctypes.c_void_p).value
         # Asked before every dispatch, so it goes round the error checks of glfw's Python wrapper.
-        prototype = ctypes.CFUNCTYPE(ctypes.c_void_p)
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p)
         self.current_handle = prototype(("glfwGetCurrentContext", library))  # type: ignore[arg-type]
 
     def address_of(self, name: str) -> int:

@@ -1,0 +1,72 @@
+"""Filling and copying by shader. NVIDIA's own glClearBufferSubData reaches a hundredth of the memory's bandwidth."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from glisk.runtime.devices.base import ALIGNMENT, Device, Program, Span
+from glisk.transpiler.shader import Shader, Uniform
+
+# Below this many bytes, the driver's own commands are as fast as a dispatch.
+SMALLEST = 1 << 16
+
+_GROUP_SIZE, _WORDS_A_THREAD = 256, 4
+_GROUP_WORDS = _GROUP_SIZE * _WORDS_A_THREAD
+
+_SOURCE = """#version 430
+layout(local_size_x = {group_size}) in;
+layout(std430, binding = 0) writeonly buffer Target {{ uint target[]; }};
+layout(std430, binding = 1) readonly buffer Source {{ uint source[]; }};
+layout(location = 0) uniform uint count;
+layout(location = 1) uniform uint start;
+layout(location = 2) uniform uint argument;
+
+void main() {{
+    uint first = gl_WorkGroupID.x * {group_words}u + gl_LocalInvocationID.x;
+    uint words[{each}];
+    for (uint k = 0u; k < {each}u; k++) {{
+        uint i = min(first + k * {group_size}u, count - 1u);
+        words[k] = {word};
+    }}
+    for (uint k = 0u; k < {each}u; k++) {{
+        uint i = first + k * {group_size}u;
+        if (i < count) target[start + i] = words[k];
+    }}
+}}
+"""
+
+
+class Bulk:
+    """Offsets and sizes are multiples of 4."""
+
+    def __init__(self, device: Device, dispatch: Callable[[Program, Sequence[Span], Sequence[int], int], None]) -> None:
+        self._device, self._dispatch = device, dispatch
+        limits = device.capabilities
+        self._piece = min(limits.max_buffer_bytes // 8, limits.max_groups * _GROUP_WORDS) * 4
+
+    def fill(self, span: Span, word: int) -> None:
+        for target, start, count in self._pieces(span, span.size):
+            self._dispatch(self._fill, [target], [count, start, word], -(-count // _GROUP_WORDS))
+
+    def copy(self, target: Span, source: Span) -> None:
+        pairs = zip(self._pieces(target, source.size), self._pieces(source, source.size), strict=True)
+        for (into, start, count), (out_of, source_start, _) in pairs:
+            self._dispatch(self._copy, [into, out_of], [count, start, source_start], -(-count // _GROUP_WORDS))
+
+    def _pieces(self, span: Span, size: int) -> Iterator[tuple[Span, int, int]]:
+        """For each piece that one dispatch can take: what to bind, the first word in that, and how many words."""
+        for done in range(0, size, self._piece):
+            length, lead = min(self._piece, size - done), (span.offset + done) % ALIGNMENT
+            yield Span(span.buffer, span.offset + done - lead, lead + length), lead // 4, length // 4
+
+    @cached_property
+    def _fill(self) -> Program:
+        return self._compile("fill", "argument", buffers=1)
+
+    @cached_property
+    def _copy(self) -> Program:
+        return self._compile("copy", "source[argument + i]", buffers=2)
+
+    def _compile(self, name: str, word: str, buffers: int) -> Program:
+        source = _SOURCE.format(word=word, group_size=_GROUP_SIZE, group_words=_GROUP_WORDS, each=_WORDS_A_THREAD)
+        uniforms = tuple(Uniform(each, "u32") for each in ("count", "start", "argument"))
+        return self._device.compile([Shader(name, source, _GROUP_SIZE, buffers, uniforms, __file__, 1)])[0]
