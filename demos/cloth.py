@@ -21,8 +21,6 @@ SIZE = 2.0
 BALL, RADIUS = (0.0, 1.15, 0.0), 0.42
 THICKNESS = 0.015
 FACE_DRAG, EDGE_DRAG = 2.5, 0.2
-FLOOR = 48  # points along the floor's edge
-BACKDROP = (0.06, 0.07, 0.11)
 
 
 def triangles(side: int) -> NDArray[np.int32]:
@@ -40,10 +38,8 @@ class Cloth:
         self.position, self.before, self.velocity, self.normal, self.colour = (
             ti.Vector.field(3, float, side * side) for _ in range(5)
         )
-        self.floor, self.floor_colour = (ti.Vector.field(3, float, FLOOR * FLOOR) for _ in range(2))
-        self.faces, self.floor_faces = (ti.field(int, 6 * (n - 1) ** 2) for n in (side, FLOOR))
+        self.faces = ti.field(int, 6 * (side - 1) ** 2)
         self.faces.from_numpy(triangles(side))
-        self.floor_faces.from_numpy(triangles(FLOOR))
         self.ball = ti.Vector.field(3, float, 1)
         self.ball[0] = BALL
         self.reset()
@@ -130,32 +126,14 @@ class Cloth:
             self.hand = points[self.held]
         self.hand = eye + ray * np.linalg.norm(self.hand - eye)
 
-    @ti.kernel
-    def shade_floor(self) -> None:
-        """A pool of light, less the soft shadow of the ball and of a sample of the cloth's points."""
-        for i, j in ti.ndrange(FLOOR, FLOOR):
-            place = 5 * (vec2(i, j) / (FLOOR - 1) - 0.5)
-            cover = 0.5 * ti.exp(-place.norm_sqr() / RADIUS**2)
-            for point in ti.grouped(ti.ndrange(12, 12)):
-                above = self.position[self.index(point * (self.side - 1) // 11)]
-                blur = 0.01 + 0.03 * abs(above.y)
-                cover += 0.006 / blur * ti.exp(-(above.xz - place).norm_sqr() / blur)
-            light = smoothstep(2.5, 0.3, place.norm()) * (0.25 + 0.75 * ti.exp(-cover))
-            self.floor[i * FLOOR + j] = vec3(place.x, 0, place.y)
-            self.floor_colour[i * FLOOR + j] = mix(vec3(BACKDROP), vec3(0.4, 0.42, 0.52), light)
-
 
 def show(cloth: Cloth, window: ti.ui.Window, camera: ti.ui.Camera) -> None:
-    cloth.shade_floor()
     scene = window.get_scene()
     scene.set_camera(camera)
-    scene.ambient_light((0.3, 0.3, 0.36))
-    scene.point_light((2.5, 4.0, 3.0), (0.85, 0.78, 0.68))
-    scene.point_light((-4.0, 2.0, -1.0), (0.25, 0.3, 0.45))
-    scene.mesh(cloth.floor, cloth.floor_faces, per_vertex_color=cloth.floor_colour)
+    scene.floor(spacing=0.25)
     scene.mesh(cloth.position, cloth.faces, normals=cloth.normal, per_vertex_color=cloth.colour, two_sided=True)
     scene.particles(cloth.ball, RADIUS, color=(0.8, 0.8, 0.85))
-    window.get_canvas().set_background_color(BACKDROP)
+    window.get_canvas().set_background_color((0.1, 0.12, 0.2), top=(0.02, 0.03, 0.07))
     window.get_canvas().scene(scene)
     window.show()
 
@@ -164,12 +142,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--side", type=int, help="points along an edge of the cloth")
     side = parser.parse_args().side
+    if side is not None and side < 9:
+        parser.error("--side must be 9 or more")
     ti.init(arch=ti.gpu)
     cloth = Cloth(side or (49 if ti.device_info().software else 97))
     window, camera = ti.ui.Window("Cloth", (1200, 750), vsync=True), ti.ui.Camera()
     gui, paused = window.get_gui(), False
-    camera.position(1.9, 2.1, 3.5)
-    camera.lookat(0.0, 0.85, 0.0)
+    camera.position(1.8, 0.95, 3.3)
+    camera.lookat(0.0, 0.9, 0.0)
     camera.fov(35)
     while window.running:
         keys = [event.key for event in window.get_events(ti.ui.PRESS)]

@@ -139,10 +139,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stars", type=int, help="how many stars; one in 128 has mass")
     stars = parser.parse_args().stars
+    if stars is not None and stars < 256:
+        parser.error("--stars must be 256 or more")
     ti.init(arch=ti.gpu)
     software = ti.device_info().software
-    stars = stars or (32_768 if software else 262_144)
-    galaxies = Galaxies(stars, max(stars // 128, 2), (720, 450) if software else (1200, 750))
+    stars = stars or (24_576 if software else 262_144)
+    galaxies = Galaxies(stars, stars // 128, (720, 450) if software else (1200, 750))
     window = ti.ui.Window("Galaxies", (1200, 750), vsync=True)
     gui, paused, last, view = window.get_gui(), False, np.zeros(2), turn(-0.55, 1, 2)
     while window.running:

@@ -31,22 +31,28 @@ def scene(spacing: float) -> tuple[NDArray[np.float32], ...]:
     x, y = points.T
     edge = 2 * WALL * spacing
 
-    def flower(cx: float, cy: float, radius: float, petals: int = 0, hole: float = 0.0) -> NDArray[np.bool_]:
-        reach = np.hypot(x - cx, y - cy) / (1 + 0.25 * np.sin(petals * np.arctan2(y - cy, x - cx)))
-        return np.asarray((hole <= reach) & (reach < radius))
+    # A shape is a number at every point: negative outside it, and rising to 1 where it is palest.
+    def flower(cx: float, cy: float, radius: float, petals: int = 0, hole: float = -1.0) -> NDArray[np.float64]:
+        reach = np.hypot(x - cx, y - cy) / (radius + radius / 4 * np.sin(petals * np.arctan2(y - cy, x - cx)))
+        return np.asarray(1 - abs(2 * (reach - hole) / (1 - hole) - 1))
 
-    pool = (x > edge) & (x < WIDTH - edge) & (y > edge) & (y < 0.16 + 0.4 * np.exp(-(((WIDTH - x) / 0.3) ** 4)))
+    level = 0.16 + 0.4 * np.exp(-(((WIDTH - x) / 0.3) ** 4))
+    pool = np.where((x > edge) & (x < WIDTH - edge) & (y > edge) & (y < level), 0.6 * (y / level) ** 2, -1)
     bodies = [
-        (pool, WATER, (0.0, 0.0), (0.02, 0.33, 0.72)),
+        (pool, WATER, (0.0, 0.0), (0.02, 0.36, 0.78)),
         (flower(0.30, 0.42, 0.10, petals=5), JELLY, (0.5, 0.5), (1.0, 0.22, 0.36)),
-        (flower(0.66, 0.40, 0.11, hole=0.055), JELLY, (0.0, 0.0), (1.0, 0.68, 0.10)),
+        (flower(0.66, 0.40, 0.11, hole=0.5), JELLY, (0.0, 0.0), (1.0, 0.68, 0.10)),
         (flower(1.40, 0.78, 0.09, petals=3), JELLY, (-0.4, 0.0), (0.45, 0.88, 0.25)),
         (flower(0.50, 0.76, 0.09), SNOW, (3.0, 0.9), (0.93, 0.96, 1.0)),
         (flower(1.10, 0.81, 0.07), SNOW, (-4.0, 0.7), (0.93, 0.96, 1.0)),
     ]
-    rows = [(*p, *velocity, *colour, kind) for inside, kind, velocity, colour in bodies for p in points[inside]]
+    rows = [
+        (*point, *velocity, *(np.array(colour) * (0.72 + 0.33 * pale**0.5) + 0.22 * pale**2), kind)
+        for shape, kind, velocity, colour in bodies
+        for point, pale in zip(points[shape > 0], shape[shape > 0], strict=True)
+    ]
     table = np.array(rows, np.float32)
-    table[:, 4:7] += rng.uniform(-0.05, 0.2, (len(table), 1)) * (table[:, 7:] == SNOW)  # sparkle
+    table[:, 4:7] += rng.uniform(-0.1, 0.2, (len(table), 1)) * (table[:, 7:] == SNOW)  # sparkle
     return table[:, :2].copy(), table[:, 2:4].copy(), table[:, 4:7].copy(), table[:, 7].copy()
 
 
@@ -196,9 +202,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, help="grid cells from floor to ceiling")
     rows = parser.parse_args().rows
+    if rows is not None and rows < 20:
+        parser.error("--rows must be 20 or more")
     ti.init(arch=ti.gpu)
     software = ti.device_info().software
-    tank = Tank(rows or (56 if software else 160), pixels=400 if software else 750)
+    tank = Tank(rows or (48 if software else 160), pixels=320 if software else 750)
     window = ti.ui.Window("Water, jelly and snow", (1200, 750), vsync=True)
     gui, paused = window.get_gui(), False
     while window.running:
@@ -212,7 +220,7 @@ def main() -> None:
                 tank.reset()
         x, y = window.get_cursor_pos()
         grip = window.is_pressed(ti.ui.LMB) - window.is_pressed(ti.ui.RMB)
-        for _ in range(0 if paused else 24 if software else 64):
+        for _ in range(0 if paused else 22 if software else 64):
             tank.step((x * WIDTH, y), grip)
         tank.draw()
         window.get_canvas().set_image(tank.image)

@@ -73,7 +73,7 @@ class PathTracer:
 
     def __init__(self, marbles: list[Marble], pixels: tuple[int, int]) -> None:
         self.orbit, self.distance, self.aperture, self.sun, self.frost = 0.0, 6.4, 0.07, 0.55, 0.03
-        self.marbles = Marble.field(shape=len(marbles))
+        self.marbles = ti.field(Marble, len(marbles))
         for index, marble in enumerate(marbles):
             self.marbles[index] = marble
         self.mean, self.image = (ti.Vector.field(3, float, pixels) for _ in range(2))
@@ -174,6 +174,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, help="paths to a pixel in each frame")
     samples = parser.parse_args().samples
+    if samples is not None and samples < 1:
+        parser.error("--samples must be 1 or more")
     ti.init(arch=ti.gpu)
     software = ti.device_info().software
     tracer = PathTracer(arrangement(), (480, 300) if software else (1200, 750))

@@ -161,6 +161,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, help="grid cells from floor to ceiling")
     rows = parser.parse_args().rows
+    if rows is not None and rows < 16:
+        parser.error("--rows must be 16 or more")
     ti.init(arch=ti.gpu)
     smoke = Smoke(rows or (100 if ti.device_info().software else 250), detail=3)
     window = ti.ui.Window("Smoke", (1200, 750), vsync=True)

@@ -168,6 +168,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, help="lattice cells across the tunnel")
     rows = parser.parse_args().rows
+    if rows is not None and rows < 16:
+        parser.error("--rows must be 16 or more")
     ti.init(arch=ti.gpu)
     rows = rows or (110 if ti.device_info().software else 320)
     tunnel = Tunnel(rows, zoom=3 if rows < 256 else 2)
