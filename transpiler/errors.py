@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from glisk.transpiler.ir import Position
@@ -26,11 +26,6 @@ class GliskError(Exception):
         parts = [_quote(self.position, cause), *([advice] if advice else [])]
         calls = list(dict.fromkeys(self.calls))  # Recursion would repeat itself.
         return "\n".join(parts + [_quote(call, "called from here") for call in calls])
-
-    @property
-    def msg(self) -> str:
-        """What tracebacks show of a SyntaxError."""
-        return str(self)
 
 
 def _quote(position: Position, remark: str) -> str:
@@ -57,6 +52,8 @@ class CompilationError(GliskError):
 
 class KernelSyntaxError(CompilationError, SyntaxError):
     """A construct is not allowed where it stands."""
+
+    msg: Any = property(str)  # What tracebacks show of a SyntaxError.
 
 
 class KernelNameError(CompilationError, NameError):

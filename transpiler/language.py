@@ -19,7 +19,7 @@ from glisk.transpiler.frontend.datatypes import matrix, vector
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.function import Function, Kind, enclosing_names, evaluate_annotation
 from glisk.transpiler.frontend.intrinsics import extreme, static
-from glisk.transpiler.frontend.iteration import Grouped, NDRange
+from glisk.transpiler.frontend.iteration import grouped, ndrange
 from glisk.transpiler.frontend.matrix import Matrix, Vector, apply, cast, is_runtime
 from glisk.transpiler.frontend.scalars import scalar_type
 from glisk.transpiler.frontend.structs import ArgPack, Struct
@@ -61,7 +61,7 @@ def real_func(function: F) -> F:
 def dataclass(cls: type[T]) -> Any:
     """The struct type with the class's annotated members and its methods."""
     declared = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
-    namespace, enclosing = sys._getframe(1).f_globals, enclosing_names(declared)
+    namespace, enclosing = sys._getframe(1).f_globals, enclosing_names(cls.__qualname__, declared)
     members = {name: evaluate_annotation(hint, namespace, enclosing) for name, hint in declared.items()}
     return structs.from_class(cls, members)
 
@@ -69,16 +69,6 @@ def dataclass(cls: type[T]) -> Any:
 def ref(dtype: Any) -> Any:
     """Annotates a parameter that stands for the caller's variable."""
     return _annotations.Ref(dtype)
-
-
-def ndrange(*ranges: Any) -> NDRange:
-    """Every combination of indices, the last varying fastest. Each range is `stop` or `(start, stop)`."""
-    return NDRange(*ranges)
-
-
-def grouped(source: Any) -> Grouped:
-    """Loop over a field, an ndarray or an `ndrange` with one vector of indices."""
-    return Grouped(source)
 
 
 def loop_config(
@@ -100,12 +90,12 @@ def loop_config(
         config.group_size = int(block_dim)
 
 
-def static_assert(condition: Any, message: Any = None) -> None:
+def static_assert(cond: Any, msg: Any = None) -> None:
     """Refuse to compile unless the condition holds."""
-    if not condition:
+    if not cond:
         if active_tracer.get() is None:
-            raise AssertionError(message)
-        raise CompilationError("static assertion failed" + ("" if message is None else f": {message}"))
+            raise AssertionError(msg)
+        raise CompilationError("static assertion failed" + ("" if msg is None else f": {msg}"))
 
 
 def static_print(*values: Any, **options: Any) -> None:
@@ -202,13 +192,13 @@ def select(cond: Any, x1: Any, x2: Any) -> Any:
     return apply("select", cond, x1, x2)
 
 
-def bit_cast(x: Any, dtype: Any) -> Any:
+def bit_cast(obj: Any, dtype: Any) -> Any:
     """The same bits as another type of the same width."""
     target, tracer = scalar_type(dtype), active_tracer.get()
     if tracer is None:
-        source = np.asarray(x).astype(f"{np.asarray(x).dtype.kind}{target.bits // 8}").view(target.numpy)
+        source = np.asarray(obj).astype(f"{np.asarray(obj).dtype.kind}{target.bits // 8}").view(target.numpy)
         return Matrix(source) if source.ndim else source.item()
-    value = expr.load(x)
+    value = expr.load(obj)
     if value.type.scalar.bits != target.bits:
         raise KernelTypeError(f"`bit_cast` needs types of one width, not {value.type.scalar} and {target}")
     return Expr(tracer.builder.op(ops.BIT_CAST, value, attribute=target))
@@ -242,14 +232,14 @@ def _filled(like: Any, number: int) -> Any:
     return map_numbers(fill, "", like)
 
 
-def zero(like: Any) -> Any:
-    """Zero, with the type and shape of `like`."""
-    return _filled(like, 0)
+def zero(x: Any) -> Any:
+    """Zero, with the type and shape of `x`."""
+    return _filled(x, 0)
 
 
-def one(like: Any) -> Any:
-    """One in every component, with the type and shape of `like`."""
-    return _filled(like, 1)
+def one(x: Any) -> Any:
+    """One in every component, with the type and shape of `x`."""
+    return _filled(x, 1)
 
 
 def random(dtype: Any = float) -> Any:

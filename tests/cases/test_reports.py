@@ -257,9 +257,9 @@ def test_backward_ranges_are_empty(ti):
 
     @ti.kernel
     def sweep(rows: ti.i32, cols: ti.i32):
-        for r, c in ti.ndrange((2, rows), (3, cols)):
+        for _r, _c in ti.ndrange((2, rows), (3, cols)):
             visits[0] += 1
-        for r in range(2, rows):
+        for _r in range(2, rows):
             visits[1] += 1
 
     for rows, cols in [(6, 8), (2, 8), (-1, 8), (6, 0), (-1, 0)]:
@@ -281,7 +281,7 @@ def test_twenty_four_ndarray_arguments(ti, tmp_path):
     )
     data = np.arange(23 * 4, dtype=np.int32).reshape(23, 4)
     arrays = [ti.ndarray(ti.i32, 4) for _ in range(24)]
-    for array, row in zip(arrays, data):
+    for array, row in zip(arrays, data, strict=False):
         array.from_numpy(row)
     load(tmp_path / "wide_kernel.py", source).blend(*arrays)
     assert_array_equal(arrays[-1].to_numpy(), np.arange(1, 24) @ data)

@@ -300,3 +300,15 @@ def test_shared_arrays_and_barriers(ti):
     reverse_each_group()
     assert x.to_numpy().tolist() == np.arange(128).reshape(4, 32)[:, ::-1].ravel().tolist()
     assert votes.to_numpy()[::32].tolist() == [[32, 1, 1], [8, 1, 0], [0, 0, 0], [0, 0, 0]]
+
+
+def test_nested_loops_over_an_ndarray_and_clamped_indices(ti):
+    @ti.kernel
+    def run(a: ti.types.ndarray(ti.math.ivec2, boundary="clamp"), far: ti.i32) -> tuple[int, int, int]:
+        total = 0
+        for _ in range(2):
+            for i in a:
+                total += a[i].sum()
+        return total, a[-far][far], a[far][-far]
+
+    assert run(np.array([[1, 2], [3, 4]], np.int32), 9) == [20, 2, 3]

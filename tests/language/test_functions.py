@@ -1,6 +1,7 @@
 """Functions, references, classes, and where their source comes from."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 import textwrap
@@ -233,7 +234,14 @@ def make(kind):
 
 
 def test_a_factory_keeps_its_source_when_the_file_changes(ti, tmp_path):
-    source = b"import glisk as ti\ndef make():\n    @ti.kernel\n    def f() -> int:\n        return %d\n    return f\nmake()\n"
+    source = b"""import glisk as ti
+def make():
+    @ti.kernel
+    def f() -> int:
+        return %d
+    return f
+make()
+"""
     old = load(tmp_path / "edited.py", source % 1)
     new = load(tmp_path / "edited.py", source % 22)
     assert (old.make()(), new.make()()) == (1, 22)
@@ -249,3 +257,31 @@ def test_a_kernel_on_the_command_line():
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, timeout=60)
     assert done.stdout.split()[-1:] == ["144"], done.stderr
+
+
+def test_a_real_func_that_returns_nothing_is_caught_as_it_runs(ti):
+    @ti.real_func
+    def positive(n: int) -> int:
+        if n > 0:
+            return n
+
+    @ti.kernel
+    def run(n: int) -> int:
+        return positive(n)
+
+    assert run(3) == 3
+    with pytest.raises(ti.TaichiAssertionError, match="without returning"):
+        run(0)
+
+
+def test_repeated_lines_at_the_prompt(tmp_path):
+    """Readline's history drops the second `n += 1`."""
+    pty = pytest.importorskip("pty")
+    typed = "import glisk as ti\n@ti.kernel\ndef two() -> int:\n n = 0\n n += 1\n n += 1\n return n\n\n"
+    typed += "exit(40 + two())\nexit()\n"
+    keyboard, terminal = pty.openpty()
+    with open(keyboard, "wb", buffering=0) as keys, open(terminal) as screen:
+        keys.write(typed.encode())
+        environment = dict(os.environ, HOME=str(tmp_path), TERM="dumb", PYTHON_BASIC_REPL="1")
+        done = subprocess.run([sys.executable, "-q"], stdin=screen, stdout=screen, env=environment, timeout=60)
+    assert done.returncode == 42

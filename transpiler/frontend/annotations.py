@@ -10,7 +10,7 @@ from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.datatypes import CompoundType, MatrixType
 from glisk.transpiler.frontend.matrix import Matrix, Vector
 from glisk.transpiler.frontend.scalars import is_scalar_type
-from glisk.transpiler.frontend.structs import Struct
+from glisk.transpiler.frontend.structs import ArgPackType, Struct
 
 
 class Template:
@@ -55,11 +55,16 @@ class NDArray:
         self.boundary = boundary
 
     def __class_getitem__(cls, parameters: Any) -> NDArray:
-        given = parameters if isinstance(parameters, tuple) else (parameters,)
-        return cls(*(None if x is Any else x.__args__[0] if typing.get_origin(x) is Literal else x for x in given))
+        return cls(*map(_plain, parameters if isinstance(parameters, tuple) else (parameters,)))
 
     def __repr__(self) -> str:
         return f"ndarray(dtype={self.dtype}, ndim={self.ndim})"
+
+
+def _plain(parameter: Any) -> Any:
+    if typing.get_origin(parameter) == Literal:
+        return typing.get_args(parameter)[0]
+    return None if parameter is Any else parameter
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,8 @@ def result_type(annotation: Any) -> Any:
     """A scalar or compound type, or a tuple of results; None where the annotation fixes no type."""
     if typing.get_origin(annotation) is tuple:
         annotation = typing.get_args(annotation)
+    if isinstance(annotation, ArgPackType):
+        raise KernelSyntaxError("an argument pack cannot be a result\nUse a struct.")
     if isinstance(annotation, tuple | list):
         return None if ... in annotation else tuple(map(result_type, annotation))
     return annotation if is_scalar_type(annotation) or isinstance(annotation, CompoundType) else None

@@ -104,6 +104,7 @@ class ArrayView(View):
     def element(self, indices: Sequence[ir.Value]) -> Expr:
         if self._clamp:
             b = current().builder
+            current().clamped.add(self._root)
             indices = [
                 b.op(ops.MAX, b.op(ops.MIN, index, b.op(ops.SUB, stop, 1)), start)
                 for index, (start, stop) in zip(indices, self.bounds(), strict=True)
@@ -127,7 +128,8 @@ class ArrayView(View):
 
     @property
     def element_type(self) -> Any:
-        return MatrixType(*(*self.element_shape(), None)[:2], self.dtype) if self.element_shape() else self.dtype
+        rank = len(self.element_shape())
+        return MatrixType(self.n, self.m, self.dtype, rank) if rank else self.dtype
 
     @property
     def n(self) -> int:

@@ -32,8 +32,7 @@ def run_assignment(frame: Frame, node: ast.Assign) -> None:
 
 
 def _define_alias(frame: Frame, name: str, value: Any) -> None:
-    scope = frame.scope_of(name)
-    if name != "_" and scope is not None and (scope is frame.scopes[-1] or is_place(scope[name])):
+    if name != "_" and name in frame.scopes[-1]:
         raise KernelSyntaxError(
             f"`{name}` is already defined, so `ti.static` cannot give it a meaning\nUse a new name."
         )
@@ -74,6 +73,7 @@ def _place(frame: Frame, target: ast.expr, first_value: Any = None) -> Any:
         return container[key]
     if isinstance(container, dict) and key not in container or isinstance(container, list) and container[key] is None:
         container[key] = new_variable("item", first_value)
+        frame.tracer.note_change(container)
     return subscript(container, key)
 
 

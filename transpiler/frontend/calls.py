@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from glisk.transpiler import types
-from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend import expr, outlining
+from glisk.transpiler.errors import KernelAssertionError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend import exits, expr, outlining, printing
 from glisk.transpiler.frontend.annotations import NDArray, Ref, Template
 from glisk.transpiler.frontend.arrays import Indexable
 from glisk.transpiler.frontend.context import current
@@ -40,7 +40,7 @@ def call_function(function: Function, arguments: Sequence[Any], keywords: Mappin
 
     def interpret(values: Sequence[Any], on_yield: Callable[[Any], None] | None = None) -> Any:
         with entered(function) as frame:
-            frame.on_yield = on_yield or frame.on_yield
+            frame.on_yield = on_yield
             for parameter, value in zip(definition.parameters, values, strict=True):
                 frame.define(parameter.name, value)
             with frame.tracer.serial() if function.kind is Kind.REAL_FUNC else contextlib.nullcontext():
@@ -240,6 +240,10 @@ def run_body(frame: Frame) -> Any:
     frame.on_return = returns.add
     with frame.exit.stretch():
         flow = run_statements(frame, definition.node.body)
-    if flow is not Flow.LEFT and (returns.value is not None or definition.returns is not None):
-        raise KernelSyntaxError(f"`{definition.code.co_name}` can reach its end without returning a value")
+        if flow is not Flow.LEFT and (returns.value is not None or definition.returns is not None):
+            message = f"`{definition.code.co_name}` reaches its end without returning a value"
+            if definition.kind is not Kind.REAL_FUNC or returns.value is None:
+                raise KernelSyntaxError(f"{message}\nEnd it with a `return` that is under no run-time `if` or loop.")
+            with exits.unless_left(frame.tracer):  # Taichi lets these compile.
+                printing.report(message, KernelAssertionError)
     return returns.result()

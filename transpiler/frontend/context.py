@@ -79,6 +79,10 @@ class Tracer:
         self.outlined: dict[Any, Any] = {}
         # Python objects made by this kernel, by id, with the region each was made in.
         self.objects: dict[int, tuple[object, Region]] = {}
+        # Lists and dictionaries that it has added to or taken from, likewise.
+        self._changed: dict[int, tuple[object, Region]] = {}
+        # Arrays whose indices are clamped to their bounds.
+        self.clamped: set[ir.Root] = set()
 
     @property
     def at_top_level(self) -> bool:
@@ -114,6 +118,17 @@ class Tracer:
         before, self.in_python = self.in_python, running
         yield
         self.in_python = before
+
+    def note_change(self, container: object) -> None:
+        self._changed[id(container)] = container, self.region
+
+    def check_unchanged(self, name: str, value: object) -> None:
+        """Python changes a container while compiling, whether or not the branch around the change will run."""
+        if id(value) in self._changed and self._changed[id(value)][1].ended:
+            raise KernelSyntaxError(
+                f"the items of `{name}` depend on a run-time branch or loop that has ended\n"
+                "Give it all its items first, and assign to them there."
+            )
 
     def new_cell(self, element: Any, name: str) -> ir.Place:
         cell = ir.Cell(element, name)

@@ -12,7 +12,7 @@ from glisk.transpiler import types
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.matrix import Matrix, cast
 from glisk.transpiler.frontend.scalars import check_element_shape, scalar_type
-from glisk.transpiler.frontend.tensors import Operand, describe_shape
+from glisk.transpiler.frontend.tensors import Operand, describe_shape, is_sequence
 
 
 class CompoundType:
@@ -67,7 +67,7 @@ class MatrixType(CompoundType):
         if len(parts) == 1 and isinstance(parts[0], Operand) and parts[0].get_shape() == shape:
             return Matrix(parts[0], self._dtype)
         components = _flatten(parts)
-        if len(parts) == 1 and not _is_sequence(parts[0]):
+        if len(parts) == 1 and not is_sequence(parts[0]):
             components *= math.prod(shape)
         if len(components) != math.prod(shape):
             raise KernelTypeError(f"{describe_shape(shape)} has {math.prod(shape)} components, not {len(components)}")
@@ -112,18 +112,14 @@ def convert(value: Any, target: Any) -> Any:
     """`value` as a scalar or compound type."""
     if isinstance(target, CompoundType):
         return target.cast(value)
-    if _is_sequence(value) or not isinstance(value, int | float | np.generic | np.ndarray | Operand):
+    if is_sequence(value) or not isinstance(value, int | float | np.generic | np.ndarray | Operand):
         found = describe_shape(value.get_shape()) if isinstance(value, Operand) else f"a {type(value).__name__}"
         raise KernelTypeError(f"expected a scalar of type {scalar_type(target)}, not {found}")
     return cast(value, target)
 
 
-def _is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or isinstance(value, Operand | np.ndarray) and value.ndim > 0
-
-
 def _flatten(parts: Any) -> list[Any]:
-    return [x for part in parts for x in (_flatten(part) if _is_sequence(part) else [_settled(part)])]
+    return [x for part in parts for x in (_flatten(part) if is_sequence(part) else [_settled(part)])]
 
 
 def _settled(value: Any) -> Any:

@@ -15,7 +15,7 @@ from glisk.transpiler.frontend import arithmetic
 from glisk.transpiler.frontend.arithmetic import Literals, Term
 from glisk.transpiler.frontend.context import active_tracer, current
 from glisk.transpiler.frontend.scalars import check_element_shape, scalar_type
-from glisk.transpiler.frontend.tensors import Operand, describe_shape, swizzle_indices
+from glisk.transpiler.frontend.tensors import Operand, describe_shape, is_sequence, swizzle_indices
 
 
 def apply(operation: str, *operands: Any) -> Expr:
@@ -47,7 +47,7 @@ def _literals(data: np.ndarray[Any, Any]) -> Literals:
 
 def _tensor(rows: Any, scalar: types.Scalar | None) -> ir.Value:
     check_element_shape(len(rows))
-    rows = [list(row) if isinstance(row, list | tuple | range) or getattr(row, "ndim", 0) else row for row in rows]
+    rows = [list(row) if is_sequence(row) else row for row in rows]
     shape: tuple[int, ...] = (len(rows),)
     if any(isinstance(row, list) for row in rows):
         if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
@@ -67,8 +67,8 @@ def load(value: Any, scalar: types.Scalar | None = None) -> ir.Value:
     return _tensor(value, scalar) if isinstance(value, list | tuple) else arithmetic.convert(term(value), scalar)
 
 
-def to_expr(value: Any) -> Expr:
-    return Expr(load(value))
+def to_expr(components: Any) -> Expr:
+    return Expr(load(components))
 
 
 def cast(value: Any, scalar: types.Scalar, saturate: bool = False) -> Expr:
@@ -94,7 +94,7 @@ def index_value(index: Any) -> ir.Value:
 
 def flat_indices(key: Any) -> list[Any]:
     """A subscript with its vectors, tuples and lists spread out."""
-    if isinstance(key, tuple | list) or isinstance(key, Operand | np.ndarray) and key.ndim:
+    if is_sequence(key):
         return [index for part in key for index in flat_indices(part)]
     return [] if key is None else [key]
 
@@ -219,7 +219,9 @@ class Expr(Operand):
     def _steps(self, index: Any, extent: int) -> list[ir.Value]:
         if isinstance(index, slice):
             return [ir.integer(k) for k in range(extent)[index]]
-        step = index_value(index)
+        step, tracer = index_value(index), current()
+        if self._places and self._places[0].root in tracer.clamped:
+            step = tracer.builder.op(ops.MAX, tracer.builder.op(ops.MIN, step, extent - 1), 0)
         if isinstance(step, ir.Const) and step.value < 0:
             raise NegativeIndex(f"the index {step.value} is negative\nCount from the start: {step.value % extent}.")
         if isinstance(step, ir.Const) and step.value >= extent:

@@ -36,6 +36,8 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 
+_CHANGING_METHODS = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
+
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
     if type(node) is ast.Constant:
@@ -150,7 +152,8 @@ def subscript(container: Any, key: Any) -> Any:
     if isinstance(container, list | tuple | np.ndarray) and is_runtime(key):
         indices = expr.flat_indices(key)
         if all(isinstance(expr.load(index), ir.Const) for index in indices):
-            return container[operator.index(indices[0]) if len(indices) == 1 else tuple(map(operator.index, indices))]
+            known: Any = tuple(map(operator.index, indices))
+            return container[known[0] if len(known) == 1 else known]
         table = expr.to_expr(container)
         return table[indices + [slice(None)] * (table.ndim - len(indices))]
     return container[key]
@@ -230,6 +233,8 @@ def _formatted_value(frame: Frame, node: ast.FormattedValue) -> Any:
 
 
 def _yield(frame: Frame, node: ast.Yield) -> None:
+    if frame.on_yield is None:
+        raise KernelSyntaxError("a kernel cannot `yield`; a @ti.func can")
     frame.on_yield(None if node.value is None else settled(evaluate(frame, node.value)))
 
 
@@ -281,7 +286,8 @@ def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str,
     if isinstance(callee, BuiltinMethodType):
         if isinstance(callee.__self__, str) and callee.__name__ == "format" and not frame.in_static:
             return printing.format_braces(callee.__self__, arguments, keywords)
-        if isinstance(callee.__self__, list):  # As in `append`: each item is a variable of its own.
+        if isinstance(callee.__self__, list | dict) and callee.__name__ in _CHANGING_METHODS:
+            frame.tracer.note_change(callee.__self__)
             arguments = [new_variable("item", x) if isinstance(x, Expr | Struct) else x for x in arguments]
     if not callable(callee):
         raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
@@ -302,7 +308,7 @@ def _adopt(frame: Frame, instance: object) -> None:
     """An object made in a kernel keeps its run-time values in variables of its own, so they can be assigned."""
     frame.tracer.objects[id(instance)] = instance, frame.tracer.region
     for name, value in vars(instance).items():
-        if is_runtime(value) or isinstance(value, Struct | Matrix):
+        if is_runtime(value) or isinstance(value, Struct | Matrix) or name in frame.definition.assigned_attributes:
             vars(instance)[name] = new_variable(name, value)
 
 

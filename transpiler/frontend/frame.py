@@ -56,7 +56,7 @@ class Frame:
         self.exit = Exit(tracer)
         # What to do with the value of a `return` or a `yield`.
         self.on_return: Callable[[Any], None] = lambda value: None
-        self.on_yield: Callable[[Any], None] = lambda value: None
+        self.on_yield: Callable[[Any], None] | None = None
         self._out_of_scope: set[str] = set()
         # The library's work is put down to the user's call.
         self.is_hidden = definition.is_library and definition.kind is not Kind.KERNEL
@@ -94,7 +94,8 @@ class Frame:
         self._out_of_scope.update(self.scopes.pop())
 
     def scope_of(self, name: str) -> dict[str, Any] | None:
-        for scope in reversed(self.scopes):
+        scopes: list[dict[str, Any]] = self.scopes
+        for scope in reversed(scopes):
             if name in scope:
                 return scope
         return None
@@ -109,6 +110,7 @@ class Frame:
 
     def look_up(self, name: str) -> Any:
         if (scope := self.scope_of(name)) is not None:
+            self.tracer.check_unchanged(name, scope[name])
             return scope[name]
         name = self.mangled(name)
         namespace = self.definition.function.__globals__

@@ -42,6 +42,8 @@ class Definition:
     """One version of a function's code. `lines` is the text of its file, by default the one it was compiled from."""
 
     def __init__(self, function: Any, kind: Kind, lines: source.Lines | None = None) -> None:
+        if isinstance(function, Function):  # Decorated twice.
+            function = function.definition.function
         if not inspect.isfunction(function):
             raise KernelSyntaxError(f"@ti.{kind.value} decorates a function, not {function!r}")
         self.function: Any = function
@@ -54,7 +56,7 @@ class Definition:
         self.is_library = module.startswith("glisk.") and not module.startswith("glisk.demos")
         self._positions: dict[ast.AST, ir.Position] = {}
         self._annotations = dict(function.__annotations__)
-        self._enclosing_names = enclosing_names(self._annotations)
+        self._enclosing_names = enclosing_names(self.code.co_qualname, self._annotations)
         try:
             _ = self.parameters, self.returns
         except KernelNameError:
@@ -92,6 +94,11 @@ class Definition:
         """The variables that the body may assign to, whole or in part; a loop's own targets aside."""
         return frozenset(name for node in ast.walk(self.node) for name in _assigned_by(node))
 
+    @functools.cached_property
+    def assigned_attributes(self) -> frozenset[str]:
+        attributes = (node for node in ast.walk(self.node) if isinstance(node, ast.Attribute))
+        return frozenset(node.attr for node in attributes if isinstance(node.ctx, ast.Store))
+
     def position(self, node: Any) -> ir.Position:
         """Where `node` is, or as much of it as lies on its first line."""
         if node not in self._positions:
@@ -108,7 +115,7 @@ class Definition:
         if is_kernel and declared.default is not NO_DEFAULT:
             raise self._refusal(f"kernel parameter `{name}` cannot have a default value")
         annotation = self._annotation(name)
-        if annotation is None and index == 0 and self.is_method and (is_kernel or name in ("self", "cls")):
+        if annotation is None and index == 0 and self.is_method and (name == "self" or not self._is_static()):
             return Parameter(name, Template())
         try:
             annotation = parameter_type(annotation)
@@ -120,6 +127,9 @@ class Definition:
                 f"field, or `{name}: ti.types.ndarray()` for an array."
             )
         return Parameter(name, annotation, declared.default)
+
+    def _is_static(self) -> bool:
+        return any(ast.unparse(decorator) == "staticmethod" for decorator in self.node.decorator_list)
 
     def _annotation(self, name: str) -> Any:
         try:
@@ -151,8 +161,8 @@ def _roots(target: ast.AST) -> list[str]:
     return [target.id] if isinstance(target, ast.Name) else []
 
 
-def enclosing_names(annotations: Mapping[str, Any]) -> dict[str, Any]:
-    """The local variables that postponed annotations mention, from the code that is applying a decorator."""
+def enclosing_names(qualified_name: str, annotations: Mapping[str, Any]) -> dict[str, Any]:
+    """The local variables that postponed annotations mention, from the running code around their definition."""
     wanted = {
         name
         for text in annotations.values()
@@ -161,12 +171,9 @@ def enclosing_names(annotations: Mapping[str, Any]) -> dict[str, Any]:
     }
     found: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)
-    while wanted and frame is not None and frame.f_locals is not frame.f_globals:
-        module = frame.f_globals.get("__name__", "")
-        if not module.startswith(("glisk.transpiler.frontend", "glisk.runtime.kernel", "glisk.transpiler.language")):
+    while wanted and frame is not None:
+        if qualified_name.startswith(f"{frame.f_code.co_qualname}."):
             found = {name: frame.f_locals[name] for name in wanted & frame.f_locals.keys()} | found
-            if frame.f_code.co_flags & inspect.CO_OPTIMIZED:  # A function; class bodies are looked through.
-                break
         frame = frame.f_back
     return found
 

@@ -15,19 +15,18 @@ from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.limits import MAX_UNROLL
 from glisk.transpiler.frontend.matrix import Vector
-from glisk.transpiler.frontend.tensors import Operand
+from glisk.transpiler.frontend.tensors import is_sequence
 
 
 class NDRange:
-    """Every combination of indices, the last varying fastest. Each range is `stop` or `(start, stop)`."""
-
     def __init__(self, *ranges: Any) -> None:
         self.bounds = [self._bounds(each) for each in ranges]
 
     @staticmethod
     def _bounds(given: Any) -> tuple[Any, Any]:
-        is_pair = isinstance(given, list | tuple) or isinstance(given, Operand | np.ndarray) and given.ndim == 1
-        pair = list(given) if is_pair else [0, given]
+        if isinstance(given, NDRange | Grouped):
+            raise KernelSyntaxError("`ndrange` takes bounds, not another `ndrange` or `grouped`")
+        pair = list(given) if is_sequence(given) else [0, given]
         if len(pair) != 2:
             raise KernelSyntaxError(f"each range of `ndrange` is `stop` or `(start, stop)`, not {len(pair)} values")
         for bound in pair:
@@ -51,9 +50,9 @@ class NDRange:
 
 
 class Grouped:
-    """The indices of a field, an ndarray or an `ndrange`, each as one vector."""
-
     def __init__(self, source: Any) -> None:
+        if isinstance(source, Grouped):
+            raise KernelSyntaxError("`grouped` cannot be applied twice")
         self.source = source
 
     def _indices(self) -> NDRange:
@@ -66,6 +65,16 @@ class Grouped:
 
     def __iter__(self) -> Iterator[Any]:
         return (Vector(np.array(index, int)) for index in self._indices())
+
+
+def ndrange(*ranges: Any) -> NDRange:
+    """Every combination of indices, the last varying fastest. Each range is `stop` or `(start, stop)`."""
+    return NDRange(*ranges)
+
+
+def grouped(x: Any) -> Grouped:
+    """Loop over a field, an ndarray or an `ndrange` with one vector of indices."""
+    return Grouped(x)
 
 
 @dataclass(frozen=True)

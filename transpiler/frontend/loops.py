@@ -11,14 +11,14 @@ from typing import Any
 from glisk.transpiler import ir, ops, types
 from glisk.transpiler.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend import exits, expr, intrinsics, printing
-from glisk.transpiler.frontend.arrays import Indexable
+from glisk.transpiler.frontend.arrays import Indexable, View
 from glisk.transpiler.frontend.conditionals import condition_of
 from glisk.transpiler.frontend.context import LoopConfig
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.expressions import bind, calls, evaluate
 from glisk.transpiler.frontend.frame import Flow, Frame, Loop
 from glisk.transpiler.frontend.function import Kind
-from glisk.transpiler.frontend.iteration import Generator, Grouped, NDRange, unrolled
+from glisk.transpiler.frontend.iteration import Generator, Grouped, NDRange, grouped, unrolled
 from glisk.transpiler.frontend.nests import loop_nest, serial_loop
 from glisk.transpiler.frontend.variables import describe, new_variable, settled
 
@@ -45,6 +45,7 @@ def run_while(frame: Frame, node: ast.While, body: Body) -> Flow:
 
 def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
     _refuse_else(node)
+    _refuse_inner_static(frame, node.iter)
     if calls(frame, node.iter, intrinsics.static):
         return _unroll(frame, node, evaluate(frame, node.iter), body)
     config, frame.tracer.loop_config = frame.tracer.loop_config, LoopConfig()
@@ -70,8 +71,16 @@ def _refuse_else(node: ast.For | ast.While) -> None:
         raise KernelSyntaxError("a kernel's loop cannot have an `else`\nSet a variable before each `break` instead.")
 
 
+def _refuse_inner_static(frame: Frame, header: ast.expr) -> None:
+    if isinstance(header, ast.Call) and len(header.args) == 1 and calls(frame, header.args[0], intrinsics.static):
+        if calls(frame, header, intrinsics.static) or calls(frame, header, grouped):
+            raise KernelSyntaxError("`ti.static` goes once, outermost: `ti.static(ti.grouped(ti.ndrange(...)))`")
+
+
 def _unroll(frame: Frame, node: ast.For, source: Any, body: Body) -> Flow:
     tracer, copies, flow = frame.tracer, frame.tracer.copies, Flow.ONWARD
+    if isinstance(source, Grouped):
+        _index_names(node.target, 0, is_grouped=True, is_ndrange=True)
     items = unrolled(source, copies)
     tracer.copies *= max(len(items), 1)
     frame.loops.append(Loop(frame.branch_depth))
@@ -194,9 +203,9 @@ def _run_nest(frame: Frame, node: ast.For, source: Any, config: LoopConfig, body
         bounds = [(expr.index_value(start), expr.index_value(stop)) for start, stop in source.bounds]
     elif not isinstance(source, Indexable):
         raise KernelTypeError(f"`grouped` takes a field, an ndarray or an `ndrange`, not {describe(source)}")
-    elif not tracer.at_top_level:
+    elif not tracer.at_top_level and not isinstance(source, View):
         raise NestedArrayLoop(
-            "a loop over a field or an ndarray must be outermost, under no `if` or other loop\n"
+            "a loop over a field must be outermost, under no `if` or other loop\n"
             "Here, loop over `ti.ndrange(*x.shape)`."
         )
     else:

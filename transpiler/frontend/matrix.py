@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from glisk.transpiler import ops
 from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelTypeError
 from glisk.transpiler.frontend import expr, host
 from glisk.transpiler.frontend.context import active_tracer
@@ -57,24 +58,18 @@ def gather(components: Any, dtype: Any = None) -> Any:
     return Matrix(components, dtype)
 
 
-def cast(value: Any, dtype: Any, saturate: bool = False) -> Any:
-    """Convert a scalar, or each component. `saturate` clamps to an integer type's range instead of wrapping."""
+def cast(obj: Any, dtype: Any, saturate: bool = False) -> Any:
+    """Convert a scalar, or each component. `saturate` clamps to the type's range instead of wrapping."""
     target = scalar_type(dtype)
     if active_tracer.get() is not None:
-        return expr.cast(value, target, saturate)
-    array = np.asarray(value)
-    if saturate and target.numpy.kind in "iu":
-        bounds = np.iinfo(target.numpy)
-        clamp = np.frompyfunc(lambda x: int(min(max(x if x == x else 0, bounds.min), bounds.max)), 1, 1)
-        array = np.asarray(clamp(array))
+        return expr.cast(obj, target, saturate)
+    array = np.asarray(obj)
+    if saturate and ops.SATURATE.fold is not None:
+        array = np.asarray(ops.SATURATE.fold(array, target))
     converted = array.astype(target.numpy)
-    return (
-        _from_array(converted)
-        if isinstance(value, Matrix | list | tuple)
-        else converted[()]
-        if converted.ndim
-        else converted.item()
-    )
+    if isinstance(obj, Matrix | list | tuple):
+        return _from_array(converted)
+    return converted if converted.ndim else converted.item()
 
 
 def _from_array(entries: np.ndarray[Any, Any]) -> Matrix:
@@ -116,7 +111,7 @@ class Matrix(Operand):
         return matrix
 
     def get_shape(self) -> tuple[int, ...]:
-        return self.entries.shape
+        return tuple(self.entries.shape)
 
     @property
     def dtype(self) -> Any:

@@ -101,7 +101,7 @@ def _signature(values: Sequence[Any], copied: Sequence[bool]) -> Hashable | None
     return None if None in keys else keys
 
 
-def _key(value: Any, is_copy: bool) -> Hashable | None:
+def _key(value: Any, is_copy: bool) -> Any:
     if isinstance(value, Expr):
         return value._type if is_copy else None
     if isinstance(value, Struct | tuple | list):

@@ -16,7 +16,7 @@ from glisk.transpiler.frontend import arithmetic, expr
 from glisk.transpiler.frontend.context import current
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.structs import Struct
-from glisk.transpiler.frontend.tensors import Operand
+from glisk.transpiler.frontend.tensors import is_sequence
 
 Piece = str | tuple[Expr, str]
 
@@ -48,7 +48,7 @@ def formatted(value: Any, spec: str = "") -> str | Text:
     if isinstance(value, Struct | dict):
         items = (value._entries if isinstance(value, Struct) else value).items()
         return join(["{", join((join([f"{key!r}: ", formatted(x, spec)]) for key, x in items), ", "), "}"])
-    if isinstance(value, list | tuple) or isinstance(value, Operand | np.ndarray) and value.ndim:
+    if is_sequence(value):
         return join(["[", join((formatted(x, spec) for x in value), ", "), "]"])
     if isinstance(value, Expr):
         return Text(((value._snapshot(), _python_spec(spec, value.dtype)),))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import itertools
 import linecache
 import sys
@@ -24,7 +25,10 @@ def read_lines(code: CodeType, namespace: dict[str, object]) -> Lines:
     linecache.checkcache(code.co_filename)
     lines = tuple(linecache.getlines(code.co_filename, namespace))
     if not lines:
-        return _typed_lines(code)
+        try:
+            return tuple(inspect.findsource(code)[0])  # From Python 3.13, this knows the prompt's input.
+        except OSError:
+            return _typed_lines(code)
     versions = _versions.setdefault(code.co_filename, [])
     if lines not in versions:
         versions.append(lines)
@@ -82,7 +86,7 @@ def _defines(lines: Sequence[str], code: CodeType) -> bool:
     while pending:
         candidate = pending.pop()
         if isinstance(candidate, CodeType):
-            if candidate.replace(co_flags=code.co_flags) == code if candidate.co_name == code.co_name else False:
+            if candidate.co_name == code.co_name and candidate.replace(co_flags=code.co_flags) == code:
                 return True
             pending.extend(candidate.co_consts)
     return False

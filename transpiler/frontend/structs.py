@@ -38,7 +38,7 @@ class Struct:
     @staticmethod
     def _linked(struct_type: StructType, entries: dict[str, Any], write: Callable[[str, Any], None] | None) -> Any:
         """A struct over `entries` as they are. `write(name, value)` hears of each member assigned in Python scope."""
-        struct = object.__new__(struct_type.instance_class)
+        struct: Struct = object.__new__(struct_type.instance_class)
         vars(struct).update(_entries=entries, _write=write)
         return struct
 
@@ -249,7 +249,7 @@ class MemberMismatch(KernelTypeError, KernelSyntaxError):
 def _fits(value: Any, member: Any) -> bool:
     if isinstance(member, MatrixType):
         return isinstance(value, Matrix | Expr) and value.get_shape() == member.get_shape()
-    return isinstance(value, member) if isinstance(member, StructType) else np.ndim(value) == 0
+    return member.__instancecheck__(value) if isinstance(member, StructType) else np.ndim(value) == 0
 
 
 def is_place(value: Any) -> bool:

@@ -6,9 +6,16 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from glisk.transpiler.errors import CompilationError, KernelSyntaxError, KernelTypeError
 
 SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+
+
+def is_sequence(value: Any) -> bool:
+    """Whether it has components: a list, a tuple, or a vector, matrix or NumPy array."""
+    return isinstance(value, list | tuple | range) or isinstance(value, Operand | np.ndarray) and value.ndim > 0
 
 
 def describe_shape(shape: Sequence[int]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -105,12 +105,7 @@ def writable(frame: Frame, name: str) -> Any:
 
 def unpack(value: Any, count: int, starred: int | None = None) -> list[Any]:
     """The parts of `value` for `count` targets, of which the one at `starred` takes what is left over."""
-    if (
-        isinstance(value, Operand)
-        and value.ndim != 1
-        or not hasattr(value, "__len__")
-        and not hasattr(value, "__next__")
-    ):
+    if not isinstance(value, Iterable) or isinstance(value, Operand) and value.ndim != 1:
         raise KernelSyntaxError(f"cannot unpack {describe(value)}")
     parts = list(value)
     if starred is not None and len(parts) >= count - 1:
