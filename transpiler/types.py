@@ -168,11 +168,11 @@ class ArrayType:
     ) -> ArrayType:
         """A field's type, with the layout chosen here unless `planar` names one.
 
-        Grids and large elements are streamed or scattered to, which planes coalesce. Lists of
-        short vectors are usually particles, gathered at random, so their components stay together.
+        Grids and large elements are streamed or scattered to, which planes coalesce. But 2 or 4
+        components together are one access, and a list of 3-vectors is usually gathered from at random.
         """
         if planar is None:
-            planar = len(shape) > 1 or (len(shape) == 1 and element.size > 4)
+            planar = len(shape) > (element.size == 3) and element.shape not in ((2,), (4,))
         offset = offset if any(offset) else ()
         order = () if list(order) == sorted(order) else order
         return ArrayType(element, shape, offset, order, planar and element.size > 1)
