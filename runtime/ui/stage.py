@@ -18,7 +18,7 @@ NORMALS_WIDTH = 1024
 SHADOW_HEIGHT = 128
 # The liquid's surface is smooth, so it is found at a lower resolution than the picture's.
 LIQUID_HEIGHT = {"software": 300, "hardware": 720}
-SMOOTHING_ROUNDS = {"software": 2, "hardware": 3}
+SMOOTHING = {"software": (1.8, 0.7), "hardware": (2.6, 1.2, 0.5)}  # each round's reach, in particle radii
 TILE = 12
 # Thickness adds up in the colour channels, while alpha keeps the nearest particle.
 THICKEST_AND_NEAREST = Blend(moderngl.ONE, moderngl.ONE, moderngl.MAX)
@@ -137,14 +137,15 @@ class Stage:
             renderer.draw(result, shader, vertices, surface=source.color, tiles=tiles.color, **inputs, **extra)
 
         spare.framebuffer.clear()
-        for narrowing in range(SMOOTHING_ROUNDS[kind]):
-            run("liquid_smooth", surface, spare, direction=(0.5**narrowing, 0.0))
-            run("liquid_smooth", spare, surface, direction=(0.0, 0.5**narrowing))
+        for reach in SMOOTHING[kind]:
+            run("liquid_smooth", surface, spare, direction=(reach, 0.0))
+            run("liquid_smooth", spare, surface, direction=(0.0, reach))
         run("liquid_normals", surface, spare)
         behind = renderer.scratch("behind liquid", target.size)
         renderer.gl.copy_framebuffer(behind.framebuffer, target.framebuffer)
         bottom, top = painter.background
-        run("liquid_shade", spare, target, blend=OVER, depth=True, behind=behind.color, bottom=bottom, top=top)
+        inputs |= {"bottom": bottom, "top": top, "extent": 1.3 * inputs["size"] * item.count ** (1 / 3)}
+        run("liquid_shade", spare, target, blend=OVER, depth=True, behind=behind.color)
 
 
 def _shrunk(size: Size, height: int) -> Size:

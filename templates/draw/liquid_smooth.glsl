@@ -12,7 +12,7 @@ vec2 at(vec2 offset) {
 void main() {
     vec2 here = at(vec2(0)), total = here;
     float radius = size * abs(projection[1].y) * pixels.y / 2.0{{ " * here.y" if perspective }};  // in pixels
-    vec2 stride = direction * max(radius * 2.6 / TAPS, 1.0);
+    vec2 stride = max(direction * radius / TAPS, sign(direction));
     float tolerance = 4.0 * size * here.y * here.y, weights = 1.0, thickness_weights = 1.0;
     for (int tap = 1; tap <= TAPS; tap++) {
         vec2 before = at(-stride * tap), after = at(stride * tap);
