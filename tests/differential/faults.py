@@ -4,11 +4,15 @@ from dataclasses import replace
 from unittest import mock
 
 from glisk.transpiler import ir, ops
-from glisk.transpiler.passes import merge, vectorise
+from glisk.transpiler.passes import access, batch, dead_code, hoist, merge, vectorise
 
 
 def always(result):
     return lambda *_: result
+
+
+def _arrays_never_change(root, loop, stays_put=hoist.stays_put):
+    return isinstance(root, ir.Array) or stays_put(root, loop)
 
 
 def _elements_never_coincide(found, varying):
@@ -16,8 +20,8 @@ def _elements_never_coincide(found, varying):
     return elements if all(varying.isdisjoint(each.indices) for each in elements) else None
 
 
-def _results_are_never_used(found, _):
-    return found[0].op if all(isinstance(each, ir.Atomic) and each.op is found[0].op for each in found) else None
+def _every_atomic_adds(found, used):
+    return access.accumulation(found, used) and ops.ADD
 
 
 def _stores_are_never_skipped(array, found, grid, is_streamed=vectorise.is_streamed):
@@ -28,21 +32,32 @@ def _last_index_is_ignored(place, target_key=merge.target_key):
     return target_key(place._replace(indices=place.indices[:-1]))
 
 
+def _nothing_is_written(loop, _, fetchable=batch.fetchable):
+    return fetchable(loop, set())
+
+
+def _loops_read_nothing(node, observers=dead_code.observers):
+    seen = observers(node)
+    return [root for root in seen if not isinstance(root, ir.Array)] if node.blocks and seen else seen
+
+
 # Name -> (what is replaced, its replacement).
 FAULTS = {
     "forward_past_store": ("forward.survives_store", always(True)),
     "forward_past_loop": ("forward.clobbered_roots", always(())),
-    "hoist": ("hoist.stays_put", always(True)),
+    "hoist": ("hoist.stays_put", _arrays_never_change),
     "cache": ("cache.distinct_elements", _elements_never_coincide),
     "demote": ("access.one_thread_each", always(True)),
     "fuse": ("fuse.independent", always(True)),
     "reduce": ("reduce.only_accumulated", always(True)),
-    "privatise": ("privatise.accumulating_op", _results_are_never_used),
+    "privatise": ("privatise.accumulating_op", _every_atomic_adds),
     "tile": ("sweeps.can_be_shadowed", always(True)),
     "split": ("sweeps.accumulating_op", always(ops.ADD)),
     "merge": ("merge.target_key", _last_index_is_ignored),
     "vectorise": ("vectorise.is_streamed", _stores_are_never_skipped),
-    "coarsen": ("shape.repeatable", always(True)),
+    "search": ("searches.Search.is_strict", False),
+    "batch": ("batch.fetchable", _nothing_is_written),
+    "dead_store": ("dead_code.observers", _loops_read_nothing),
 }
 
 

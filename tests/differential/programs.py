@@ -151,6 +151,77 @@ class Program(Kernels):
 
         return self.special([count], {grid: ADDING if self.chance(7) else self.combining(grid)}, body)
 
+    def rows(self):
+        """An inner loop keeps to a few cells of the thread's own row, which may be one another."""
+        table = self.array((self.size, 3), self.plain((), (), (2,)))
+
+        def body(scope, i):
+            lines, j = self.alias(scope), self.name("j")
+            columns = ("0", "1", f"{list(scope.indices)[-1]} % 3", f"{i} % 3")
+            inner = scope.inner(exits=("break", "continue"), depth=3)
+            steps = []
+            for _ in range(2 + self.below(2)):
+                cell = self.at(inner, table, i, self.pick(columns))
+                steps += self.maybe_guarded(inner, lambda innermost, cell=cell: self.update(innermost, cell))
+            bound = 3 if self.chance(7) else f"int({self.integer(scope, 0)}) % 4"
+            loop = [f"for {j} in range({bound}):", *indent(steps + self.maybe(3, self.leave, inner))]
+            # The second store does not make the first one dead.
+            reset = [f"{self.at(scope, table, i, '0').text} = {self.value(scope, cell.type, 0)}"] * self.chance(4)
+            return lines + reset + loop + reset
+
+        return self.special([self.size], {table: "own"}, body)
+
+    def search(self):
+        """Every thread looks through an array for the best candidate. Ties are common."""
+        count, length = self.pick(((5, 130), (3, 300), (2, 256)))
+        kind = self.plain()
+        source, target = self.array((length,), kind), self.array((count, 2), Type("i32"))
+
+        def body(scope, i):
+            best, at, j, score = (self.name(stem) for stem in "vvjv")
+            inner = scope.inner(work=count * length, exits=("continue",), depth=3)
+            inner.indices[j] = range(length)
+            relation = self.pick(("<", "<=", ">", ">="))
+            kept = [f"{best} = {score}{self.pick(('', '', '', ' + 1'))}", f"{at} = {self.pick((j, j, j, f'{at} + 1'))}"]
+            steps = [
+                *self.maybe(2, self.leave, inner),
+                f"{score} = {self.at(inner, source, j).text} - {self.at(inner, source, i).text}",
+                f"if {self.pick((f'{score} {relation} {best}', f'{best} {relation} {score}'))}:",
+                *indent(kept),
+            ]
+            return [
+                f"{best} = {self.at(scope, source).text}",
+                f"{at} = -1",
+                f"for {j} in range({self.length(source)}):",
+                *indent(steps),
+                f"{self.at(scope, target, i, '0').text} = {at}",
+                f"{self.at(scope, target, i, '1').text} = int({best})",
+            ]
+
+        return self.special([count], {target: "own"}, body)
+
+    def gather(self):
+        """Each thread follows a list of indices of its own length, perhaps into a row that it is changing."""
+        count, room, kind = self.pick((9, 33)), self.pick((8, 7, 12)), self.plain((), (), (2,))
+        members, source, rows = (
+            self.array((count, room), Type("i32")),
+            self.array((5,), kind),
+            self.array((count, 3), kind),
+        )
+
+        def body(scope, i):
+            j, member = self.name("j"), self.name("k")
+            inner = scope.inner(work=count * room, exits=("continue", "break"), depth=3)
+            inner.indices |= {j: range(room), member: range(5)}
+            lines = [f"{member} = {self.at(inner, members, self.pick((i, f'{i} // 2')), j).text} % 5"]
+            found = self.at(inner, rows, i, f"{member} % 3") if self.chance(4) else self.at(inner, source, member)
+            total = self.at(inner, rows, i, self.pick(("0", f"{j} % 3"))).text
+            lines += self.maybe_guarded(inner, lambda _: [f"{total} = {found.text} - {total}"])
+            bounds = f"{self.pick(('', '', '1, '))}({i} + int({self.integer(Scope({source: READ}), 0)})) % {room + 1}"
+            return [f"for {j} in range({bounds}):", *indent(lines + self.maybe(2, self.statement, inner))]
+
+        return self.special([count], {rows: "own"}, body)
+
     def tickets(self):
         """Which thread gets which old value is unknown, but each is handed out once."""
         size = self.pick((4, 1))
@@ -178,7 +249,17 @@ class Program(Kernels):
         body = []
         for _ in range(self.pick((1, 1, 2, 2, 3))):
             way = self.weighted(
-                parallel=14, serial=7, streaming=3, stencil=3, reduction=2, pairs=4, scatter=1, tickets=1
+                parallel=18,
+                serial=8,
+                streaming=3,
+                stencil=3,
+                reduction=2,
+                pairs=4,
+                scatter=2,
+                rows=2,
+                search=2,
+                gather=2,
+                tickets=1,
             )
             body += getattr(self, way)()
         returns = self.chance(3)

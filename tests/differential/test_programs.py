@@ -1,0 +1,81 @@
+"""Random kernels give plain Python's answers, and would not if a pass were wrong."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from glisk.runtime.devices import open_device
+from glisk.transpiler.pipeline import OPTIONAL_PASSES
+from tests.differential.faults import FAULTS, planted
+from tests.differential.harness import check, smallest
+from tests.differential.programs import sample
+from tests.differential.values import Undefined
+
+HERE = Path(__file__).parent
+
+
+def agree(sources, modes, until_fired=None):
+    """Check the programs, or as many as it takes for these passes to fire. Returns the passes that fired."""
+    fired, checked = set(), 0
+    for source in sources:
+        with suppress(Undefined):
+            if failure := check(source, modes, fired):
+                pytest.fail(str(smallest(failure, seconds=20)), pytrace=False)
+            checked += 1
+        if until_fired and until_fired <= fired:
+            break
+    assert checked
+    return fired
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_kernels(seed):
+    agree(sample(10, seed), ["unoptimised", "optimised", "gpu-like"])
+
+
+def test_every_pass_fires():
+    passes = set(OPTIONAL_PASSES) - (set() if open_device().capabilities.subgroup_size == 32 else {"merge"})
+    assert agree(sample(300, "passes"), ["gpu-like"], until_fired=passes) == passes
+
+
+def test_random_kernels_on_metal(on_metal):
+    agree(sample(3, "metal"), ["unoptimised"])
+    assert "merge" in agree(sample(100, "metal"), ["gpu-like"], until_fired={"merge"})
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("regressions/*.txt")), ids=lambda path: path.stem)
+def test_a_program_that_once_failed(path):
+    assert check(path.read_text()) is None
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault, request):
+    """Each program is what `python -m tests.differential --plant FAULT` found, shrunk."""
+    if fault == "merge":
+        request.getfixturevalue("on_metal")
+    elif not open_device().capabilities.software:
+        pytest.skip("some faults are races, which only the software driver is sure to lose")
+    source = (HERE / "caught" / f"{fault}.txt").read_text()
+    assert check(source, ["gpu-like"]) is None
+    with planted(fault):
+        assert check(source, ["gpu-like"]).kind == "wrong answer"
+
+
+def test_a_failure_is_shrunk():
+    source = """a = ti.field(ti.i32, (8,))
+b = ti.field(ti.i32, (8,))
+@ti.kernel
+def kernel():
+    for i in range(8):
+        b[i] = ti.max(b[i], 3)
+        if i >= 0:
+            before = a[i]
+            for j in range(3):
+                a[i] = a[i] * 2 + 1
+arguments = []
+seed = 0
+"""
+    with planted("hoist"):
+        shrunk = smallest(check(source, ["optimised"]), seconds=60).source
+    assert [word for word in ("b[i]", "if", "before", "for j") if word in shrunk] == ["for j"]
