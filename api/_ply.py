@@ -1,6 +1,7 @@
 """Point clouds and meshes in the PLY format."""
 
 import os
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,8 @@ class _Element:
 
     def add(self, key: str, data_type: str, data: ArrayLike) -> None:
         if data_type not in _TYPES:
-            raise ValueError(f"{data_type!r} is not a PLY type; use one of {', '.join(_TYPES)}")
+            warnings.warn(f"skipping channel {key!r}: {data_type!r} is not one of {', '.join(_TYPES)}", stacklevel=3)
+            return
         if key.split() != [key]:
             raise ValueError(f"a PLY channel's name is one word, not {key!r}")
         values = np.asarray(data).astype(_TYPES[data_type])

@@ -36,8 +36,8 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> NDArray[np.ui
         # Pillow's own conversion would clip 16-bit grey, not scale it.
         image = Image.fromarray(_to_bytes(np.asarray(file))) if file.mode.startswith("I;16") else file
         colours = 1 if Image.getmodebase(image.mode) == "L" else 3
-        rows = np.atleast_3d(image.convert(_MODES[channels or colours + image.has_transparency_data]))
-    return rows[::-1].swapaxes(0, 1).copy()
+        rows = np.asarray(image.convert(_MODES[channels or colours + image.has_transparency_data]))
+    return np.array(np.atleast_3d(rows)[::-1].swapaxes(0, 1), order="C")
 
 
 def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
@@ -62,7 +62,7 @@ def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     h = w if h is None else h
     if pixels.ndim < 2 or min(w, h, *pixels.shape[:2]) < 1:
         raise ValueError(f"cannot resize an image of shape {pixels.shape} to {w} by {h}")
-    return pixels[np.ix_(np.arange(w) * pixels.shape[0] // w, np.arange(h) * pixels.shape[1] // h)]
+    return pixels.take(np.arange(w) * pixels.shape[0] // w, 0).take(np.arange(h) * pixels.shape[1] // h, 1)
 
 
 def _to_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:

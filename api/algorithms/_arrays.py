@@ -39,7 +39,7 @@ def scratch(owner: Any, purpose: str, count: int, dtype: Any, element_shape: tup
     """Working space that lives as long as `owner`, since allocating can cost more than the algorithm."""
     arrays = _scratch.setdefault(owner, {})
     if (purpose, count) not in arrays:
-        allocate = (ti.ndarray, ti.Vector.ndarray, ti.Matrix.ndarray)[len(element_shape)]
+        allocate: Any = (ti.ndarray, ti.Vector.ndarray, ti.Matrix.ndarray)[len(element_shape)]
         arrays[purpose, count] = allocate(*element_shape, dtype, count)
     return arrays[purpose, count]
 

@@ -19,6 +19,18 @@ ROUNDS = TEAMS  # keys a thread takes from a tile, chosen so that a tile is the 
 SORT_TILE = GROUP * ROUNDS
 
 
+def _fetch(array: Any, positions: list[Any], count: Any) -> list[Any]:
+    """The elements at `positions`, with the last one standing in for any past the end.
+
+    With no branch between the loads, the thread waits for memory once, not once for each.
+    """
+    return [+array[index(array, ti.min(position, ti.max(count - 1, 0)))] for position in positions]
+
+
+def _stripes(first: Any, number: int, gap: int = GROUP) -> list[Any]:
+    return [first + k * gap for k in range(number)]
+
+
 @ti.func
 def _scan_group(value: Any, lane: int, combine: ti.Template, identity: Any, kind: ti.Template) -> Any:
     """`value` folded over the threads before this one, and over the whole group. Every thread must call it."""
@@ -48,10 +60,9 @@ def fold_spans(source: ti.Template, count: int, partials: ti.Template, combine: 
         identity = neutral(source, partials, combine)
         folded = identity
         for tile in range(span // TILE):
-            for k in range(RUN):
-                i = group * span + tile * TILE + k * GROUP + lane
-                if i < count:
-                    folded = combine(folded, source[index(source, i)])
+            positions = _stripes(group * span + tile * TILE + lane, RUN)
+            for i, value in ti.static(zip(positions, _fetch(source, positions, count), strict=True)):
+                folded = combine(folded, ti.select(i < count, value, identity))
         _, total = _scan_group(folded, lane, combine, identity, kind)
         if lane == 0:
             partials[group] = total
@@ -75,9 +86,8 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
         for tile in range(span // TILE):
             # Neighbouring threads read and write neighbouring elements, but each sums a run of its own.
             first = group * span + tile * TILE
-            for k in range(RUN):
-                i = k * GROUP + lane
-                staged[i] = source[index(source, first + i)] if first + i < count else zero
+            for k, value in ti.static(enumerate(_fetch(source, _stripes(first + lane, RUN), count))):
+                staged[k * GROUP + lane] = value  # those past the end only spoil sums that are not kept
             ti.simt.block.sync()
             own = zero
             for k in range(RUN):
@@ -116,10 +126,9 @@ def sort_by_digit(
         tally[lane] = 0
         ti.simt.block.sync()
         for tile in range(span // SORT_TILE):
-            for k in range(ROUNDS):
-                i = group * span + tile * SORT_TILE + k * GROUP + lane
-                if i < count:
-                    ti.atomic_add(tally[digit(keys[index(keys, i)], shift)], 1)
+            positions = _stripes(group * span + tile * SORT_TILE + lane, ROUNDS)
+            for i, key in ti.static(zip(positions, _fetch(keys, positions, count), strict=True)):
+                ti.atomic_add(tally[digit(key, shift)], ti.i32(i < count))
         ti.simt.block.sync()
         table[lane * groups + group] = tally[lane]
 
@@ -138,13 +147,13 @@ def sort_by_digit(
             cursor += size
             ti.simt.block.sync()
             # Taking the tile in sorted order makes neighbouring threads write neighbouring elements.
-            for k in range(ROUNDS):
-                place = k * GROUP + lane
-                if first + place < count:
-                    source, target = first + (order[place] >> 8), place + jump[order[place] & (DIGITS - 1)]
-                    sorted_keys[index(sorted_keys, target)] = keys[index(keys, source)]
-                    if ti.static(values is not None):
-                        sorted_values[index(sorted_values, target)] = values[index(values, source)]
+            places = _stripes(lane, ROUNDS)
+            sources = [first + (order[place] >> 8) for place in places]
+            targets = [place + jump[order[place] & (DIGITS - 1)] for place in places]
+            for array, output in ti.static([(keys, sorted_keys), (values, sorted_values)][: 1 + (values is not None)]):
+                for k, element in ti.static(enumerate(_fetch(array, sources, count))):
+                    if first + places[k] < count:
+                        output[index(output, targets[k])] = element
 
 
 @ti.func
@@ -160,10 +169,11 @@ def _sort_tile(keys: ti.Template, first: int, shift: int, lane: int, order: ti.T
     for k in range(TEAMS):
         ballots[k * DIGITS + lane] = 0
         seen[k, lane] = 0
-    digits = ti.Vector([DIGITS - 1] * ROUNDS, ti.i32)  # places past the end sort last
-    for k in ti.static(range(ROUNDS)):
-        if first + own + k * TEAM < keys.shape[0]:
-            digits[k] = digit(keys[index(keys, first + own + k * TEAM)], shift)
+    positions = _stripes(first + own, ROUNDS, TEAM)
+    digits = [
+        ti.select(i < keys.shape[0], digit(key, shift), DIGITS - 1)  # places past the end sort last
+        for i, key in zip(positions, _fetch(keys, positions, keys.shape[0]), strict=True)
+    ]
     ti.simt.block.sync()
 
     # Rank each key among its team's keys of the same digit.

@@ -76,7 +76,10 @@ end_header
 
 
 def test_ply_text(tmp_path):
-    triangle().export_frame_ascii(12, tmp_path / "mesh.ply")
+    writer = triangle()
+    with pytest.warns(UserWarning, match="skipping channel 'a': 'half'"):
+        writer.add_face_channel("a", "half", [1])
+    writer.export_frame_ascii(12, tmp_path / "mesh.ply")
     rows = "0.0 0.0 2.0 0 1\n1.0 0.0 2.0 2 3\n0.0 0.1 2.0 4 5\n3 2 1 0 7\n"
     assert (tmp_path / "mesh_000012.ply").read_text() == HEADER.format("ascii") + rows
 
@@ -91,7 +94,6 @@ def test_ply_binary(tmp_path):
     ("mistake", "message"),
     [
         (lambda: triangle().add_vertex_alpha([1, 1]), "needs 3 rows"),
-        (lambda: triangle().add_vertex_channel("a", "half", [1, 1, 1]), "not a PLY type"),
         (lambda: triangle().add_vertex_channel("a b", "int", [1, 1, 1]), "one word"),
         (lambda: triangle().add_faces([0, 1, 3]), "outside 0 to 2"),
         (lambda: ti.tools.PLYWriter(3).sanity_check(), "add_vertex_pos"),

@@ -78,23 +78,23 @@ def polar3(a: Any) -> Any:
 def sym_eig3(a: Any) -> Any:
     scale = magnitude(a)
     scaled = symmetric(a) / scale
-    d0, d1, d2 = scaled[0, 0], scaled[1, 1], scaled[2, 2]
-    e01, e12, e20 = scaled[0, 1], scaled[1, 2], scaled[2, 0]
+    diagonal = ti.Vector([scaled[0, 0], scaled[1, 1], scaled[2, 2]])
+    off = ti.Vector([scaled[0, 1], scaled[1, 2], scaled[2, 0]])
     v0, v1, v2 = _axes(a)
     idle = 0
     for _ in range(MAX_TURNS):
         idle += 1
-        if abs(e01) > epsilon(a) / 8:
-            c, s = _rotation(d0, d1, e01)
-            shift = e01 * s / c
-            d0, d1, e01 = d0 - shift, d1 + shift, 0
-            e20, e12 = c * e20 - s * e12, s * e20 + c * e12
+        if abs(off.x) > epsilon(a) / 8:
+            c, s = _rotation(diagonal.x, diagonal.y, off.x)
+            diagonal += ti.Vector([-1, 1, 0]) * (off.x * s / c)
+            off = ti.Vector([0, s * off.z + c * off.y, c * off.z - s * off.y])
             v0, v1 = c * v0 - s * v1, s * v0 + c * v1
             idle = 1
-        d0, d1, d2, e01, e12, e20, v0, v1, v2 = d1, d2, d0, e12, e20, e01, v1, v2, v0
+        diagonal, off, v0, v1, v2 = diagonal.yzx, off.yzx, v1, v2, v0
         if idle == 3:
             break
 
+    d0, d1, d2 = diagonal
     if d0 > d1:
         d0, d1, v0, v1 = d1, d0, v1, v0
     if d0 > d2:
