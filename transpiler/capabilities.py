@@ -25,3 +25,8 @@ class Capabilities:
     software: bool = False
     # The driver silently abandons a thread's loops after this many iterations; 0 if it never does.
     loop_limit: int = 0
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether these are the defaults, which stand for no device in particular."""
+        return self == Capabilities()

@@ -164,7 +164,7 @@ def test_a_vectorised_loop_stops_at_its_bound(ti, compiled):
     assert "vectorise" in compiled.applied
 
 
-def test_a_stencil_is_coarsened_and_blocked(ti, compiled):
+def test_a_stencil_is_coarsened(ti, compiled):
     data = random.integers(0, 99, (127, 96))
     a, b = filled(ti, data), ti.field(ti.i32, data.shape)
 
@@ -179,7 +179,7 @@ def test_a_stencil_is_coarsened_and_blocked(ti, compiled):
             b[i, j] += a[i - 1, j] + a[i + 1, j] + a[i, j - 1] + a[i, j + 1]
 
     blur()
-    assert {"coarsen", "shape"} <= compiled.applied
+    assert "coarsen" in compiled.applied
     blur_again()
     wanted = data[:-2, 1:-1] + data[2:, 1:-1] + data[1:-1, :-2] + data[1:-1, 2:]
     assert_array_equal(b.to_numpy(), np.pad(2 * wanted, 1))
@@ -225,3 +225,17 @@ def test_row_sums_are_right_whichever_version_the_sizes_pick(ti, compiled, shape
     assert len(compiled[-1].tasks) == 2
     by_cell(a, y)
     assert_array_equal(y, a @ (x + 1))
+
+
+def test_a_grid_with_inner_loops_is_walked_in_blocks(ti, compiled):
+    steps = ti.field(ti.i32, (97, 95), offset=(-1, -1))
+
+    @ti.kernel
+    def count():
+        for i, j in ti.ndrange((0, 95), (0, 94)):
+            for _ in range((i + j) % 5):
+                steps[i, j] += 1
+
+    count()
+    assert "shape" in compiled.applied
+    assert_array_equal(steps.to_numpy(), np.pad(np.indices((95, 94)).sum(0) % 5, ((1, 1), (1, 0))))

@@ -23,17 +23,14 @@ from glisk.transpiler.passes.vectorise import vectorise
 
 GridPass = Callable[[Grid, Options, Capabilities], Grid]
 
-_RESHAPING = {"coarsen": coarsen, "shape": shape_groups}
-_ON_GPUS: dict[str, GridPass] = {
-    "vectorise": vectorise,
+_GROUP_SIZE = 256
+_RESHAPING = {"coarsen": (coarsen, 2 * _GROUP_SIZE), "shape": (shape_groups, _GROUP_SIZE)}
+_GRID_PASSES: dict[str, GridPass] = {
     "reduce": privatise_reductions,
     "privatise": privatise_arrays,
     "merge": merge_scatters,
     "batch": batch_gathers,
 }
-_ON_CPUS: dict[str, GridPass] = {"reduce": privatise_reductions}
-
-_GROUP_SIZE = 256
 # Taichi's default, which programs that use groups without naming a size rely on.
 _MANAGED_GROUP_SIZE = 128
 
@@ -42,6 +39,10 @@ class Scheduler:
     def __init__(self, options: Options, capabilities: Capabilities, note: Callable[[str], None]) -> None:
         self._target = options, capabilities
         self._options, self._software, self._note = options, capabilities.software, note
+        # Passes that repeat the user's code are tuned to a device, and would make an export hard to read.
+        self._unrolls = not (capabilities.software or capabilities.is_portable)
+        suitable = _GRID_PASSES if self._unrolls else ["reduce"] if self._software else ["reduce", "privatise"]
+        self._chosen = set(filter(options.enables, suitable))
 
     def schedule(self, task: ir.Task) -> list[ir.Task]:
         """The task with explicit threads; or two versions of it, of which a launch's sizes give only one any groups."""
@@ -55,7 +56,7 @@ class Scheduler:
         sweeps = None if self._software else find_sweeps(grid, self._options)
         if sweeps is None:
             return [self._without_sweeps(task, grid)]
-        lanes, suits = choose_lanes(grid, sweeps, self._target[1])
+        lanes, suits = choose_lanes(grid, sweeps, self._target[1]) if self._unrolls else (1, 1)
         chosen = self._with_sweeps(task, grid, sweeps, lanes)
         if suits == 1:
             return [chosen]
@@ -74,13 +75,21 @@ class Scheduler:
         return tile(task, grid, sweeps, lanes, *self._target)
 
     def _without_sweeps(self, task: ir.Task, grid: Grid) -> ir.Task:
-        for name, reshape in ({} if self._software else _RESHAPING).items():
-            if self._options.enables(name) and (reshaped := reshape(task, grid.loop, *self._target)) is not task:
-                task = reshaped
-                grid = flatten(task, access.parallel_loop(task) or grid.loop, _GROUP_SIZE, *self._target)
-                self._note(name)
-        for name, run in (_ON_CPUS if self._software else _ON_GPUS).items():
-            if self._options.enables(name) and (changed := run(grid, *self._target)) is not grid:
+        if self._unrolls:
+            grid = self._reshaped(task, grid)
+        for name, run in _GRID_PASSES.items():
+            if name in self._chosen and (changed := run(grid, *self._target)) is not grid:
                 grid = changed
                 self._note(name)
         return distribute(task, grid, *self._target)
+
+    def _reshaped(self, task: ir.Task, grid: Grid) -> Grid:
+        """The first that applies of the ways to hand a thread, or a group, other iterations."""
+        if self._options.enables("vectorise") and (wide := vectorise(grid, *self._target)) is not grid:
+            self._note("vectorise")
+            return wide
+        for name, (reshape, group_size) in _RESHAPING.items():
+            if self._options.enables(name) and (reshaped := reshape(task, grid.loop, *self._target)) is not task:
+                self._note(name)
+                return flatten(reshaped, access.parallel_loop(reshaped) or grid.loop, group_size, *self._target)
+        return grid

@@ -15,25 +15,18 @@ from glisk.transpiler.types import i32
 
 _ROWS_PER_THREAD = 4
 _LONGEST_COARSENED = 120
-# Rows by columns. Stencils want whole cache lines; loops of uneven length want a warp's cells close together.
-_STENCIL_BLOCK = (8, 32)
-_LOOPING_BLOCK = (16, 8)
+# Rows by columns: loops of uneven length want the cells of a warp close together.
+_BLOCK = (16, 8)
 # A block may overhang the grid by this share of the work.
 _OVERHANG = 0.1
 
 
-def _reads_across_rows(loop: ir.Parallel) -> bool:
-    for root, found in access.accesses(loop.body).items():
-        if isinstance(root, ir.Array) and len(root.extents) > 1:
-            if len({access.affine(each.place.indices[-2]) for each in found if isinstance(each, ir.Load)}) > 1:
-                return True
-    return False
-
-
 def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
-    """Give each thread of a short stencil several rows: they share loads, and more of those are in flight."""
+    """Give each thread of a short loop several rows: fewer groups start, and more loads are in flight."""
     inside, size = access.effects(loop.body), sizes.iterations(loop)
-    if len(loop.indices) < 2 or inside.has_loop or inside.jumps or not _reads_across_rows(loop):
+    if any(isinstance(node, ir.Atomic) for node in ir.walk(loop.body)):
+        return task
+    if len(loop.indices) < 2 or inside.has_loop or inside.jumps:
         return task
     if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
         return task
@@ -76,14 +69,12 @@ def _with_axes(loop: ir.Parallel, body: ir.Block, axes: list[tuple[ir.Index, Val
 def shape_groups(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
     """Walk the last two axes in blocks, instead of row by row."""
     bounds = [each.value for each in loop.starts[-2:] + loop.stops[-2:] if isinstance(each, Const)]
-    stencil = _reads_across_rows(loop)
-    if len(bounds) < 4 or not (stencil or access.effects(loop.body).has_loop):
+    if len(bounds) < 4 or not access.effects(loop.body).has_loop:
         return task
     b = Rewriter(options.fast_math)
     b.open()
     blocks, cells, covered = [], [], 1.0
-    block = _STENCIL_BLOCK if stencil else _LOOPING_BLOCK
-    for index, start, stop, length in zip(loop.indices[-2:], bounds[:2], bounds[2:], block, strict=True):
+    for index, start, stop, length in zip(loop.indices[-2:], bounds[:2], bounds[2:], _BLOCK, strict=True):
         outer, inner = ir.Index(i32, name=f"{index.name}_block"), ir.Index(i32)
         first, last = start // length, -(-stop // length)
         covered *= (last - first) * length / max(stop - start, 1)
