@@ -164,15 +164,22 @@ class MatrixParameter(Parameter):
         self.component = ScalarParameter(kernel, name, annotation.dtype)
 
     def collect(self, argument: Any, call: Call) -> None:
+        call.values += self.components(argument)
+
+    def components(self, argument: Any) -> list[int | float]:
         data = argument.entries if isinstance(argument, Matrix) else argument
         if isinstance(data, list | tuple):
             data = np.array([part.to_list() if isinstance(part, Matrix) else part for part in data], object)
         if not isinstance(data, np.ndarray):
             raise self.refusal(f"must be {describe_shape(self.shape)}, not {_show(argument)}")
-        if data.shape not in (self.shape, (*self.shape, 1)):
+        if data.shape != self.shape and data.shape != (*self.shape, 1):
             raise self.refusal(f"must be {describe_shape(self.shape)}, but has shape {data.shape}")
-        for value in data.ravel().tolist():
-            self.component.collect(value, call)
+        values: list[int | float] = data.ravel().tolist()
+        plain, lowest, highest = self.component.plain, self.component.lowest, self.component.highest
+        for value in values:
+            if type(value) is not plain or not lowest <= value <= highest:
+                return list(map(self.component.converted, values))
+        return values
 
     def declare(self, declaration: Declaration) -> list[ir.Param]:
         names = ("_".join(map(str, (self.identifier, *index))) for index in np.ndindex(self.shape))

@@ -251,7 +251,8 @@ def element_type(dtype: Any) -> Numeric:
 
 def user_type(element: Numeric) -> Any:
     """The inverse of `element_type`."""
-    return MatrixType(*(*element.shape, None)[:2], element.scalar) if element.shape else element
+    n, m = (*element.shape, None, None)[:2]
+    return MatrixType(n, m, element.scalar) if element.shape else element
 
 
 def integers(given: Any, what: str) -> tuple[int, ...]:

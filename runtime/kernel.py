@@ -214,7 +214,7 @@ class Kernel(Function):
         return Variant(key, remembered, traced, plan, time.perf_counter() - start, declaration.captures.ndarrays)
 
     def __reduce__(self) -> str:
-        return self.__qualname__
+        return str(self.definition.function.__qualname__)
 
 
 class BoundKernel(functools.partial[Any]):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.arguments import ScalarParameter, Slot
+from glisk.runtime.arguments import MatrixParameter, ScalarParameter, Slot
 from glisk.runtime.devices.base import Program
 from glisk.runtime.session import Session
 from glisk.runtime.storage import Storage, gather
@@ -130,12 +130,13 @@ class Plan:
 class Launch:
     """A plan with its buffers. It can be run again, with other scalars, until one of its arrays moves or dies."""
 
-    __slots__ = ("plan", "values", "steps", "scalars", "read_result", "kept")
+    __slots__ = ("plan", "values", "steps", "scalars", "matrices", "read_result", "kept")
 
     def __init__(self, plan: Plan, values: list[int | float], steps: list[Any]) -> None:
         self.plan, self.values, self.steps = plan, values, steps
-        # For each scalar that `run` takes afresh: its place among the arguments, and in `values`.
+        # For each scalar, vector or matrix that `run` takes afresh: its place among the arguments, and in `values`.
         self.scalars: Sequence[tuple[int, int, ScalarParameter]] = ()
+        self.matrices: Sequence[tuple[int, slice, MatrixParameter]] = ()
         self.read_result: Callable[[Callable[[ir.Array], NDArray[Any]]], Any] | None = None
         self.kept: object = None
 
@@ -147,6 +148,8 @@ class Launch:
             if type(value) is not parameter.plain or not parameter.lowest <= value <= parameter.highest:
                 value = parameter.converted(value)
             values[slot] = value
+        for position, slots, matrix in self.matrices:
+            values[slots] = matrix.components(arguments[position])
         if plan.seeded:
             for seed in ir.SEEDS:
                 values[plan.value_index[seed]] = plan.session.seeds.getrandbits(32)

@@ -128,7 +128,7 @@ class SNode(Indexable):
     def _kernel_view(self) -> View:
         return _Cells(self.shape, self._offset)
 
-    def _read(self, *key_and_value: Any) -> NoReturn:
+    def _read(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise KernelTypeError(_NO_DATA)
 
     _write = _fill = _read

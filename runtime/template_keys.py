@@ -16,7 +16,7 @@ from glisk.transpiler.frontend.structs import Struct
 
 def template_key(value: Any) -> Hashable:
     """Data counts by its contents, and any other object by its `id`, which `remember` keeps meaningful."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Field) or hasattr(kind, "_data_oriented"):
         return id(value)
     if isinstance(value, float | np.floating):
@@ -39,7 +39,7 @@ def remember(value: Any, on_death: Callable[[Any], object]) -> Callable[[], Any]
         kind, parts = type(value), [remember(part, on_death) for part in value]
         return lambda: kind(part() for part in parts)
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        make, items = type(value)._make, remember(tuple(value), on_death)  # type: ignore[attr-defined]
+        make, items = type(value)._make, remember(tuple(value), on_death)
         return lambda: make(items())
     if type(value) is dict:
         items = remember(list(value.items()), on_death)
@@ -55,4 +55,8 @@ def remember(value: Any, on_death: Callable[[Any], object]) -> Callable[[], Any]
 
 
 def _counts_by_identity(value: Any) -> bool:
-    return type(value).__eq__ is object.__eq__ or type(value).__hash__ is None  # type: ignore[comparison-overlap]
+    try:
+        hash(value)
+    except TypeError:
+        return True
+    return type(value).__eq__ is object.__eq__  # type: ignore[comparison-overlap]

@@ -61,6 +61,8 @@ class Attempt:
         self.obstacles: dict[Hashable, GliskError] = {}
         # The variables, of modules and classes, whose values have changed.
         self.changed: list[tuple[Any, str]] = []
+        # The variables that were made from those, but are state and so are left as they are.
+        self.outdated: list[str] = []
         self._undo: list[tuple[Any, str, Any]] = []
 
     def set(self, holder: Any, name: str, value: Any) -> None:
@@ -72,6 +74,7 @@ class Attempt:
 
     def roll_back(self) -> None:
         self.changed.clear()
+        self.outdated.clear()
         while self._undo:
             holder, name, before = self._undo.pop()
             if before is ABSENT:

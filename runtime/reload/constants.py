@@ -121,8 +121,12 @@ def _update(source: Source, attempt: Attempt) -> None:
     for scope, values in before.items():
         holder = holders[scope]
         attempt.changed += [(holder, n) for n, v in vars(holder).items() if _differs(values.get(n, ABSENT), v)]
+    changed = {name for _, name in attempt.changed}
+    for statement in statements.values():
+        if statement.role is Role.ASSIGNMENT and statement.reads & changed and _why_not_constant(source, statement):
+            attempt.outdated += statement.names
     # A host function that a kernel calls while compiling now gives other results.
-    stale = _reached(statements.values(), {name for _, name in attempt.changed})
+    stale = _reached(statements.values(), changed)
     attempt.changed += [
         (holders[s.scope], s.names[0])
         for s in statements.values()

@@ -136,7 +136,7 @@ class _Closure(Mapping[str, CellType]):
 
     def _from_sibling(self, name: str) -> CellType | None:
         siblings = [f for f in self._others if f.definition.code.co_qualname.startswith(f"{self._factory}.<locals>.")]
-        called_once = len({sibling.__qualname__ for sibling in siblings}) == len(siblings)
+        called_once = len({sibling.definition.code.co_qualname for sibling in siblings}) == len(siblings)
         for cells in map(_known_cells, siblings):
             if name in cells and (called_once or any(cells.get(key) is cell for key, cell in self._cells.items())):
                 return cells[name]

@@ -56,7 +56,8 @@ class Outline:
 
     @functools.cached_property
     def statements(self) -> dict[Key, Statement]:
-        found, seen = {}, Counter[object]()
+        found: dict[Key, Statement] = {}
+        seen = Counter[object]()
         for statement in _statements(self.tree.body, ()):
             identity = statement.scope, statement.role, statement.names or statement.fingerprint
             found[(*identity, seen[identity])] = statement
@@ -77,20 +78,20 @@ class Outline:
 
     @functools.cached_property
     def variables(self) -> frozenset[str]:
-        """The module's names that host code assigns to as it runs, which are state rather than constants."""
+        """The module's names that host code changes as it runs, which are state rather than constants."""
         host = (statement.node for statement in self.statements.values() if statement.role is Role.HOST)
         names = {name for node in host for name in _stored(node)}
         return frozenset(names.union(*(node.names for node in ast.walk(self.tree) if isinstance(node, ast.Global))))
 
     def uses(self, variables: set[str], attributes: set[str]) -> Iterator[ast.AST]:
         """The reads of these global variables, and of these attributes or imported names."""
-        pending: list[tuple[ast.AST, set[str]]] = [(self.tree, variables - self.variables)]
+        pending: list[tuple[ast.AST, set[str]]] = [(self.tree, variables)]
         while pending:
             node, visible = pending.pop()
             match node:
                 case ast.FunctionDef() | ast.Lambda():
                     visible = visible - local_names(node)
-                case ast.Name(id=name) if name in visible:
+                case ast.Name(id=name, ctx=ast.Load()) if name in visible:
                     yield node
                 case ast.Attribute(attr=name, ctx=ast.Load()) | ast.alias(name=name) if name in attributes:
                     yield node
@@ -104,7 +105,8 @@ class Outline:
 
     def compile_statement(self, node: ast.stmt) -> CodeType:
         flags = self.code.co_flags & __future__.annotations.compiler_flag
-        return compile(ast.Module([node], []), self.path, "exec", flags, dont_inherit=True)
+        code: CodeType = compile(ast.Module([node], []), self.path, "exec", flags, dont_inherit=True)
+        return code
 
 
 def local_names(function: ast.AST) -> set[str]:
@@ -115,11 +117,20 @@ def local_names(function: ast.AST) -> set[str]:
 
 
 def _stored(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        yield node.id
-    elif not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda | ast.comprehension):
-        for child in ast.iter_child_nodes(node):
-            yield from _stored(child)
+    """The variables that are assigned to or changed in place."""
+    match node:
+        case (
+            ast.Name(id=name, ctx=ast.Store())
+            | ast.Subscript(value=ast.Name(id=name), ctx=ast.Store())
+            | ast.Attribute(value=ast.Name(id=name), ctx=ast.Store())
+            | ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name))))
+        ):
+            yield name
+        case ast.FunctionDef() | ast.ClassDef() | ast.Lambda() | ast.comprehension():
+            pass
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _stored(child)
 
 
 def first_line(node: ast.FunctionDef) -> int:

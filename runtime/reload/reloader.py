@@ -52,7 +52,7 @@ class Reloader:
     def _on_call(self) -> None:
         if self._busy:
             raise Launched
-        if not any(window.running for window in frames.open_windows):
+        if self._pending and not any(window.running for window in frames.open_windows):
             self._reload()
 
     def _on_frame(self, frame: frames.Frame) -> None:
@@ -162,6 +162,8 @@ def _summary(attempt: Attempt, compiled: Sequence[tuple[Kernel, Variant]]) -> st
     constants = dict.fromkeys(name for holder, name in attempt.changed if not callable(getattr(holder, name)))
     if constants and not compiled:
         lines.append(f"No kernel in use reads {', '.join(constants)}, and host code that has run is not run again.")
+    if attempt.outdated:
+        lines.append(f"Host code made {', '.join(attempt.outdated)} from the old values; that needs a restart.")
     if attempt.obstacles:
         lines.append(_list_obstacles(attempt, "This is still waiting for a restart."))
     return "\n".join(lines)

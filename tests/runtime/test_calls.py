@@ -241,15 +241,15 @@ def test_a_loop_too_long_to_number_is_refused(ti):
 
 def test_a_repeated_call_still_checks_its_scalars_and_follows_its_arrays(ti):
     @ti.kernel
-    def ramp(n: ti.u8, x: ti.types.ndarray(), step: ti.f32):
+    def ramp(n: ti.u8, x: ti.types.ndarray(), step: ti.f32, gains: ti.math.vec2):
         for i in range(n):
-            x[i] += step
+            x[i] += step + gains.y
 
     for length in (200, 3, 150):  # a new array often has a dead one's id
         x = ti.ndarray(ti.f32, length)
         for n, step in [(1, 0.5), (length, 2), (0, 9.0), (np.int8(2), np.float32(1))]:
-            ramp(n, x, step)
+            ramp(n, x, step - n, ti.Vector([9, n]))
         with pytest.raises(ti.TaichiRuntimeTypeError, match="`n`"):
-            ramp(256, x, 1.0)
+            ramp(256, x, 1.0, [0, 0])
         assert x.to_numpy().tolist() == [3.5, 3] + [2] * (length - 2)
         del x

@@ -23,6 +23,8 @@ ti.init(debug=True, hot_reload="--plain" in sys.argv)
 N = 4
 SCALE = 2
 TWICE = SCALE * 2
+history = [SCALE]
+history.append(0)
 state = ti.field(ti.i32, ())
 
 
@@ -288,8 +290,9 @@ def test_a_bad_save_changes_nothing_and_a_later_one_works(program):
 
 def test_an_edit_that_needs_a_restart_does_not_block_later_ones(program):
     assert "Not reloaded" in program.edit(("N = 4", "N = 8"), ("bonus = 7", "bonus = 8"))
-    assert "waiting for a restart" in program.edit(("SCALE = 2", "SCALE = 1"), ("x + step", "step"))
-    assert program.ask("[values(), N]") == [START | {"constants": 212, "made": [17, 27]}, 4]
+    said = program.edit(("SCALE = 2", "SCALE = 1"), ("x + step", "step"))
+    assert "waiting for a restart" in said and "made history from the old values" in said
+    assert program.ask("[values(), N, history]") == [START | {"constants": 212, "made": [17, 27]}, 4, [2, 0]]
 
 
 def test_the_ways_that_editors_save(program):
@@ -328,3 +331,80 @@ def test_without_watching_edits_never_reach_a_kernel(start):
         path = program.folder / name
         path.write_text("# moved\n" * 3 + path.read_text().replace("return", "return -1 *"))
     assert program.ask("[values(), make(1)(1)]") == [START, 9]
+
+
+NESTED = """\
+from __future__ import annotations
+
+import json
+import sys
+
+import numpy as np
+
+import glisk as ti
+from physics import *
+
+WEIGHTS = np.array([1, 2, 3])
+SIZE = 3
+LOW, HIGH = 1, 2
+Result = ti.i32
+
+
+def total():
+    return int(WEIGHTS.sum())
+
+
+@ti.dataclass
+class Pair:
+    a: ti.i32
+
+    @ti.func
+    def scaled(self, by=HIGH):
+        return self.a * by
+
+
+@ti.data_oriented
+class Solver:
+    def __init__(self, width):
+        self.width = width + 1
+        self.x = ti.field(ti.i32, self.width)
+
+
+def main():
+    ti.init(hot_reload=True)
+    solver, unused = Solver(width=SIZE), 1000
+    Count = ti.i32
+
+    @ti.kernel
+    def tick() -> Count:
+        solver.x[0] += 1
+        return solver.x[0]
+
+    @ti.kernel
+    def values(k: Count) -> tuple[Result, Count, Count]:
+        return total() / 4, Pair(k).scaled(), DRAG
+
+    for line in sys.stdin:
+        print(json.dumps(eval(line)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
+"""
+
+
+def test_a_program_inside_main_with_tables_types_and_dataclasses(start, tmp_path):
+    (tmp_path / "déjà vu" / "nested.py").write_text(NESTED)
+    program = start("nested.py")
+    assert program.ask("values(5)") == [1, 10, 1]
+    for file, pair, expected in [
+        ("nested.py", ("[1, 2, 3]", "[1, 2, 7]"), [2, 10, 1]),
+        ("nested.py", ("Result = ti.i32", "Result = ti.f32"), [2.5, 10, 1]),
+        ("nested.py", ("HIGH = 1, 2", "HIGH = 1, 3"), [2.5, 15, 1]),
+        ("nested.py", ("self.a * by", "self.a + by"), [2.5, 8, 1]),
+        ("physics.py", ("DRAG = 1", "DRAG = 6"), [2.5, 8, 6]),
+        ("nested.py", (", DRAG", ", DRAG + unused"), [2.5, 8, 1006]),
+    ]:
+        assert "compiled values\n" in program.edit(pair, file=file), pair
+        assert program.ask("values(5)") == expected
+    assert "`SIZE` sets the shape" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
