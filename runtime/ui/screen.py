@@ -140,7 +140,11 @@ class Screen:
         left, bottom, width, height = self.viewport()
         across, up = glfw.get_framebuffer_size(self._window)
         scale = across / max(glfw.get_window_size(self._window)[0], 1)
-        return (x * scale - left) / width, (up - y * scale - bottom) / height
+        x, y = (x * scale - left) / width, (up - y * scale - bottom) / height
+        if self._aspect is None:
+            return x, y
+        # Programs index their images with this, so it stays on the picture even over the bars.
+        return min(max(x, 0.0), 1 - 1 / width), min(max(y, 0.0), 1 - 1 / height)
 
     def _on_move(self, _: Any, x: float, y: float) -> None:
         self._inputs.on_move(*self._fraction(x, y))

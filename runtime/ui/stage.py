@@ -105,7 +105,11 @@ class Stage:
         for item in contents.particles:
             renderer.draw(sharp, "sphere_shadows", 3 * item.count, blend=OVER, opacity=1.0, **shared, **item.inputs)
         for item in contents.liquids:
-            drops = item.inputs | {"radius": Constant((item.inputs["size"],)), "first": 0, "opacity": 0.12}
+            drops: dict[str, Any] = item.inputs | {
+                "radius": Constant((item.inputs["size"],)),
+                "first": 0,
+                "opacity": 0.12,
+            }
             renderer.draw(sharp, "sphere_shadows", 3 * item.count, blend=OVER, **shared, **drops)
         flattened = shared | {"defines": shared["defines"] | {"shadow": True}}
         for item in contents.meshes:

@@ -75,6 +75,8 @@ def test_gui_follows_the_mouse_and_keys(display, launch):
     assert program.ask("gui.get_cursor_pos(), gui.get_image().shape") == [approx([0.75, 0.25]), [400, 200, 4]]
     shot = display.screenshot("Paint")
     assert [shot[y, 600].tolist() for y in (50, 150, 365, 400, 550)] == [BLACK, BLUE, GREEN, GREEN, BLACK]
+    display.point("Paint", 600, 20)
+    assert 0.99 < program.ask("gui.get_cursor_pos()")[1] < 1
 
     display.click_close_button("Paint")
     assert program.wait(60) == 0
