@@ -86,6 +86,17 @@ def test_64_bit_updates_where_the_device_has_them(scalar):
     test_contended_updates_in_device_memory(scalar, pooled=False)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_atomic_sees_the_store_before_it(shared):
+    p = Program(8)
+    place = ir.Place(ir.Shared(i32, "tile", (8,)) if shared else p.array(np.zeros(8, "i4")), (p.i,))
+    p.store(place, p.input(np.arange(8, dtype="i4") + 3))
+    p.store(place, p.op(ops.NEG, p.atomic(ops.ADD, place, p.load(place))))
+    (result,) = p.outputs([p.load(place)])
+    p.run()
+    assert_array_equal(result, -np.arange(8) - 3)
+
+
 def test_a_pool_holds_arrays_of_every_type():
     p = Program(37)
     data = [operands(scalar, 37, 2) for scalar in SCALARS.values() if supported(scalar)]

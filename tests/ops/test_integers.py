@@ -7,7 +7,7 @@ import pytest
 
 from glisk.transpiler import ops
 from glisk.transpiler.types import i8, i16, i32, i64, u1, u8, u16, u32, u64
-from tests.ops.harness import applying, evaluate, fold, pairs, supported
+from tests.ops.harness import Program, applying, evaluate, fold, pairs, supported
 
 INTEGERS = [i8, u8, i16, u16, i32, u32, i64, u64]
 COMPARISONS = {
@@ -116,6 +116,15 @@ def test_constant_divisors_and_counts(scalar):
     for (op, k, masked), result in evaluate(cases, (a,), True).items():
         expected = [wrapped(table[op][1](x & 127 if masked else x, k), scalar) for x in a.tolist()]
         assert result.tolist() == expected, (op, k, masked)
+
+
+def test_dividing_numbers_known_to_be_slightly_negative():
+    p = Program(10)
+    cases = [(op, shift, k) for op in (ops.MOD, ops.FLOOR_DIV) for shift in (1, 10, 25) for k in (3, 10)]
+    results = p.outputs([p.op(op, p.op(ops.SUB, p.i, shift), k) for op, shift, k in cases])
+    assert "floor_" not in p.run().shader.source
+    for (op, shift, k), result in zip(cases, results, strict=True):
+        assert result.tolist() == [meanings(32)[op][1](i - shift, k) for i in range(10)]
 
 
 @pytest.mark.parametrize("scalar", [i32, u32, i16], ids=repr)

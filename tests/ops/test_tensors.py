@@ -61,7 +61,7 @@ def test_products_and_elementwise_ops(dtype, rows, columns, fast_math):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"), [("f4", (3,)), ("f4", (2, 3)), ("i4", (2, 3)), ("f4", (3, 5)), ("?", (4,))]
+    ("dtype", "shape"), [("f4", (3,)), ("f4", (2, 3)), ("i4", (2, 3)), ("f4", (3, 5)), ("f4", (5, 4)), ("?", (4,))]
 )
 def test_components_by_run_time_index(dtype, shape):
     data, new = numbers(dtype, *shape), numbers(dtype, seed=5)

@@ -12,7 +12,7 @@ from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import LANES, SUM, Expr, assignment, call, infix, lane
 from glisk.transpiler.passes.storage import Storage
-from glisk.transpiler.types import SCALARS, Numeric, Scalar, f16, f32, f64, i32, tensor, u1, u32, u64
+from glisk.transpiler.types import SCALARS, Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
 
 _METAL_NARROW = {"u1": "bool", "i8": "char", "u8": "uchar", "i16": "short", "u16": "ushort", "f16": "half"}
 _BITWISE = (ops.AND, ops.OR, ops.XOR)
@@ -53,6 +53,9 @@ class Memory(ABC):
     def handle(self) -> tuple[list[str], list[str]]:
         """The parameters, and the arguments, by which a generated function is handed the array."""
         return [], []
+
+    def before_atomic(self) -> list[str]:
+        return []
 
     def slot(self, number: Expr) -> Expr:
         return Expr(f"{self.name}[{number}]")
@@ -139,7 +142,7 @@ class Memory(ABC):
 
 
 class GlslMemory(Memory):
-    """Holds scalars as their own type where it can, and otherwise as the bits of unsigned words."""
+    """Holds scalars as their own type where it can, and otherwise as the bits of integer words."""
 
     def __init__(self, storage: Storage, dialect: Dialect, namer: Namer) -> None:
         super().__init__(storage, dialect, namer)
@@ -149,8 +152,9 @@ class GlslMemory(Memory):
             self.word = u32
         elif scalar is f32 and storage.atomics - ({ops.ADD} if capabilities.float_atomics else set()):
             self.word = u32
-        elif scalar is f64 and storage.atomics:
-            self.word = u64
+        elif scalar in (f64, u64) and storage.atomics:
+            # NVIDIA's compiler finds only the signed atomics.
+            self.word = i64
         if scalar.bits == 64 and storage.atomics:
             if not capabilities.int64_atomics or self.word is u32:
                 raise dialect.refusal(f"64-bit atomics, which updating `{storage.root.name}` ({scalar}) needs", ADVICE)
@@ -162,6 +166,12 @@ class GlslMemory(Memory):
     def slot_type(self) -> str:
         lanes = self.storage.lanes
         return self.dialect.type(self.word or tensor(self.scalar, (lanes,) if lanes > 1 else ()))
+
+    def before_atomic(self) -> list[str]:
+        """Mesa 22 forgets that an atomic reads, and drops the store before it if another follows."""
+        capabilities = self.dialect.capabilities
+        needed = self.storage.stored and (capabilities.software or capabilities.loop_limit > 0)
+        return [f"memoryBarrier{'Shared' if self.shared else 'Buffer'}();"] * needed
 
     def slot(self, number: Expr) -> Expr:
         if self.pool is None:
@@ -191,7 +201,7 @@ class GlslMemory(Memory):
             if self.scalar is f32:
                 self.dialect.extensions.add(f"GL_{'EXT' if self.dialect.vulkan else 'NV'}_shader_atomic_float")
             return call(function, self.slot(address), value)
-        if self.scalar in (i32, u32) and op in (ops.ADD, *_BITWISE):
+        if self.scalar.is_integer and self.scalar.bits >= 32 and op in (ops.ADD, *_BITWISE):
             return self._decode(call(function, self.slot(address), self._encode(value)))
         suffix = "_scalar" if self.element.shape else ""
         return self._exchange(f"atomic_{op.name}{suffix}", address, value, self._combined(op))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -108,6 +109,10 @@ class Dialect:
                 text = np.format_float_positional(number, trim="0")
             else:
                 text = np.format_float_scientific(number, trim="-", exp_digits=1).replace("e+", "e")
+            if scalar is f64 and not self.capabilities.software and Decimal(text) != Decimal(value):
+                # NVIDIA's compiler can misread a decimal by a unit in the last place.
+                high, low = divmod(int(number.view(np.uint64)), 1 << 32)
+                return Expr(f"packDouble2x32(uvec2({low:#x}u, {high:#x}u) /* {text} */)")
         return Expr(text + suffix, PREFIX if text[0] == "-" else ATOM)
 
     def _non_finite(self, scalar: Scalar, value: float) -> Expr:

@@ -27,10 +27,10 @@ _METAL_KEYWORDS = """
 # A variable may hide a built-in function, but not one that the shader goes on to call.
 _FUNCTIONS = """
     abs acos all any as_type asin atan atan2 barrier bitCount bitfieldExtract ceil clamp clz cos cross determinant dot
-    equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp length lessThan
-    lessThanEqual log matrixCompMult max memory_order_relaxed min mix notEqual outerProduct popcount pow rsqrt round
-    roundEven select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt tan tanh
-    threadgroup_barrier transpose trunc
+    equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp length
+    lessThan lessThanEqual log matrixCompMult max memory_order_relaxed min mix notEqual outerProduct popcount pow
+    round roundEven rsqrt select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt
+    tan tanh threadgroup_barrier transpose trunc
 """
 # A function may not take the name of any built-in one.
 _LIBRARY = frozenset(

@@ -192,6 +192,7 @@ class Printer:
             index = next((f"_{each.name}" for each in node.place.indices if each.name), "_value")
             hint = node.place.root.name + ("_before" if isinstance(node.place.root, ir.Cell) else index)
         elif isinstance(node, ir.Atomic):
+            out.extend(self.memories[node.place.root].before_atomic())
             expr, hint = self._atomic(node), "previous"
             if not self._nesting.uses[node]:
                 out.append(f"{expr};")

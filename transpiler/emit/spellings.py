@@ -72,6 +72,8 @@ _ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.
 _EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
 # Mesa crashes on a 64-bit min of a max, and the reference compiler has neither, nor abs, before GLSL 4.50.
 _INT64_HELPERS = _EXTREME_HELPERS | {ops.ABS: "absolute"}
+# NVIDIA's compiler turns !(a < b) into a >= b, even where it is `precise`.
+_ORDER_HELPERS = {ops.LT: "is_less", ops.LE: "is_at_most", ops.GT: "is_greater", ops.GE: "is_at_least"}
 # A GPU's own division and square root may be a unit or two out in the last place.
 _ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 
@@ -98,9 +100,9 @@ def helper_for(dialect: Dialect, op: ops.OpDef, scalar: Scalar) -> str | None:
         return _ACCURATE_HELPERS[op]
     if dialect.fast_math:
         return None
-    if not (dialect.metal or dialect.capabilities.software or scalar is f64) and op in _ROUNDING_HELPERS:
-        return _ROUNDING_HELPERS[op]
-    return _EXTREME_HELPERS.get(op)
+    if op in _EXTREME_HELPERS or dialect.metal or dialect.capabilities.software:
+        return _EXTREME_HELPERS.get(op)
+    return _ORDER_HELPERS.get(op) or (None if scalar is f64 else _ROUNDING_HELPERS.get(op))
 
 
 def constant(dialect: Dialect, value: Const) -> Expr:
@@ -210,7 +212,7 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
                 right = call(dialect.type(operands[1].value.type.with_scalar(i32)), right)
         return infix(left, _LOGICAL.get(op, OPERATORS[op]) if scalar is u1 else OPERATORS[op], right)
     functions = _METAL_FUNCTIONS if dialect.metal else _GLSL_FUNCTIONS
-    if op is ops.SQRT and first.operator == "dot" and first.operands[0] == first.operands[1]:
+    if op is ops.SQRT and scalar is f32 and first.operator == "dot" and first.operands[0] == first.operands[1]:
         return call("length", first.operands[0])
     if op in (ops.MIN, ops.MAX):
         bound = spread(operands[1]) if dialect.metal else _as_scalar(dialect, operands[1], operands[0])
@@ -248,6 +250,9 @@ def _cast(dialect: Dialect, value: Expr, source: Scalar, type: Numeric) -> Expr:
         return infix(value, "!=", dialect.literal(source, 0))
     if source.is_float and target.is_integer and target.bits < 32:
         value, source = call("int", value), i32
+    elif source in (f16, f32) and target.is_integer and target.bits == 64 and not dialect.metal:
+        # NVIDIA's compiler would go by way of a 32-bit integer.
+        value = call(dialect.type(type.with_scalar(f64)), value) if dialect.capabilities.float64 else value
     if widened(source) is not widened(target):
         value = call(dialect.type(type), value)
     fits = source is u1 or (target.is_integer and target.min <= source.min and source.max <= target.max)

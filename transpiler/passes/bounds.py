@@ -107,6 +107,9 @@ class Bounded(Rewriter):
                     if direct is REMAINDER and self.range(args[0])[1] < self.range(args[1])[0]:
                         return self.broadcast(args[0], node.type)
                     return self.op(direct, *args)
+                if node.op in (ops.MOD, ops.FLOOR_DIV) and node.type.scalar.is_integer and not node.type.shape:
+                    if lifted := self._lifted(node.op, *args):
+                        return lifted
         elif isinstance(node, ir.If):
             self._branch(node)
             return None
@@ -136,6 +139,23 @@ class Bounded(Rewriter):
             return _SHIFTS[op] if 0 <= low and high < a.type.scalar.bits else None
         # Dividing by zero gives some number in GLSL, but makes a C++ program undefined.
         return _DIVISIONS[op] if self.range(a)[0] >= 0 and low >= (1 if self.metal else 0) else None
+
+    def _lifted(self, op: OpDef, a: Value, b: Value) -> Value | None:
+        """Floored division by a positive constant, of a number that a multiple of it makes positive."""
+        low, high = self.range(a)
+        if not isinstance(b, Const) or b.value <= 0:
+            return None
+        turns = -(low // b.value)
+        if max(high, 0) + turns * b.value > a.type.scalar.max:
+            return None
+        raised = self.op(ops.ADD, a, turns * b.value)
+        if op is ops.FLOOR_DIV:
+            return self.op(ops.SUB, self.op(QUOTIENT, raised, b), turns)
+        if turns > 1 or high >= b.value:
+            return self.op(REMAINDER, raised, b)
+        wrapped = self.op(ops.SELECT, self.op(ops.LT, a, 0), raised, a)
+        self.ranges[wrapped] = 0, b.value - 1
+        return wrapped
 
     def _branch(self, node: ir.If) -> None:
         condition = self.value(node.condition)

@@ -6,7 +6,8 @@ scalars, which every later use looks through, so that the MAKE itself is dead.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, reduce
 
@@ -19,6 +20,7 @@ from glisk.transpiler.types import Numeric, Scalar, f32, i32, promote, tensor, u
 
 # Up to this many components, comparing the index with each is cheaper than indexing a local array.
 _LONGEST_SELECT_CHAIN = 9
+_LARGEST_UNROLLED_COPY = 16
 
 
 @cache
@@ -31,15 +33,44 @@ def is_native(type: Numeric) -> bool:
 
 
 def legalise(body: ir.Block, fast_math: bool, metal: bool) -> ir.Block:
-    return _Legaliser(fast_math, metal, {}).block(body)
+    return _Legaliser(body, fast_math, metal, {}).block(body)
 
 
 class _Legaliser(Rewriter):
-    def __init__(self, fast_math: bool, metal: bool, functions: dict[ir.Function, ir.Function]) -> None:
+    def __init__(self, body: ir.Block, fast_math: bool, metal: bool, functions: dict[ir.Function, ir.Function]) -> None:
         super().__init__(fast_math)
         self.metal = metal
         self.functions = functions
         self.inlined: dict[Value, tuple[Value, ...]] = {}
+        # Large cells that are indexed at run time, and so will be real arrays.
+        self.indexed = {
+            node.place.root
+            for node in ir.walk(body)
+            if isinstance(node, ir.Access) and node.place.path and isinstance(node.place.root, ir.Cell)
+            if node.place.root.element.size > _LARGEST_UNROLLED_COPY
+            and ir.component(node.place.root.element.shape, node.place.path) is None
+        }
+
+    def replay(self, old: Iterable[ir.Node]) -> None:
+        previous = None
+        for node in old:
+            if not (isinstance(node, ir.Store) and self._copy_in_a_loop(node, previous)):
+                super().replay((node,))
+            previous = node
+
+    def _copy_in_a_loop(self, store: ir.Store, previous: ir.Node | None) -> bool:
+        """Hundreds of separate accesses take a driver seconds to compile."""
+        if not self.indexed or store.place.path or not isinstance(previous, ir.Load) or store.value is not previous:
+            return False
+        target, source = self.place(store.place), self.place(previous.place)
+        if target.root not in self.indexed and source.root not in self.indexed:
+            return False
+        self.position = store.position
+        with ExitStack() as loops:
+            axes = zip(("row", "column"), target.target.shape, strict=False)
+            path = tuple(loops.enter_context(self.counting(name, 0, extent)) for name, extent in axes)
+            self.store(target._replace(path=path), self.load(source._replace(path=path)))
+        return True
 
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, Op):
@@ -54,7 +85,7 @@ class _Legaliser(Rewriter):
         function, args = node.function, self.each(node.args)
         if all(is_native(value.type) for value in function.params + function.results):
             if function not in self.functions:
-                inner = _Legaliser(self.fast_math, self.metal, self.functions)
+                inner = _Legaliser(function.body, self.fast_math, self.metal, self.functions)
                 body = inner.block(function.body)
                 self.functions[function] = replace(function, body=body, results=inner.each(function.results))
             return self.emit(replace(node, function=self.functions[function], args=args))

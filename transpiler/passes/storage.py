@@ -20,7 +20,7 @@ class Storage:
     root: ir.Array | ir.Shared
     position: ir.Position | None
     read: bool = False
-    written: bool = False
+    stored: bool = False
     atomics: set[ops.OpDef] = field(default_factory=set)
     # Whether a component is written alone, or chosen at run time.
     piecemeal: bool = False
@@ -28,6 +28,10 @@ class Storage:
     lanes: int = 1
     # Where it starts in the pool, in words, if it is pooled.
     offset: ir.Param | None = None
+
+    @property
+    def written(self) -> bool:
+        return self.stored or bool(self.atomics)
 
     @property
     def slots(self) -> int:
@@ -72,7 +76,7 @@ def _survey(body: ir.Block) -> dict[ir.Root, Storage]:
             continue
         storage = storages.get(root) or storages.setdefault(root, Storage(root, node.position))
         storage.read |= not isinstance(node, ir.Store)
-        storage.written |= not isinstance(node, ir.Load)
+        storage.stored |= isinstance(node, ir.Store)
         if isinstance(node, ir.Atomic):
             storage.atomics.add(node.op)
         if path := node.place.path:
