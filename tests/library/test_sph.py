@@ -8,6 +8,7 @@ from glisk.demos.sph import SLIDERS, Fluid
 
 GRAVITY = 9.8
 DAM_BREAK = np.loadtxt(Path(__file__).with_name("dam-break.csv"), delimiter=",", skiprows=4)
+SMALL_DAMS = [(2, 512), (3, 1000)]
 GATE_DELAY = 0.2  # the experiment's gate took time to lift
 
 
@@ -32,7 +33,7 @@ def dam_break_front(dim, count, times):
     return np.array(fronts)
 
 
-@pytest.mark.parametrize(("dim", "count"), [(2, 512), (3, 1000)])
+@pytest.mark.parametrize(("dim", "count"), SMALL_DAMS)
 def test_front_follows_the_experiment(dim, count):
     times, fronts = DAM_BREAK.T
     assert dam_break_front(dim, count, times - GATE_DELAY) == pytest.approx(fronts, rel=0.15)
