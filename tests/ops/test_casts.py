@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from glisk.transpiler import ops
-from glisk.transpiler.types import SCALARS, u1
+from glisk.transpiler.types import SCALARS, i32, i64, u1, u32, u64
 from tests.ops import test_integers
 from tests.ops.harness import applying, evaluate, fold, supported
 
@@ -62,3 +62,17 @@ def test_from(source):
         np.testing.assert_array_equal(
             fold(cases[op, target], (x[defined],), False), expected, f"folded {op} to {target}"
         )
+
+
+@pytest.mark.parametrize(("source", "shape"), [(i32, (-1,)), (u32, (-1,)), (i32, (-1, 2))], ids=repr)
+def test_a_widened_integer_compares_with_constants(source, shape):
+    x = edges(source)[:12].reshape(shape)
+    cases = {
+        (op, target, k): lambda b, x, op=op, target=target, k=k: b.op(op, b.cast(x, target), k)
+        for op in test_integers.COMPARISONS
+        for target in (i64, u64)
+        for k in (-3, 0, 2, 2**31, 2**40)
+        if k >= target.min
+    }
+    for (op, target, k), result in evaluate(cases, (x,), True).items():
+        assert result.tolist() == test_integers.COMPARISONS[op](x.astype(target.numpy), k).tolist(), (op, target, k)

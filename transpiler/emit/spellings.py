@@ -10,7 +10,7 @@ from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.syntax import LANES, Expr, call, conditional, infix, lane, merge_lanes, prefix
 from glisk.transpiler.ir import Const, Op
 from glisk.transpiler.passes import bounds
-from glisk.transpiler.types import Numeric, Scalar, f16, f32, f64, i32, tensor, u1, u32
+from glisk.transpiler.types import Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
 
 OPERATORS = {
     ops.ADD: "+",
@@ -250,13 +250,24 @@ def _cast(dialect: Dialect, value: Expr, source: Scalar, type: Numeric) -> Expr:
         return infix(value, "!=", dialect.literal(source, 0))
     if source.is_float and target.is_integer and target.bits < 32:
         value, source = call("int", value), i32
-    elif source in (f16, f32) and target.is_integer and target.bits == 64 and not dialect.metal:
+    elif source in (f16, f32) and target in (i64, u64) and not dialect.metal:
         # NVIDIA's compiler would go by way of a 32-bit integer.
         value = call(dialect.type(type.with_scalar(f64)), value) if dialect.capabilities.float64 else value
+    elif widened(source) is i32 and target in (i64, u64) and dialect.capabilities.loop_limit and not dialect.metal:
+        value, source = _widen(dialect, value, type), i64
     if widened(source) is not widened(target):
         value = call(dialect.type(type), value)
     fits = source is u1 or (target.is_integer and target.min <= source.min and source.max <= target.max)
     return value if fits else dialect.wrap(value, target)
+
+
+def _widen(dialect: Dialect, value: Expr, type: Numeric) -> Expr:
+    """Old Mesa, the one with a loop limit, miscompiles comparisons of a sign-extended integer."""
+    if not type.shape:
+        return call(dialect.helper("sign_extend", i32), value)
+    return construct(
+        dialect, type.with_scalar(i64), [_widen(dialect, lane(value, k, 4), i64) for k in range(type.size)]
+    )
 
 
 def _bit_cast(dialect: Dialect, value: Expr, source: Scalar, target: Scalar) -> Expr:
