@@ -218,6 +218,7 @@ def main() -> None:
     work = (50_000 if software else 5_000_000) // (fluid.dim - 1) ** 2
     pace = max(1, min(round(1 / (30 if software else 60) / fluid.dt), work // fluid.count))
     fluid.step()  # compile before the clock starts
+    fluid.reset()
     gui, paused, steps, frames, start = view.window.get_gui(), False, 0, 0, time.perf_counter()
     while view.window.running:
         keys = [event.key for event in view.window.get_events(ti.ui.PRESS)]
