@@ -32,7 +32,7 @@ _TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
 }
 OPTIONAL_PASSES = (
     *("cse", "forward", "hoist", "cache", "demote", "fuse"),
-    *("reduce", "privatise", "tile", "split", "merge", "vectorise", "coarsen", "shape", "batch"),
+    *("reduce", "privatise", "tile", "split", "merge", "transpose", "vectorise", "coarsen", "shape", "batch"),
 )
 
 

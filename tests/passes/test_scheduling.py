@@ -185,24 +185,25 @@ def test_a_stencil_is_coarsened(ti, compiled):
     assert_array_equal(b.to_numpy(), np.pad(2 * wanted, 1))
 
 
-def test_scatters_to_equal_cells_are_merged(ti, compiled):
+@pytest.mark.parametrize("width, reach", [(2, 3), (3, 3), (5, 1), (1, 7)])
+def test_scatters_are_merged_and_traded_among_lanes(ti, compiled, width, reach):
     if open_device().capabilities.subgroup_size != 32:
         pytest.skip("needs subgroups of 32")
-    homes = np.repeat(random.integers(0, 20_000, 400), random.integers(1, 12, 400))
-    home, grid = filled(ti, homes), ti.Vector.field(2, ti.i32, 20_003)
+    homes = np.repeat(random.integers(1, 90, (400, 2)), random.integers(1, 12, 400), axis=0)
+    home, grid = filled(ti, homes, vector=True), ti.Vector.field(width, ti.i32, (100, 100))
 
     @ti.kernel
     def deposit():
         for p in home:
-            if p % 7 != 3:
-                for o in ti.static(range(3)):
-                    grid[home[p] + o] += ti.Vector([p, o])
+            if p % 23 != 3:
+                for i, j in ti.static(ti.ndrange(2, reach)):
+                    grid[home[p] + ti.Vector([i, j - 1])] += ti.Vector([p + 7 * j + i * c for c in range(width)])
 
     deposit()
     assert "merge" in compiled.applied
-    wanted = np.zeros((20_003, 2), np.int32)
-    for p, o in np.ndindex(len(homes), 3):
-        wanted[homes[p] + o] += (p, o) if p % 7 != 3 else 0
+    wanted = np.zeros((100, 100, width), np.int32)
+    for p, i, j in np.ndindex(len(homes), 2, reach):
+        wanted[tuple(homes[p] + (i, j - 1))] += (p + 7 * j + i * np.arange(width)) * (p % 23 != 3)
     assert_array_equal(grid.to_numpy(), wanted)
 
 

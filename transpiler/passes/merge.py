@@ -12,6 +12,7 @@ from glisk.transpiler.ir import Block, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
 from glisk.transpiler.passes.legalise import is_native
+from glisk.transpiler.passes.quads import Quads, Row, Word, plan_rows
 from glisk.transpiler.passes.threads import Grid
 from glisk.transpiler.rewrite import Rewriter
 from glisk.transpiler.types import f32, i32, u32
@@ -32,6 +33,8 @@ class _Runs:
     # For each round: the lane to read, and whether it is in this lane's run.
     rounds: list[tuple[Value, Value]]
     leads: Value
+    # Set if the atomics go out by quads.
+    quads: Quads | None
 
 
 def target_key(place: ir.Place) -> Key:
@@ -61,6 +64,8 @@ class _Merger(Rewriter):
         self._grid = grid
         self._own = {term for each in grid.coordinates[-1:] for term, _ in access.affine(each).terms}
         self._rounds: dict[Key, int] = {}
+        self._transposes = options.enables("transpose")
+        self._rows: dict[Word, tuple[Row, int]] = {}
         self._keys: dict[ir.Node, Key] = {}
         self._runs: dict[Key, _Runs] = {}
 
@@ -76,6 +81,8 @@ class _Merger(Rewriter):
                 self._rounds[key] = _ROW_ROUNDS
             elif sum(each.type.size for each in atomics) < _FEWEST_SCALARS or not key or key & self._own:
                 continue
+            elif self._transposes:
+                self._rows |= plan_rows(atomics)
             self._keys.update(dict.fromkeys(atomics, key))
         outer, self._runs = self._runs, {}
         new = super().block(old)
@@ -91,7 +98,7 @@ class _Merger(Rewriter):
             return super().visit(node)
         key, value = self._keys[node], self.value(node.value)
         if key not in self._runs:
-            self._runs[key] = self._find_runs(key)
+            self._runs[key] = self._find_runs(key, node)
         runs = self._runs[key]
         whole = is_native(value.type) and len(value.type.shape) < 2
         parts = [value] if whole else self.components(value)
@@ -99,11 +106,15 @@ class _Merger(Rewriter):
             theirs = [self.op(ops.SELECT, joins, self.op(ops.SHUFFLE, part, lane), 0) for part in parts]
             parts = [self.op(ops.ADD, *pair) for pair in zip(parts, theirs, strict=True)]
         total = parts[0] if whole else self.make(value.type.shape, parts)
-        with self.when(runs.leads):
-            self.atomic(node.op, self.place(node.place), total)
+        if runs.quads is None:
+            with self.when(runs.leads):
+                self.atomic(node.op, self.place(node.place), total)
+        else:
+            for number, part in enumerate(self.components(total.label("merged"))):
+                runs.quads.add(*self._rows[node, number], part)
         return None
 
-    def _find_runs(self, key: Key) -> _Runs:
+    def _find_runs(self, key: Key, first: ir.Atomic) -> _Runs:
         lane = self.op(ops.SUBGROUP_LANE).label("lane")
         bit, previous = self.cast(lane, u32), self.op(ops.MAX, self.op(ops.SUB, lane, 1), 0)
         same: Value = self.op(ops.GT, lane, 0)
@@ -119,7 +130,9 @@ class _Merger(Rewriter):
         for gap in (1 << number for number in range(self._rounds.get(key, _ROUNDS))):
             joins = self.op(ops.EQ, self.op(ops.AND, ahead, (1 << gap) - 1), (1 << gap) - 1).label("joins")
             rounds.append((self.op(ops.MIN, self.op(ops.ADD, lane, gap), 31).label("partner"), joins))
-        return _Runs(rounds, self.op(ops.EQ, self.op(ops.MOD, depth, 1 << len(rounds)), 0).label("leads"))
+        leads = self.op(ops.EQ, self.op(ops.MOD, depth, 1 << len(rounds)), 0).label("leads")
+        quads = Quads(self, self.place(first.place), lane, active, leads) if (first, 0) in self._rows else None
+        return _Runs(rounds, leads, quads)
 
 
 def merge_scatters(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
