@@ -42,6 +42,8 @@ from glisk.types import float16, float32, float64, int8, int16, int32, int64, ui
 __version__ = "0.1.0"
 
 experimental = _Namespace(real_func=_language.real_func)
+# Taichi's own examples choose an arch by asking these.
+_lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch in _Arch}))
 
 # Each of these selects the device there is.
 x64, arm64, cuda, amdgpu, metal, opengl, gles, vulkan, dx11, dx12 = tuple(_Arch)

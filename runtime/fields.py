@@ -330,8 +330,8 @@ def create_field(
     if layout is not None and not isinstance(layout, Layout):
         raise KernelRuntimeTypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
     field = _unplaced(dtype, name, layout)
-    if (needs_grad or needs_dual) and isinstance(field, NumericField) and not field.dtype.is_float:
-        raise KernelRuntimeError(f"a field of {field.dtype} cannot have `needs_grad` or `needs_dual`")
+    if (needs_grad or needs_dual) and not _holds_only_floats(field):
+        raise KernelRuntimeError(f"a field of {dtype} cannot have `needs_grad` or `needs_dual`")
     if shape is None:
         if offset is not None or order is not None:
             raise KernelSyntaxError("a field without a `shape` cannot have an `offset` or an `order`")
@@ -349,6 +349,11 @@ def create_field(
         block = block.dense(snodes.axes(axis), extents[axis])
     block.place(field, offset=starts)
     return field
+
+
+def _holds_only_floats(field: Any) -> bool:
+    is_struct = isinstance(field, StructField)
+    return all(map(_holds_only_floats, field._members.values())) if is_struct else bool(field.dtype.is_float)
 
 
 def _unplaced(dtype: Any, name: str, layout: Layout | None) -> Field:

@@ -12,7 +12,7 @@ from glisk.runtime import session
 from glisk.runtime.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
 from glisk.runtime.arrays import Contents
 from glisk.runtime.captures import captures
-from glisk.runtime.compiler import compile_kernel, sources
+from glisk.runtime.compiler import collected_after, compile_kernel, sources
 from glisk.runtime.config import suggest
 from glisk.runtime.ndarrays import Ndarray
 from glisk.runtime.plan import Launch, Plan
@@ -202,9 +202,11 @@ class Kernel(Function):
         self._variants[variant.key] = variant
         self.variants += 1
 
+    @collected_after()
     def _compile(self, key: Key, templates: dict[str, Any]) -> Variant:
         start, current, variants = time.perf_counter(), session.current(), self._variants
         traced, declaration = self._trace(key, templates)
+        traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
         device = current.device
         compiled = compile_kernel(traced.kernel, current.options, device.capabilities, device.target)
         if current.print_ir:

@@ -123,15 +123,15 @@ def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, V
     # What is read through an instance has no one holder.
     of_classes = {name for holder, name in attempt.changed if isinstance(holder, type)}
 
-    def is_stale(variant: Variant) -> bool:
-        used = variant.trace.dependencies
-        if not (changed.isdisjoint(used.functions) and holders.isdisjoint(used.names)):
+    def is_stale(kernel: Kernel, variant: Variant) -> bool:
+        used = {kernel, *variant.trace.dependencies.functions}
+        if not (changed.isdisjoint(used) and holders.isdisjoint(variant.trace.dependencies.names)):
             return True
-        return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used.functions)
+        return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used)
 
     compiled = []
     for kernel in sorted(session.current().kernels, key=lambda kernel: kernel.definition.code.co_firstlineno):
-        stale = [variant for variant in list(kernel._variants.values()) if kernel in changed or is_stale(variant)]
+        stale = [variant for variant in list(kernel._variants.values()) if is_stale(kernel, variant)]
         old_names = [parameter.name for parameter in kernel._parameters or ()]
         if kernel in changed:
             attempt.note(kernel, "_parameters", kernel._parameters)

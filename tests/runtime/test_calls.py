@@ -1,6 +1,5 @@
 """Arguments, results and specialisation."""
 
-import gc
 import math
 import weakref
 
@@ -179,12 +178,27 @@ def test_objects_and_their_memory_go_when_dropped(ti):
     for start in range(4):  # a new object often has a dead one's id
         counter, other = Counter(start), ti.field(ti.i32, ())
         assert counter.read((other,)) == start
-        assert "value" in counter.read.shaders((other,))[0]
         buffers = [weakref.ref(each._view().span.buffer) for each in (counter.value, other)]
         del counter, other
-        gc.collect()
         ti.sync()
         assert [buffer() for buffer in buffers] == [None, None]
+    assert "value" in Counter(0).read.shaders((ti.field(ti.i32, ()),))[0]
+
+
+def test_a_dropped_kernel_lets_go_of_its_fields(ti):
+    def run():
+        x = ti.field(ti.i32, 4)
+
+        @ti.kernel
+        def fill():
+            x.fill(1)
+
+        fill()
+        return weakref.ref(x._view().span.buffer)
+
+    buffer = run()
+    ti.sync()
+    assert buffer() is None
 
 
 def test_more_arrays_than_bindings_keep_their_contents_as_they_move(ti):
