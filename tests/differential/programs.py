@@ -163,6 +163,8 @@ class Program(Kernels):
             for _ in range(2 + self.below(2)):
                 cell = self.at(inner, table, i, self.pick(columns))
                 steps += self.maybe_guarded(inner, lambda innermost, cell=cell: self.update(innermost, cell))
+            if self.chance(5):
+                steps.append(f"{self.at(inner, table, i, '2').text} += {self.at(inner, table, i, '0').text}")
             bound = 3 if self.chance(7) else f"int({self.integer(scope, 0)}) % 4"
             loop = [f"for {j} in range({bound}):", *indent(steps + self.maybe(3, self.leave, inner))]
             # The second store does not make the first one dead.
