@@ -42,17 +42,36 @@ class Reloader:
         self._pending = self._busy = False
         self._watcher = Watcher(self._on_save)
         frames.listeners.append(self._on_frame)
+        sys.meta_path.insert(0, self)
+        self._arm()
+
+    def find_spec(self, *arguments: object, **keywords: object) -> None:
+        """Finds nothing, but hears of every import, so that a new module's file is read before it can be edited."""
+        self._arm()
 
     def _on_save(self) -> None:
-        """Runs on the watcher's thread. Until now, launches have had nothing to look at."""
+        """Runs on the watcher's thread."""
         self._pending = True
+        self._arm()
+
+    def _arm(self) -> None:
+        """Look in at the next call of a kernel. The rest of the time, calls have nothing to check."""
         if self._on_call not in call_observers:
             call_observers.append(self._on_call)
+
+    def _disarm(self) -> None:
+        self._watcher.files()
+        while self._on_call in call_observers:
+            call_observers.remove(self._on_call)
+        if self._pending:
+            self._arm()
 
     def _on_call(self) -> None:
         if self._busy:
             raise Launched
-        if self._pending and not any(window.running for window in frames.open_windows):
+        if not self._pending:
+            self._disarm()
+        elif not any(window.running for window in frames.open_windows):
             self._reload()
 
     def _on_frame(self, frame: frames.Frame) -> None:
@@ -61,6 +80,7 @@ class Reloader:
 
     def _reload(self) -> None:
         self._pending, self._busy = False, True
+        self._arm()
         start, attempt = time.perf_counter(), Attempt()
         try:
             report = self._apply(attempt)
@@ -75,9 +95,7 @@ class Reloader:
             _say(f"reloaded in {time.perf_counter() - start:.2f} s: {report}")
         finally:
             self._busy = False
-            call_observers[:] = [observer for observer in call_observers if observer != self._on_call]
-            if self._pending:
-                self._on_save()
+            self._disarm()
 
     def _apply(self, attempt: Attempt) -> str:
         contents = {file: file.saved for file in self._watcher.files()}

@@ -96,16 +96,21 @@ def test_prints_carry_every_type_and_come_once(ti, capsys):
         assert sorted(map(int, rest)) == list(range(100))
 
 
-def test_printing_too_much_says_so(ti, capsys):
+def test_printing_too_much_says_so(ti, capsys, monkeypatch):
+    for module in ("glisk.transpiler.passes.reports", "glisk.runtime.plan"):
+        monkeypatch.setattr(f"{module}.PRINT_WORDS", 100)
+
     @ti.kernel
     def flood(n: ti.i32):
         for i in range(n):
-            print(ti.Vector([i] * 63))
+            print(i, i)
 
-    flood(20_000)
-    assert "printed too much" in capsys.readouterr().err
+    flood(1000)
+    printed = capsys.readouterr()
+    assert "printed too much" in printed.err
+    assert [len(set(line.split())) for line in printed.out.splitlines()] == [1] * 33  # three words each
     flood(1)
-    assert capsys.readouterr() == (f"{[0] * 63}\n", "")
+    assert capsys.readouterr() == ("0 0\n", "")
 
 
 def test_long_loops_give_the_right_value_or_name_the_cure(ti, init_options):
