@@ -22,9 +22,19 @@ else:
 
 ndarray: Any = _annotations.NDArray
 
-float16, float32, float64 = f16, f32, f64
-int8, int16, int32, int64 = i8, i16, i32, i64
-uint1, uint8, uint16, uint32, uint64 = u1, u8, u16, u32, u64
+# One assignment each, so that type checkers take them for aliases.
+float16 = f16
+float32 = f32
+float64 = f64
+int8 = i8
+int16 = i16
+int32 = i32
+int64 = i64
+uint1 = u1
+uint8 = u8
+uint16 = u16
+uint32 = u32
+uint64 = u64
 
 quant = LeftOut("ti.types.quant", "quantised types")
 texture = LeftOut("ti.types.texture", "textures")

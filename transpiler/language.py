@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import inspect
 import sys
 from collections.abc import Callable
@@ -26,9 +25,10 @@ from glisk.transpiler.frontend.structs import ArgPack, Struct
 from glisk.transpiler.frontend.variables import map_numbers
 
 if TYPE_CHECKING:  # To a type checker, a kernel's numbers are Python's.
-    f16 = f32 = f64 = builtins.float
-    i8 = i16 = i32 = i64 = u1 = u8 = u16 = u32 = u64 = builtins.int
-    Template = Any
+    from builtins import float as f16, float as f32, float as f64  # noqa: I001, UP029
+    from builtins import int as i8, int as i16, int as i32, int as i64  # noqa: UP029
+    from builtins import int as u1, int as u8, int as u16, int as u32, int as u64  # noqa: UP029
+    from typing import Any as Template
 else:
     from glisk.transpiler.frontend.annotations import Template
     from glisk.transpiler.types import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64

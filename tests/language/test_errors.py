@@ -80,6 +80,9 @@ MISTAKES = [
     ("[0 for i in range(1000) for j in range(1000)]", "Syntax", "limit"),
     ("ti.Matrix.zero(float, 10**5, 10**5)", "Syntax", "limit"),
     ("doubling(40)", "Syntax", "limit"),
+    ("ti.Vector(range(10**9))", "Syntax", "limit"),
+    ("for i in ti.static(range(60000)):" + "\n  x[0] += i" * 10, "Syntax", "limit"),
+    ("if n == 0: pass" + "\nelif n == 1: pass" * 200, "Syntax", "limit"),
     ("forever(n)", "Syntax", "limit"),
 ]
 
@@ -92,7 +95,7 @@ def load(path, source):
     return module
 
 
-@pytest.mark.parametrize(("lines", "kind", "hint"), MISTAKES, ids=[lines for lines, _, _ in MISTAKES])
+@pytest.mark.parametrize(("lines", "kind", "hint"), MISTAKES, ids=[lines[:60] for lines, _, _ in MISTAKES])
 def test_mistakes(ti, tmp_path, lines, kind, hint):
     source = HEADER + textwrap.indent(lines, "    ") + "\n"
     with pytest.raises(ti.TaichiCompilationError) as caught:

@@ -104,6 +104,27 @@ def test_conditional_expressions_choose_between_compound_values(ti):
     assert choose(0) == [0.5, 2.5, 0, 7.5]
 
 
+def test_a_constant_condition_does_not_decide_the_type(ti):
+    calls = ti.field(ti.i32, ())
+
+    @ti.func
+    def counted(x):
+        calls[None] += 1
+        return x
+
+    @ti.kernel
+    def halves(x: ti.f32) -> ti.math.vec2:
+        result = ti.math.vec2(0)
+        for k in ti.static(range(2)):
+            part = 1 if k == 0 else counted(x)
+            part /= 2
+            result[k] = part + ([5][k] if k == 0 else 0) + (0 if k == 1 else [5][k])
+        return result
+
+    assert halves(3).to_list() == [10.5, 1.5]
+    assert calls[None] == 1
+
+
 def test_operands_are_read_from_left_to_right(ti):
     @ti.func
     def bump(n: ti.template()):

@@ -77,7 +77,7 @@ def choose(
     cells, sides = [], []
 
     def new_cell(name: str, *pair: Any) -> Expr:
-        element = [_type_of(each) for each in pair]
+        element = [type_of(each) for each in pair]
         shape = common_shape("if ... else", [each.shape for each in element])
         cell_type = types.tensor(types.promote(*(each.scalar for each in element)), shape)
         sides.append(pair)
@@ -94,11 +94,11 @@ def choose(
     return map_numbers(lambda _, cell: cell._snapshot(), "", result)
 
 
-def _type_of(value: Any) -> types.Numeric:
+def type_of(value: Any) -> types.Numeric:
     if isinstance(value, Expr):
         return value._type
     if isinstance(value, list | tuple):
-        return types.tensor(types.promote(*(_type_of(x).scalar for x in numbers_in(value))), (len(value),))
+        return types.tensor(types.promote(*(type_of(x).scalar for x in numbers_in(value))), (len(value),))
     literal = expr.term(value)
     return types.tensor(arithmetic.scalar_of(literal), arithmetic.shape_of(literal))
 

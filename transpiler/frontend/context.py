@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from glisk.transpiler import ir
 from glisk.transpiler.builder import Builder
 from glisk.transpiler.errors import KernelSyntaxError
-from glisk.transpiler.frontend.limits import MAX_NESTING
+from glisk.transpiler.frontend.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.options import Options
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ class Tracer:
         self.copies = 1
         self.statement_count = 0
         self.call_count = 0
+        self.is_rehearsal = False
         # Whether a plain Python function, rather than the interpreter, is handling the values.
         self.in_python = False
         self.outlined: dict[Any, Any] = {}
@@ -83,6 +84,12 @@ class Tracer:
         self._changed: dict[int, tuple[object, Region]] = {}
         # Arrays whose indices are clamped to their bounds.
         self.clamped: set[ir.Root] = set()
+
+    def for_rehearsal(self) -> Tracer:
+        """A tracer whose work leaves this one as it is."""
+        other = Tracer(self.options, self.call)
+        other.dependencies, other.callers, other.is_rehearsal = self.dependencies, list(self.callers), True
+        return other
 
     @property
     def at_top_level(self) -> bool:
@@ -118,6 +125,13 @@ class Tracer:
         before, self.in_python = self.in_python, running
         yield
         self.in_python = before
+
+    def count_statements(self, done: int, expected: int = 0) -> None:
+        self.statement_count += done
+        if self.statement_count + expected > MAX_STATEMENTS:
+            raise KernelSyntaxError(
+                f"unrolled and inlined, the kernel has more than {MAX_STATEMENTS:,} statements, which is the limit"
+            )
 
     def note_change(self, container: object) -> None:
         self._changed[id(container)] = container, self.region

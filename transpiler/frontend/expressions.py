@@ -18,7 +18,7 @@ import numpy as np
 from glisk.transpiler import ir, types
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend import expr, intrinsics, printing
-from glisk.transpiler.frontend.conditionals import choose, condition_of, short_circuit
+from glisk.transpiler.frontend.conditionals import choose, condition_of, short_circuit, type_of
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.frame import Frame
 from glisk.transpiler.frontend.function import Function
@@ -27,7 +27,7 @@ from glisk.transpiler.frontend.iteration import unrolled
 from glisk.transpiler.frontend.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.structs import Struct
 from glisk.transpiler.frontend.tensors import Operand
-from glisk.transpiler.frontend.variables import assign_name, new_variable, settled, unpack
+from glisk.transpiler.frontend.variables import assign_name, is_numeric, new_variable, settled, unpack
 
 OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -129,9 +129,17 @@ def _compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
 
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     condition = condition_of(evaluate(frame, node.test), "a conditional expression")
-    if isinstance(condition, bool):
-        return evaluate(frame, node.body if condition else node.orelse)
-    return choose(condition, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+    if not isinstance(condition, bool):
+        return choose(condition, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+    taken, skipped = (node.body, node.orelse) if condition else (node.orelse, node.body)
+    value = evaluate(frame, taken)
+    if frame.in_static or calls(frame, node.test, intrinsics.static) or not is_numeric(value):
+        return value
+    # The type must not depend on the condition: `0 if k == 0 else x` is a float for every k.
+    other = frame.rehearse(lambda stand_in: type_of(evaluate(stand_in, skipped)))
+    if other is None or (scalar := types.promote(type_of(value).scalar, other.scalar)) is type_of(value).scalar:
+        return value
+    return expr.cast(value, scalar)
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import copy
 import difflib
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from glisk.transpiler.errors import (
     CompilationError,
@@ -19,9 +20,11 @@ from glisk.transpiler.errors import (
     KernelSyntaxError,
     KernelTypeError,
 )
-from glisk.transpiler.frontend.context import Tracer
+from glisk.transpiler.frontend.context import Tracer, active_tracer
 from glisk.transpiler.frontend.exits import Exit
 from glisk.transpiler.frontend.function import Definition, Kind
+
+T = TypeVar("T")
 
 
 class Flow(enum.Enum):
@@ -65,6 +68,20 @@ class Frame:
         self.node = node
         if not self.is_hidden:
             self.tracer.builder.position = self.definition.position(node)
+
+    def rehearse(self, action: Callable[[Frame], T]) -> T | None:
+        """What `action` gives on a stand-in for this frame, whose code is thrown away; None if it fails."""
+        if self.tracer.is_rehearsal:
+            return None
+        stand_in = copy.copy(self)
+        stand_in.scopes, stand_in.tracer = [*self.scopes, {}], self.tracer.for_rehearsal()
+        token = active_tracer.set(stand_in.tracer)
+        try:
+            return action(stand_in)
+        except Exception:  # Code that will not run need not make sense.
+            return None
+        finally:
+            active_tracer.reset(token)
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:

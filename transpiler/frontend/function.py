@@ -173,7 +173,7 @@ def enclosing_names(qualified_name: str, annotations: Mapping[str, Any]) -> dict
     frame: FrameType | None = sys._getframe(1)
     while wanted and frame is not None:
         if qualified_name.startswith(f"{frame.f_code.co_qualname}."):
-            found = {name: frame.f_locals[name] for name in wanted & frame.f_locals.keys()} | found
+            found = {name: frame.f_locals[name] for name in wanted if name in frame.f_locals} | found
         frame = frame.f_back
     return found
 

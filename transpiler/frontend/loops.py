@@ -19,10 +19,14 @@ from glisk.transpiler.frontend.expressions import bind, calls, evaluate
 from glisk.transpiler.frontend.frame import Flow, Frame, Loop
 from glisk.transpiler.frontend.function import Kind
 from glisk.transpiler.frontend.iteration import Generator, Grouped, NDRange, grouped, unrolled
+from glisk.transpiler.frontend.limits import MAX_STATEMENTS
 from glisk.transpiler.frontend.nests import loop_nest, serial_loop
 from glisk.transpiler.frontend.variables import describe, new_variable, settled
 
 Body = Callable[[], Flow]
+
+# Rounds of an unrolled loop from which the size of the rest is judged.
+_SAMPLE = 4
 
 
 class NestedArrayLoop(KernelSyntaxError, RuntimeError):
@@ -84,12 +88,17 @@ def _unroll(frame: Frame, node: ast.For, source: Any, body: Body) -> Flow:
     items = unrolled(source, copies)
     tracer.copies *= max(len(items), 1)
     frame.loops.append(Loop(frame.branch_depth))
-    for item in items:
+    cheapest = MAX_STATEMENTS
+    for left, item in zip(range(len(items) - 1, -1, -1), items, strict=True):
+        before = tracer.statement_count
         with exits.unless_left(tracer), frame.scope():
             bind(frame, node.target, item, frame.define_loop_variable)
             flow = body()
         if flow in (Flow.LEFT, Flow.STATIC_BREAK):
             break
+        cheapest = min(cheapest, tracer.statement_count - before)
+        if len(items) - left >= _SAMPLE:  # Refuse now what would pass the limit much later.
+            tracer.count_statements(0, expected=left * cheapest)
     frame.loops.pop()
     tracer.copies = copies
     return Flow.LEFT if flow is Flow.LEFT else Flow.ONWARD

@@ -90,6 +90,8 @@ class Matrix(Operand):
         if not isinstance(arr, list | tuple | range | np.ndarray | Operand):
             raise KernelTypeError(f"a {cls.__name__} is made from a list, tuple or array, not {type(arr).__name__}")
         in_kernel = active_tracer.get() is not None
+        if in_kernel or isinstance(arr, range):
+            check_element_shape(len(arr))
         if in_kernel and (dt is not None or is_runtime(arr)):
             return expr.to_expr(arr) if dt is None else expr.cast(arr, scalar_type(dt))
         try:

@@ -13,7 +13,6 @@ from glisk.transpiler.frontend import assignments, exits, intrinsics, loops, pri
 from glisk.transpiler.frontend.conditionals import condition_of
 from glisk.transpiler.frontend.expressions import calls, evaluate
 from glisk.transpiler.frontend.frame import Flow, Frame
-from glisk.transpiler.frontend.limits import MAX_STATEMENTS
 
 
 def run_block(frame: Frame, statements: Sequence[ast.stmt]) -> Flow:
@@ -27,11 +26,7 @@ def run_statements(frame: Frame, statements: Sequence[ast.stmt]) -> Flow:
     with contextlib.ExitStack() as guards:
         for number, node in enumerate(statements):
             frame.move_to(node)
-            tracer.statement_count += 1
-            if tracer.statement_count > MAX_STATEMENTS:
-                raise KernelSyntaxError(
-                    f"unrolled and inlined, the kernel has more than {MAX_STATEMENTS:,} statements, which is the limit"
-                )
+            tracer.count_statements(1)
             if tracer.pending:
                 guards.enter_context(exits.unless_left(tracer))
             if isinstance(node, ast.If):
@@ -120,7 +115,7 @@ def _refuse(frame: Frame, node: ast.stmt) -> None:
         ast.Global: "\nA kernel reads Python's variables once, when it is compiled. Keep what changes in a field.",
         ast.Import: "\nImport it at the top of the file.",
     }.get(type(node), "")
-    keyword = ast.unparse(node).lstrip("@").split()[0].rstrip(":") if not isinstance(node, ast.FunctionDef) else "def"
+    keyword = next(line for line in ast.unparse(node).splitlines() if line[0] != "@").split()[0].rstrip(":")
     raise KernelSyntaxError(f"a kernel cannot contain `{keyword}`{advice}")
 
 
