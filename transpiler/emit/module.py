@@ -97,6 +97,7 @@ class Module:
             "title": task.name,
             "origin": origin(task.position),
             "group_size": task.group_size,
+            "fast_math": dialect.fast_math,
             "vulkan": dialect.vulkan,
             "buffers": buffers,
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
