@@ -31,6 +31,22 @@ def test_range_with_a_step(ti):
         assert marks.to_numpy().tolist() == [int(i in expected) for i in range(-20, 20)]
 
 
+def test_a_stepped_range_does_not_wrap(ti):
+    @ti.kernel
+    def trips(start: ti.i32, stop: ti.i32, step: ti.i32) -> tuple[int, int]:
+        fixed, given = 0, 0
+        for _ in range(1):
+            for _i in range(stop - 9, stop, 4):
+                fixed += 1
+            for _i in range(start, stop, step):
+                given += 1
+        return fixed, given
+
+    top = 2**31 - 1
+    for bounds in [(-top, top, 10**9), (top, 9 - top, -top - 1), (top - 9, top, 4)]:
+        assert trips(*bounds) == [3, len(range(*bounds))]
+
+
 def test_range_beyond_32_bits(ti):
     seen = ti.field(ti.i64, 5)
 

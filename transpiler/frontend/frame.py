@@ -111,8 +111,7 @@ class Frame:
         self._out_of_scope.update(self.scopes.pop())
 
     def scope_of(self, name: str) -> dict[str, Any] | None:
-        scopes: list[dict[str, Any]] = self.scopes
-        for scope in reversed(scopes):
+        for scope in self.scopes[::-1]:
             if name in scope:
                 return scope
         return None

@@ -172,7 +172,7 @@ def _run_range(frame: Frame, node: ast.For, source: range | slice, config: LoopC
     if isinstance(step, ir.Const) and step.value == 0:
         raise KernelSyntaxError("the step of `range` cannot be zero")
     with contextlib.ExitStack() as loop:
-        if not parallel and isinstance(step, ir.Const):
+        if not parallel and _cannot_wrap(stop, step):
             index = loop.enter_context(serial_loop(name, start, stop, step))
         elif step is ir.integer(1):
             (index,) = loop.enter_context(loop_nest([name], [(start, stop)], True, group_size=config.group_size))
@@ -194,15 +194,24 @@ def _trip_count(frame: Frame, start: ir.Value, stop: ir.Value, step: ir.Value) -
             with b.when(fault):
                 printing.report(message, KernelAssertionError)
 
-    stands_still = b.op(ops.EQ, step, 0)
-    check(stands_still, "the step of `range` is zero")
-    divisor = b.op(ops.SELECT, stands_still, ir.const(step.type, 1), step)
-    count = b.op(ops.NEG, b.op(ops.FLOOR_DIV, b.op(ops.SUB, start, stop), divisor))
-    count = b.op(ops.SELECT, stands_still, ir.const(step.type, 0), count)
-    if count.type is types.i32:
-        return count
+    check(b.op(ops.EQ, step, 0), "the step of `range` is zero")
+    # Unsigned, the distance between any two bounds fits.
+    unsigned, ascends = types.SCALARS[f"u{step.type.scalar.bits}"], b.op(ops.GT, step, 0)
+    low, high = b.op(ops.SELECT, ascends, start, stop), b.op(ops.SELECT, ascends, stop, start)
+    distance = b.op(ops.SUB, b.cast(high, unsigned), b.cast(low, unsigned))
+    stride = b.op(ops.MAX, b.cast(b.op(ops.ABS, step), unsigned), 1)
+    count = b.op(ops.ADD, b.op(ops.TRUNC_DIV, b.op(ops.SUB, distance, 1), stride), 1)
+    count = b.op(ops.SELECT, b.op(ops.AND, b.op(ops.LT, low, high), b.op(ops.NE, step, 0)), count, 0)
     check(b.op(ops.GT, count, types.i32.max), f"the loop has more than {types.i32.max:,} iterations")
-    return b.op(ops.SATURATE, count, attribute=types.i32)
+    return b.cast(b.op(ops.MIN, count, types.i32.max), types.i32)
+
+
+def _cannot_wrap(stop: ir.Value, step: ir.Value) -> bool:
+    """Whether adding the step until the index passes `stop` stays within the index's type."""
+    if not isinstance(step, ir.Const):
+        return False
+    scalar = stop.type.scalar
+    return abs(step.value) == 1 or isinstance(stop, ir.Const) and scalar.min <= stop.value + step.value <= scalar.max
 
 
 def _run_nest(frame: Frame, node: ast.For, source: Any, config: LoopConfig, body: Body) -> None:

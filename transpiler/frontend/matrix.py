@@ -168,6 +168,9 @@ class Matrix(Operand):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.array(self.entries, dtype)
 
+    def __pos__(self) -> Any:
+        return _from_array(self.entries.copy())
+
     def __bool__(self) -> bool:
         """A comparison holds if it does for every component. Any other matrix is true, like a list."""
         return self.entries.dtype != bool or bool(self.entries.all())
