@@ -16,7 +16,13 @@ def main(options: argparse.Namespace) -> None:
     device = open_device(options.device)
     can = device.capabilities
     sections: dict[str, dict[str, object]] = {
-        "Device": {"name": device.name, "driver": device.driver, "shaders": device.target, "software": can.software},
+        "Device": {
+            "name": device.name,
+            "driver": device.driver,
+            "shaders": device.target,
+            "software": can.software,
+            "memory from": device.allocator,
+        },
         "Limits": {
             "buffers in a shader": can.max_buffers,
             "bytes in a buffer": can.max_buffer_bytes,

@@ -41,6 +41,7 @@ class Device(ABC):
 
     name: str
     driver: str = ""
+    allocator: str = "the driver"
     target: str  # "glsl" or "metal"
     capabilities: Capabilities
 

@@ -60,6 +60,12 @@ class Calls:
         self.bind_buffer_base = load_quick("BindBufferBase")
         self.bind_buffer_range = load("BindBufferRange", c_uint, c_uint, c_uint, size, size)
 
+        self.get_indexed_bytes = load("GetUnsignedBytei_vEXT")
+        self.create_memory_objects = load("CreateMemoryObjectsEXT")
+        self.delete_memory_objects = load("DeleteMemoryObjectsEXT")
+        self.import_memory = load("ImportMemoryFdEXT", c_uint, c_uint64, c_uint, c_int)
+        self.buffer_storage_in_memory = load("NamedBufferStorageMemEXT", c_uint, size, c_uint, c_uint64)
+
         self.set_compiler_threads = load("MaxShaderCompilerThreadsARB")
         self.create_shader = load("CreateShader", result=c_uint)
         self.shader_source = load("ShaderSource")

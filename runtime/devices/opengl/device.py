@@ -12,7 +12,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Program, Span
-from glisk.runtime.devices.opengl import bulk, calls, features
+from glisk.runtime.devices.opengl import bulk, calls, features, nvidia_memory
 from glisk.runtime.devices.opengl.calls import SHADER_STORAGE_BARRIER, SHADER_STORAGE_BUFFER
 from glisk.runtime.devices.opengl.context import GLContext
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer, GLProgram
@@ -51,6 +51,10 @@ class GLDevice(Device):
         if "GL_ARB_parallel_shader_compile" in extensions:
             gl.set_compiler_threads(os.cpu_count() or 1)
         self.forget_bindings()
+        self._memory = nvidia_memory.open_memory(gl, context.gl.info["GL_VENDOR"], extensions)
+        if self._memory:
+            self.allocator = "libcuda, from 1 MiB"
+        self._take_errors()  # a trial that failed is no command of the program's
         self._staging = Staging(gl)
         # Through the class, so that the profiler does not take this work for a kernel's.
         self._bulk = bulk.Bulk(self, partial(GLDevice.dispatch, self))
@@ -65,7 +69,11 @@ class GLDevice(Device):
         failure = f"out of memory on {self.name}: cannot allocate {size:,} bytes, with {self._allocated:,} in use"
         if size > self._room():
             raise DeviceError(failure)
-        buffer = GLBuffer(self._gl, self._garbage, size)
+        try:
+            imported = self._memory.new_buffer(size) if self._memory and size >= nvidia_memory.SMALLEST else None
+        except MemoryError:
+            raise DeviceError(failure) from None
+        buffer = GLBuffer(self._gl, self._garbage, imported or self._gl.new_buffer(size), size)
         self._allocated += size
         if not self._take_errors():
             self._fill(Span(buffer, 0, size), 0)  # drivers may find the memory only now

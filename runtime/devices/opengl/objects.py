@@ -19,10 +19,9 @@ Garbage = deque[tuple[Callable[[int], None], int, int]]
 
 
 class GLBuffer(Buffer):
-    def __init__(self, gl: Calls, garbage: Garbage, size: int) -> None:
+    def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int) -> None:
         self._gl, self._garbage = gl, garbage
-        self.size = size
-        self.glo = gl.new_buffer(size)
+        self.glo, self.size = glo, size
 
     def __del__(self) -> None:
         self._garbage.append((self._gl.delete_buffer, self.glo, self.size))
