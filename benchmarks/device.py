@@ -38,9 +38,8 @@ def report(name, step, repeats, size=0):
 
 start = time.perf_counter()
 device = open_device()
-print(
-    f"{device.name}, {device.driver}, {device.allocator}: opened in {time.perf_counter() - start:.2f} s\n{device.capabilities}"
-)
+print(f"{device.name}, {device.driver}: opened in {time.perf_counter() - start:.2f} s")
+print(f"{device.capabilities}, with memory from {device.allocator}")
 size = (16 if "--small" in sys.argv else 256) << 20
 (program,) = device.compile([Shader("add", SOURCE, 256, 1, (Uniform("by", "f32"),), __file__, 1)])
 buffer = device.allocate(size)
