@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from glisk.transpiler import ops
-from glisk.transpiler.types import SCALARS, i32, i64, u1, u32, u64
+from glisk.transpiler.types import SCALARS, f32, f64, i32, i64, u1, u32, u64
 from tests.ops import test_integers
 from tests.ops.harness import applying, evaluate, fold, supported
 
@@ -76,3 +76,23 @@ def test_a_widened_integer_compares_with_constants(source, shape):
     }
     for (op, target, k), result in evaluate(cases, (x,), True).items():
         assert result.tolist() == test_integers.COMPARISONS[op](x.astype(target.numpy), k).tolist(), (op, target, k)
+
+
+@pytest.mark.parametrize("source", [i32, i64, f32, f64], ids=repr)
+def test_a_negated_number_is_converted(source):
+    if not supported(source):
+        pytest.skip(f"the device has no {source}")
+    x = np.array([0, 3, -5], source.numpy)
+    changes = {
+        "neg": (lambda b, x: b.op(ops.NEG, x), -x),
+        "abs": (lambda b, x: b.op(ops.ABS, x), abs(x)),
+        "times": (lambda b, x: b.load(b.variable("flipped", b.op(ops.MUL, x, -1))), -x),
+    }
+    cases = {
+        (name, target): lambda b, x, change=change, target=target: b.cast(change(b, x), target)
+        for name, (change, _) in changes.items()
+        for target in (i32, i64, f32, f64)
+        if supported(target)
+    }
+    for (name, target), result in evaluate(cases, (x,), True).items():
+        assert result.tolist() == changes[name][1].tolist(), (name, target)

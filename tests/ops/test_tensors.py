@@ -82,6 +82,21 @@ def test_components_by_run_time_index(dtype, shape):
     assert_array_equal(p.contents[array], changed)
 
 
+def test_a_large_indexed_cell_is_filled_and_copied_in_loops():
+    p = Program(8)
+    data = np.full((8, 20, 20), 7, "i4")
+    array = p.array(data)
+    cell = p.variable("local", ir.const(array.element, 7))
+    p.store(cell._replace(path=(p.i, ir.integer(3))), p.i)
+    single = p.variable("single", p.load(cell._replace(path=(ir.integer(2), ir.integer(3)))))
+    p.store(ir.Place(array, (p.i,)), p.load(cell))
+    (result,) = p.outputs([p.load(single)])
+    assert p.run().shader.source.count("\n") < 50
+    data[np.arange(8), np.arange(8), 3] = np.arange(8)
+    assert_array_equal(p.contents[array], data)
+    assert_array_equal(result, data[:, 2, 3])
+
+
 def test_a_wild_index_stays_inside_a_local_or_shared_array():
     data = np.tile(np.arange(20, dtype="f4"), (8, 1))
     p = Program(8)

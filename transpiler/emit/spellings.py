@@ -159,7 +159,7 @@ def spell(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
     if op is ops.SWIZZLE:
         return Expr(f"{first.expr.tight()}.{''.join(LANES[pick] for pick in node.attribute)}")
     if op is ops.CAST:
-        return _cast(dialect, first.expr, first.value.type.scalar, node.type)
+        return _cast(dialect, _convertible(dialect, first, node.type.scalar), first.value.type.scalar, node.type)
     if op is ops.BIT_CAST:
         return _bit_cast(dialect, first.expr, first.value.type.scalar, node.type.scalar)
     if op in (ops.SHUFFLE, ops.SHUFFLE_XOR, ops.BALLOT):
@@ -242,6 +242,16 @@ def _as_scalar(dialect: Dialect, operand: Operand, other: Operand) -> Expr:
         if not isinstance(other.value, Const) and len(set(map(repr, value.value))) == 1:
             return dialect.literal(value.type.scalar, value.value[0])
     return operand.expr
+
+
+def _convertible(dialect: Dialect, operand: Operand, target: Scalar) -> Expr:
+    """NVIDIA's compiler folds a negation into a 64-bit conversion, and then its assembler refuses that."""
+    value, source = operand.value, operand.value.type.scalar
+    if dialect.metal or dialect.capabilities.software or u1 in (source, target) or 64 not in (source.bits, target.bits):
+        return operand.expr
+    if isinstance(value, ir.Index) or (isinstance(value, ir.Load) and not isinstance(value.place.root, ir.Cell)):
+        return operand.expr
+    return call(dialect.helper("settled", value.type), operand.expr)
 
 
 def _cast(dialect: Dialect, value: Expr, source: Scalar, type: Numeric) -> Expr:

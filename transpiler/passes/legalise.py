@@ -59,17 +59,21 @@ class _Legaliser(Rewriter):
             previous = node
 
     def _copy_in_a_loop(self, store: ir.Store, previous: ir.Node | None) -> bool:
-        """Hundreds of separate accesses take a driver seconds to compile."""
-        if not self.indexed or store.place.path or not isinstance(previous, ir.Load) or store.value is not previous:
+        """Copy or fill a large indexed cell, if that is what `store` does: hundreds of accesses take long to compile."""
+        if not self.indexed or not store.value.type.shape:
             return False
-        target, source = self.place(store.place), self.place(previous.place)
-        if target.root not in self.indexed and source.root not in self.indexed:
+        target, value = self.place(store.place), self.value(store.value)
+        source = self.place(previous.place) if isinstance(previous, ir.Load) and store.value is previous else None
+        if target.root not in self.indexed and (source is None or source.root not in self.indexed):
+            return False
+        if source is None and not (isinstance(value, Const) and value.is_all(value.value[0])):
             return False
         self.position = store.position
         with ExitStack() as loops:
             axes = zip(("row", "column"), target.target.shape, strict=False)
             path = tuple(loops.enter_context(self.counting(name, 0, extent)) for name, extent in axes)
-            self.store(target._replace(path=path), self.load(source._replace(path=path)))
+            part = self.component(value, 0) if source is None else self.load(source._replace(path=path))
+            self.store(target._replace(path=path), part)
         return True
 
     def visit(self, node: ir.Node) -> Value | None:
