@@ -123,6 +123,7 @@ def test_python_scope_vectors(ti):
     v = ti.Vector([1, 2, 3])
     assert v == ti.Vector([1, 2, 3]) and v != ti.Vector([1, 2, 4]) and not v == ti.Vector([1, 2, 4])  # noqa: SIM201
     assert (v.n, v.m, len(v), list(v), str(v), v[-1]) == (3, 1, 3, [1, 2, 3], "[1 2 3]", 3)
+    assert +v is not v
     assert (np.ones(3) + v).to_list() == [2, 3, 4]
     assert ti.round(ti.Vector([0.5, 2.5, -1.5])).to_list() == [1, 3, -2]
     assert (ti.max(v, 2).to_list(), ti.floor(2.7, int), ti.raw_div(-7, 2), ti.static(4)) == ([2, 2, 3], 2, -3, 4)

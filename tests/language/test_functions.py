@@ -44,6 +44,26 @@ def test_arguments_are_copied_unless_they_are_templates(ti):
     assert x[None].to_list() == [3, 0]
 
 
+def test_a_list_of_variables_is_passed_by_reference(ti):
+    @ti.func
+    def double_all(items: ti.template()):
+        for k in ti.static(range(len(items))):
+            items[k] *= 2
+
+    @ti.kernel
+    def run() -> tuple[int, int, int]:
+        a, b = 1, 2
+        kept = []
+        kept.append([a, b])
+        double_all([a, b, a])
+        for each in ti.static((a, b)):
+            each += 10
+        kept[0][0] += 5
+        return a, b, kept[0][0]
+
+    assert run() == [14, 14, 6]
+
+
 def test_a_solver_passes_methods_and_accumulates_by_reference(ti):
     @ti.data_oriented
     class Base:

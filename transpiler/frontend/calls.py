@@ -22,7 +22,7 @@ from glisk.transpiler.frontend.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.frontend.statements import run_statements
 from glisk.transpiler.frontend.structs import Struct, StructType, is_place
 from glisk.transpiler.frontend.tensors import describe_shape
-from glisk.transpiler.frontend.variables import describe, map_numbers, new_variable, settled
+from glisk.transpiler.frontend.variables import by_reference, describe, map_numbers, new_variable, settled
 
 
 class ArgumentMismatch(KernelSyntaxError, KernelTypeError):
@@ -101,11 +101,11 @@ def _passed(definition: Definition, parameter: Parameter, value: Any) -> Any:
             is_temporary = isinstance(value, Struct) and not is_place(value)
             if is_temporary and parameter.name in definition.assigned_names and _holds_runtime_values(value):
                 return new_variable(parameter.name, value)
-            return _reference(value)
+            return by_reference(value)
         if isinstance(annotation, Ref):
             if not is_place(value):
                 raise KernelTypeError(f"expected a variable or an array's element, not {describe(value)}")
-            return _reference(value)
+            return by_reference(value)
         if isinstance(annotation, NDArray):
             return _checked_array(annotation, value)
         return _declared(definition, value, annotation)
@@ -117,12 +117,6 @@ def _holds_runtime_values(struct: Struct) -> bool:
     return any(
         isinstance(x, Expr) or isinstance(x, Struct) and _holds_runtime_values(x) for x in struct._entries.values()
     )
-
-
-def _reference(value: Any) -> Any:
-    if isinstance(value, Struct) and is_place(value):
-        return value._map(lambda _, member: _reference(member))
-    return value._unpinned() if isinstance(value, Expr) else value
 
 
 def _checked_array(annotation: NDArray, value: Any) -> Any:

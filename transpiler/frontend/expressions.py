@@ -27,7 +27,7 @@ from glisk.transpiler.frontend.iteration import unrolled
 from glisk.transpiler.frontend.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.structs import Struct
 from glisk.transpiler.frontend.tensors import Operand
-from glisk.transpiler.frontend.variables import assign_name, is_numeric, new_variable, settled, unpack
+from glisk.transpiler.frontend.variables import assign_name, is_numeric, new_variable, pinned, settled, unpack
 
 OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -171,14 +171,14 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
     return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
 
 
-def _items(frame: Frame, nodes: Sequence[ast.expr]) -> list[Any]:
+def _display(frame: Frame, node: ast.List | ast.Tuple, read: Callable[[Any], Any] = settled) -> Any:
     items: list[Any] = []
-    for node in nodes:
-        if isinstance(node, ast.Starred):
-            items += map(settled, unrolled(evaluate(frame, node.value), 1))
+    for each in node.elts:
+        if isinstance(each, ast.Starred):
+            items += map(read, unrolled(evaluate(frame, each.value), 1))
         else:
-            items.append(settled(evaluate(frame, node)))
-    return items
+            items.append(read(evaluate(frame, each)))
+    return items if isinstance(node, ast.List) else tuple(items)
 
 
 def _dictionary(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
@@ -263,7 +263,10 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Any], dict[str, Any]]
     last_effect = max((number for number, each in enumerate(given) if may_assign(each)), default=0)
     values = []
     for number, each in enumerate(given):
-        value = evaluate(frame, each.value if isinstance(each, ast.Starred) else each)
+        if isinstance(each, ast.List | ast.Tuple):  # Its items may be wanted by reference.
+            value = _display(frame, each, pinned)
+        else:
+            value = evaluate(frame, each.value if isinstance(each, ast.Starred) else each)
         values.append(pinned(value) if number < last_effect else value)
     arguments: list[Any] = []
     for each, value in zip(node.args, values, strict=False):
@@ -272,12 +275,6 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Any], dict[str, Any]]
     for keyword, value in zip(node.keywords, values[len(node.args) :], strict=True):
         keywords |= value if keyword.arg is None else {keyword.arg: value}
     return arguments, keywords
-
-
-def pinned(value: Any) -> Any:
-    if isinstance(value, Struct):
-        return value._map(lambda _, member: pinned(member))
-    return value._pinned() if isinstance(value, Expr) else value
 
 
 def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
@@ -296,7 +293,7 @@ def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str,
             return printing.format_braces(callee.__self__, arguments, keywords)
         if isinstance(callee.__self__, list | dict) and callee.__name__ in _CHANGING_METHODS:
             frame.tracer.note_change(callee.__self__)
-            arguments = [new_variable("item", x) if isinstance(x, Expr | Struct) else x for x in arguments]
+            arguments = [new_variable("item", x) if is_runtime(x) or isinstance(x, Struct) else x for x in arguments]
     if not callable(callee):
         raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
     if (getattr(callee, "__module__", None) or "").startswith("glisk.transpiler"):
@@ -331,8 +328,8 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.Call: _call,
-    ast.List: lambda frame, node: _items(frame, node.elts),
-    ast.Tuple: lambda frame, node: tuple(_items(frame, node.elts)),
+    ast.List: _display,
+    ast.Tuple: _display,
     ast.Dict: _dictionary,
     ast.ListComp: _comprehension,
     ast.GeneratorExp: _comprehension,

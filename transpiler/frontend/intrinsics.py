@@ -14,6 +14,7 @@ from glisk.transpiler.frontend.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.printing import kernel_print
 from glisk.transpiler.frontend.scalars import scalar_type
 from glisk.transpiler.frontend.tensors import Operand
+from glisk.transpiler.frontend.variables import by_reference
 
 
 def static(value: Any, *more: Any) -> Any:
@@ -21,7 +22,7 @@ def static(value: Any, *more: Any) -> Any:
     if more:
         return [static(each) for each in (value, *more)]
     if not isinstance(value, Expr):
-        return value
+        return by_reference(value)
     if isinstance(value._value, ir.Const) and not value._is_place:
         return Matrix(value._value.data) if value.ndim else value._value.value
     raise KernelTypeError(

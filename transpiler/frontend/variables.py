@@ -11,7 +11,7 @@ from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend import expr
 from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.frame import Frame
-from glisk.transpiler.frontend.structs import ArgPack, Struct, snapshot
+from glisk.transpiler.frontend.structs import ArgPack, Struct, is_place, snapshot
 from glisk.transpiler.frontend.tensors import Operand
 
 
@@ -67,6 +67,21 @@ def settled(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(settled, value))
     return snapshot(value)
+
+
+def pinned(value: Any) -> Any:
+    """Like `settled`, but its variables can still be assigned through it."""
+    if isinstance(value, Struct) and is_place(value):
+        return value._map(lambda _, member: pinned(member))
+    return value._pinned() if isinstance(value, Expr) else value
+
+
+def by_reference(value: Any) -> Any:
+    """Undo `pinned`: the variables in `value` are read at each use again."""
+    if isinstance(value, Struct | list | tuple):
+        for part in value._entries.values() if isinstance(value, Struct) else value:
+            by_reference(part)
+    return value._unpinned() if isinstance(value, Expr) else value
 
 
 def store(target: Any, value: Any, what: str) -> None:
