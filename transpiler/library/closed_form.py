@@ -3,7 +3,7 @@
 from typing import Any
 
 from glisk.transpiler import language as ti
-from glisk.transpiler.library.scaling import direction, magnitude, symmetric
+from glisk.transpiler.library.scaling import check_symmetric, direction, magnitude
 
 
 @ti.pyfunc
@@ -11,7 +11,7 @@ def polar2(a: Any) -> Any:
     # A 2x2 matrix is a scaled rotation plus a scaled reflection, and the larger of the two is its orthogonal factor.
     flip = ti.select((a / magnitude(a)).determinant() < 0, -1, 1)
     c, s = direction(a[0, 0] + flip * a[1, 1], a[1, 0] - flip * a[0, 1])
-    orthogonal = ti.Matrix([[c, -flip * s], [s, flip * c]])
+    orthogonal = ti.Matrix([[c, flip * -s], [s, flip * c]])
     p = orthogonal.transpose() @ a
     return orthogonal, ti.Matrix([[p[0, 0], p[0, 1]], [p[0, 1], p[1, 1]]])
 
@@ -27,10 +27,11 @@ def svd2(a: Any) -> Any:
 
 @ti.pyfunc
 def sym_eig2(a: Any) -> Any:
-    mean, root, axis = _principal_axis(symmetric(a))
+    check_symmetric(a)
+    mean, root, axis = _principal_axis(a)
     c, s = ti.select(axis[0] < 0, -axis, axis)
     flip = ti.select(s < 0, -1, 1)
-    return ti.Vector([mean + root, mean - root]), ti.Matrix([[c, -flip * s], [s, flip * c]])
+    return ti.Vector([mean + root, mean - root]), ti.Matrix([[c, flip * -s], [s, flip * c]])
 
 
 @ti.pyfunc

@@ -7,7 +7,7 @@ visits all three pairs. It ends once three turns in a row have had nothing to do
 from typing import Any
 
 from glisk.transpiler import language as ti
-from glisk.transpiler.library.scaling import epsilon, magnitude, symmetric
+from glisk.transpiler.library.scaling import check_symmetric, epsilon, magnitude
 
 MAX_TURNS = 36  # convergence is quadratic: f32 takes about 12 turns and f64 about 15
 
@@ -76,10 +76,9 @@ def polar3(a: Any) -> Any:
 
 @ti.pyfunc
 def sym_eig3(a: Any) -> Any:
+    check_symmetric(a)
     scale = magnitude(a)
-    scaled = symmetric(a) / scale
-    diagonal = ti.Vector([scaled[0, 0], scaled[1, 1], scaled[2, 2]])
-    off = ti.Vector([scaled[0, 1], scaled[1, 2], scaled[2, 0]])
+    diagonal, off = ti.Vector([a[0, 0], a[1, 1], a[2, 2]]) / scale, ti.Vector([a[0, 1], a[1, 2], a[0, 2]]) / scale
     v0, v1, v2 = _axes(a)
     idle = 0
     for _ in range(MAX_TURNS):

@@ -25,7 +25,6 @@ def direction(x: Any, y: Any) -> Any:
 
 
 @ti.pyfunc
-def symmetric(matrix: Any) -> Any:
-    """The matrix with any rounding between its two triangles averaged away."""
+def check_symmetric(matrix: Any) -> None:
+    """Refuse a matrix whose two triangles differ by more than rounding, as only one of them is read."""
     assert abs(matrix - matrix.transpose()).max() <= 1e-4 * magnitude(matrix), "sym_eig needs a symmetric matrix"
-    return 0.5 * matrix + 0.5 * matrix.transpose()
