@@ -22,8 +22,16 @@ from tests.differential.values import Undefined
 
 # Which passes run depends on the device, so each program also runs as if on a GPU: one with too few threads for
 # its loops, or with too many.
-MODES = ("unoptimised", "optimised", "gpu-like")
+MODES = ("unoptimised", "optimised", "gpu-like", "varied")
 RESIDENT_THREADS = (8, 4096)
+# What else the last mode changes: options of `init`, and capabilities. A program's seed picks one.
+VARIATIONS = (
+    ({"debug": True}, {}),
+    ({"fast_math": False}, {}),
+    ({}, {"max_buffers": 4}),
+    ({}, {"max_groups": 2, "float_atomics": False}),
+    ({"disabled_passes": ["demote", "tile"]}, {}),
+)
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,9 @@ def expected(source, order=list):
 def _compiling_as(mode, seed, fired):
     device = open_device()
     capabilities = device.capabilities
-    if mode == "gpu-like":
-        capabilities = replace(capabilities, software=False, resident_threads=RESIDENT_THREADS[seed % 2])
+    options, limits = VARIATIONS[seed % len(VARIATIONS)] if mode == "varied" else ({}, {})
+    if mode in ("gpu-like", "varied"):
+        capabilities = replace(capabilities, software=False, resident_threads=RESIDENT_THREADS[seed % 2], **limits)
 
     def recording(*arguments):
         compiled = compile_kernel(*arguments)
@@ -82,7 +91,7 @@ def _compiling_as(mode, seed, fired):
         mock.patch("glisk.runtime.kernel.compile_kernel", recording),
         mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
-        ti.init(advanced_optimization=mode != "unoptimised")
+        ti.init(advanced_optimization=mode != "unoptimised", **options)
         yield capabilities
 
 

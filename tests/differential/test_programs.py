@@ -8,7 +8,7 @@ import pytest
 from glisk.runtime.devices import open_device
 from glisk.transpiler.pipeline import OPTIONAL_PASSES
 from tests.differential.faults import FAULTS, planted
-from tests.differential.harness import check, smallest
+from tests.differential.harness import MODES, check, smallest
 from tests.differential.programs import sample
 from tests.differential.values import Undefined
 
@@ -31,7 +31,7 @@ def agree(sources, modes, until_fired=None):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_random_kernels(seed):
-    agree(sample(10, seed), ["unoptimised", "optimised", "gpu-like"])
+    agree(sample(8, seed), MODES)
 
 
 def test_every_pass_fires():
