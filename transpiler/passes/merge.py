@@ -65,7 +65,7 @@ class _Merger(Rewriter):
         self._own = {term for each in grid.coordinates[-1:] for term, _ in access.affine(each).terms}
         self._rounds: dict[Key, int] = {}
         self._transposes = options.enables("transpose")
-        self._rows: dict[Word, tuple[Row, int]] = {}
+        self.rows: dict[Word, tuple[Row, int]] = {}
         self._keys: dict[ir.Node, Key] = {}
         self._runs: dict[Key, _Runs] = {}
 
@@ -82,7 +82,7 @@ class _Merger(Rewriter):
             elif sum(each.type.size for each in atomics) < _FEWEST_SCALARS or not key or key & self._own:
                 continue
             elif self._transposes:
-                self._rows |= plan_rows(atomics)
+                self.rows |= plan_rows(atomics)
             self._keys.update(dict.fromkeys(atomics, key))
         outer, self._runs = self._runs, {}
         new = super().block(old)
@@ -111,7 +111,7 @@ class _Merger(Rewriter):
                 self.atomic(node.op, self.place(node.place), total)
         else:
             for number, part in enumerate(self.components(total.label("merged"))):
-                runs.quads.add(*self._rows[node, number], part)
+                runs.quads.add(*self.rows[node, number], part)
         return None
 
     def _find_runs(self, key: Key, first: ir.Atomic) -> _Runs:
@@ -131,7 +131,7 @@ class _Merger(Rewriter):
             joins = self.op(ops.EQ, self.op(ops.AND, ahead, (1 << gap) - 1), (1 << gap) - 1).label("joins")
             rounds.append((self.op(ops.MIN, self.op(ops.ADD, lane, gap), 31).label("partner"), joins))
         leads = self.op(ops.EQ, self.op(ops.MOD, depth, 1 << len(rounds)), 0).label("leads")
-        quads = Quads(self, self.place(first.place), lane, active, leads) if (first, 0) in self._rows else None
+        quads = Quads(self, self.place(first.place), lane, active, leads) if (first, 0) in self.rows else None
         return _Runs(rounds, leads, quads)
 
 
@@ -139,5 +139,6 @@ def merge_scatters(grid: Grid, options: Options, capabilities: Capabilities) -> 
     """Safe when the loop only adds into the array and never looks at it, so nothing can tell who added what."""
     if capabilities.subgroup_size != 32:
         return grid
-    body = _Merger(grid, options, capabilities).block(grid.body)
-    return grid if body is grid.body else replace(grid, body=body)
+    merger = _Merger(grid, options, capabilities)
+    body = merger.block(grid.body)
+    return grid if body is grid.body else replace(grid, body=body, transposed=bool(merger.rows))

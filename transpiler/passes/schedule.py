@@ -81,6 +81,8 @@ class Scheduler:
             if name in self._chosen and (changed := run(grid, *self._target)) is not grid:
                 grid = changed
                 self._note(name)
+        if grid.transposed:
+            self._note("transpose")
         return distribute(task, grid, *self._target)
 
     def _reshaped(self, task: ir.Task, grid: Grid) -> Grid:

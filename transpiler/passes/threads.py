@@ -14,6 +14,9 @@ from glisk.transpiler.passes import access, sizes
 from glisk.transpiler.rewrite import Rewriter
 from glisk.transpiler.types import i32, u32
 
+# Where the driver limits a thread's loops, striding may use only this much of the allowance.
+_TURNS_UNDER_A_LIMIT = 64
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -35,6 +38,8 @@ class Grid:
     most_threads: int | None = None
     # How many of the user's iterations each of these is.
     width: int = 1
+    # Whether lanes trade the values that they scatter.
+    transposed: bool = False
 
 
 def _extents(b: Builder, loop: ir.Parallel) -> list[Value]:
@@ -123,57 +128,55 @@ def has_surplus(count: Value, group_size: int, capabilities: Capabilities) -> bo
     return bool(count.value % group_size or count.value // group_size > capabilities.max_groups)
 
 
-def _one_each(b: _Threader, grid: Grid, capabilities: Capabilities) -> Size:
+def _one_each(grid: Grid, options: Options, capabilities: Capabilities) -> tuple[Block, Size]:
+    b = _Threader(options.fast_math)
+    b.splice(grid.before)
     thread = b.values[grid.index] = b.op(ops.THREAD).label(grid.index.name)
     if has_surplus(grid.count, grid.group_size, capabilities):
         with b.when(b.op(ops.GE, thread, grid.count)):
             b.emit(ir.Exit())
     b.replay(grid.body)
-    return sizes.divide_up(grid.size, grid.group_size)
+    return b.close(), sizes.divide_up(grid.size, grid.group_size)
 
 
-def _several_each(b: Rewriter, grid: Grid, capabilities: Capabilities) -> Size:
-    groups = sizes.divide_up(grid.size, grid.group_size)
-    most = max(1, (grid.most_threads or 1 << 30) // grid.group_size)
+def _fewer_groups(grid: Grid, capabilities: Capabilities) -> Size:
+    needed = sizes.divide_up(grid.size, grid.group_size)
+    if grid.most_threads is None:
+        return needed
+    most: Size = max(1, grid.most_threads // grid.group_size)
     if capabilities.loop_limit:
-        groups = sizes.formula("min", groups, sizes.formula("max", sizes.formula("//", groups, 64), most))
-    elif grid.most_threads:
-        groups = sizes.formula("min", groups, most)
+        most = sizes.formula("max", sizes.divide_up(needed, _TURNS_UNDER_A_LIMIT), most)
+    groups = sizes.formula("min", needed, most)
+    if len(grid.loop.indices) == 1:
+        return groups
+    # A count that overflows in the shader must ask for more groups than can be launched, and so be refused.
+    return sizes.formula("+", groups, sizes.formula("*", sizes.formula("//", grid.size, 2**31 // grid.width), 2**31))
+
+
+def _several_each(grid: Grid, options: Options, capabilities: Capabilities) -> tuple[Block, Size]:
+    b, groups = Rewriter(options.fast_math), _fewer_groups(grid, capabilities)
+    b.splice(grid.before)
     # The counter overshoots `count` once, which only an unsigned one survives near the top of the range.
     counter = i32 if isinstance(grid.count, ir.Const) and grid.count.value < 1 << 30 else u32
-    count = b.cast(grid.count, counter)
-    group_count = ir.integer(groups) if isinstance(groups, int) else b.op(ops.GROUP_COUNT)
-    stride = b.cast(b.op(ops.MUL, b.op(ops.MAX, group_count, 1), grid.group_size), counter)
-    if isinstance(groups, int) and groups > capabilities.max_groups:
-        stride = b.cast(b.op(ops.MUL, b.op(ops.GROUP_COUNT), grid.group_size), counter)
+    fixed = isinstance(groups, int) and 0 < groups <= capabilities.max_groups
+    threads = b.op(ops.MUL, ir.const(i32, groups) if fixed else b.op(ops.GROUP_COUNT), grid.group_size)
+    start, stop, step = (b.cast(each, counter) for each in (b.op(ops.THREAD), grid.count, threads))
     if capabilities.software:
         # A CPU runs one group at a time, and its cache wants that group's iterations side by side.
-        share = b.op(
-            ops.MUL,
-            b.op(ops.ADD, b.op(ops.TRUNC_DIV, b.op(ops.SUB, b.op(ops.MAX, count, 1), 1), stride), 1),
-            grid.group_size,
-        )
-        first = b.op(ops.MUL, b.cast(b.op(ops.GROUP), counter), share.label("share")).label("first")
+        turns = b.op(ops.FLOOR_DIV, b.op(ops.SUB, b.op(ops.ADD, stop, step), 1), step)
+        share = b.op(ops.MUL, turns, grid.group_size).label("share")
+        first = b.op(ops.MUL, b.cast(b.op(ops.GROUP), counter), share).label("first")
         start = b.op(ops.ADD, first, b.cast(b.op(ops.LANE), counter))
-        count, stride = b.op(ops.MIN, b.op(ops.ADD, first, share), count), ir.const(counter, grid.group_size)
-    else:
-        start = b.cast(b.op(ops.THREAD), counter)
-    with b.counting((grid.index.name or "item") if counter is i32 else "turn", start, count, stride) as turn:
+        stop, step = b.op(ops.MIN, b.op(ops.ADD, first, share), stop), ir.const(counter, grid.group_size)
+    with b.counting((grid.index.name or "item") if counter is i32 else "turn", start, stop, step) as turn:
         b.values[grid.index] = b.cast(turn, i32).label(grid.index.name)
         b.replay(grid.body)
     b.replay(grid.after)
-    return groups
+    return b.close(), groups
 
 
 def distribute(task: ir.Task, grid: Grid, options: Options, capabilities: Capabilities) -> ir.Task:
     """One iteration a thread where the host knows how many there are; otherwise each thread strides through them."""
-    if grid.exact and not grid.after:
-        b: Rewriter = _Threader(options.fast_math)
-        b.splice(grid.before)
-        assert isinstance(b, _Threader)
-        groups = _one_each(b, grid, capabilities)
-    else:
-        b = Rewriter(options.fast_math)
-        b.splice(grid.before)
-        groups = _several_each(b, grid, capabilities)
-    return replace(task, body=b.close(), group_size=grid.group_size, groups=groups)
+    spread = _one_each if grid.exact and not grid.after else _several_each
+    body, groups = spread(grid, options, capabilities)
+    return replace(task, body=body, group_size=grid.group_size, groups=groups)

@@ -1,0 +1,69 @@
+"""What each optional pass is worth: every workload that it changes, timed with it and without, in one process.
+
+python benchmarks/passes.py [--small] [--only a,b]
+"""
+
+import argparse
+import statistics
+import time
+
+import more_workloads
+import workloads
+
+import glisk as ti
+from glisk.runtime import kernel
+from glisk.transpiler.pipeline import OPTIONAL_PASSES
+
+WORKLOADS = workloads.ALL | more_workloads.ALL
+
+
+def measure(name, small, **options):
+    """Milliseconds a step, and the passes that changed something."""
+    ti.init(**options)
+    step, _ = WORKLOADS[name](ti, small)
+    applied = set()
+    kernel.launch_observers.append(lambda _, variant, call: applied.update(variant.plan.compiled.applied))
+    step()
+    kernel.launch_observers.clear()
+
+    def timed(repeats):
+        ti.sync()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            step()
+        ti.sync()
+        return (time.perf_counter() - start) / repeats
+
+    if not small:
+        wake()
+    repeats = min(10, max(1, int(0.01 / timed(1))))
+    return 1e3 * statistics.median(timed(repeats) for _ in range(3)), applied
+
+
+def wake():
+    """Bring the card's clock up with other work, so that a simulation is timed in its first steps."""
+    scratch = ti.field(ti.f32, 1 << 24)
+    until = time.perf_counter() + 0.4
+    while time.perf_counter() < until:
+        for _ in range(20):
+            scratch.fill(1)
+        ti.sync()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--small", action="store_true", help="sizes for a machine without a GPU")
+    parser.add_argument("--only", default=",".join(WORKLOADS))
+    parser.add_argument("--passes", default=",".join(OPTIONAL_PASSES))
+    args = parser.parse_args()
+    print(f"{ti.device_info().name}: ms a step, then times as long without each pass")
+    for name in args.only.split(","):
+        base, applied = measure(name, args.small)
+        settings = {"all": {"advanced_optimization": False}}
+        settings |= {each: {"disabled_passes": [each]} for each in args.passes.split(",") if each in applied}
+        ratios = (f"{label} {measure(name, args.small, **off)[0] / base:.2f}" for label, off in settings.items())
+        print(f"{name:20}{base:9.3f}  " + ", ".join(ratios), flush=True)
+
+
+if __name__ == "__main__":
+    main()
