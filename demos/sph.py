@@ -212,7 +212,7 @@ def main() -> None:
     software = ti.device_info().software
     suitable = {2: 1536, 3: 1680} if software else {2: 21_600, 3: 57_000}
     fluid = Fluid(options.dim, options.particles or suitable[options.dim])
-    view = View(fluid, (720, 450) if software else (1280, 800))
+    view = View(fluid, (640, 400) if software else (1280, 800))
 
     # Aim for real time, but let a frame hold only so much work.
     work = (50_000 if software else 5_000_000) // (fluid.dim - 1) ** 2
@@ -222,7 +222,7 @@ def main() -> None:
     gui, paused, steps, frames, start = view.window.get_gui(), False, 0, 0, time.perf_counter()
     while view.window.running:
         keys = [event.key for event in view.window.get_events(ti.ui.PRESS)]
-        with gui.sub_window("Water", 0.01, 0.01, 0.3, 0):
+        with gui.sub_window("Water", 0.01, 0.01, 0.32, 0):
             gui.text("Left button drags the ball" + "\nRight button turns the view" * (fluid.dim == 3))
             for name, limits in SLIDERS.items():
                 setattr(fluid, name, gui.slider_float(name.replace("_", " "), getattr(fluid, name), *limits))

@@ -105,7 +105,7 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
                     target[index(target, first + i)] = ti.cast(staged[i], target.dtype)
 
 
-@ti.func
+@ti.kernel
 def sort_by_digit(
     keys: ti.Template,
     sorted_keys: ti.Template,
@@ -113,7 +113,7 @@ def sort_by_digit(
     sorted_values: ti.Template,
     table: ti.Template,
     partials: ti.Template,
-    shift: int,
+    shift: ti.i32,
 ) -> None:
     """One pass of the radix sort. A prefix sum of `table`, the spans' counts of each digit, says where keys go."""
     count = keys.shape[0]

@@ -48,7 +48,7 @@ class PrefixSumExecutor:
 def sort(keys: Any, values: Any = None) -> None:
     """Sort `keys` in place, smallest first, and move `values` with them. Equal keys keep their order."""
     require_array("keys", keys, one_axis=True, scalars=True)
-    count = keys.shape[0]
+    count, way = keys.shape[0], method()
     spare_values = None
     if values is keys:
         values = None
@@ -58,11 +58,11 @@ def sort(keys: Any, values: Any = None) -> None:
             raise KernelRuntimeTypeError(f"there are {count} keys but {values.shape[0]} values")
         spare_values = scratch(values, "spare", count, values.dtype, values.element_shape)
     spare_keys = scratch(keys, "spare", count, keys.dtype)
-    table = scratch(keys, "table", DIGITS * split(count, method().SORT_TILE)[0], ti.i32)
+    table = scratch(keys, "table", DIGITS * split(count, way.SORT_TILE)[0], ti.i32)
     partials = scratch(keys, "table partials", MAX_SPANS, ti.i32)
     for shift in range(0, key_bits(keys.dtype), 16):
-        _sort_by_digit(method(), keys, spare_keys, values, spare_values, table, partials, shift)
-        _sort_by_digit(method(), spare_keys, keys, spare_values, values, table, partials, shift + 8)
+        way.sort_by_digit(keys, spare_keys, values, spare_values, table, partials, shift)
+        way.sort_by_digit(spare_keys, keys, spare_values, values, table, partials, shift + 8)
 
 
 parallel_sort = sort
@@ -83,17 +83,3 @@ def _prefix_sum(
     way: ti.Template, array: ti.Template, count: ti.i32, partials: ti.Template, exclusive: ti.Template
 ) -> None:
     way.scan(array, array, count, partials, exclusive)
-
-
-@ti.kernel
-def _sort_by_digit(
-    way: ti.Template,
-    keys: ti.Template,
-    sorted_keys: ti.Template,
-    values: ti.Template,
-    sorted_values: ti.Template,
-    table: ti.Template,
-    partials: ti.Template,
-    shift: ti.i32,
-) -> None:
-    way.sort_by_digit(keys, sorted_keys, values, sorted_values, table, partials, shift)

@@ -35,7 +35,7 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
             target[index(target, i)] = ti.cast(carry + (before if ti.static(exclusive) else running), target.dtype)
 
 
-@ti.func
+@ti.kernel
 def sort_by_digit(
     keys: ti.Template,
     sorted_keys: ti.Template,
@@ -43,7 +43,7 @@ def sort_by_digit(
     sorted_values: ti.Template,
     table: ti.Template,
     partials: ti.Template,
-    shift: int,
+    shift: ti.i32,
 ) -> None:
     spans, span = split(keys.shape[0], SORT_TILE)
     table.fill(0)
