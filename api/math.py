@@ -1,7 +1,7 @@
 """GLSL's vector types and functions, rotations and complex numbers. They work in kernels and in Python."""
 
 from math import e, inf, nan, pi
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glisk.transpiler import language as ti
 from glisk.transpiler.language import (
@@ -37,10 +37,31 @@ __all__ = [
     "tan", "tanh", "translate", "uvec2", "uvec3", "uvec4", "vdir", "vec2", "vec3", "vec4",
 ]  # fmt: skip
 
-vec2, vec3, vec4 = vector(2, float), vector(3, float), vector(4, float)
-ivec2, ivec3, ivec4 = vector(2, int), vector(3, int), vector(4, int)
-uvec2, uvec3, uvec4 = vector(2, ti.u32), vector(3, ti.u32), vector(4, ti.u32)
-mat2, mat3, mat4 = matrix(2, 2, float), matrix(3, 3, float), matrix(4, 4, float)
+if TYPE_CHECKING:  # Pyright takes only classes as annotations; mypy does better with Any.
+    MYPY = False  # mypy reads this as true
+    if MYPY:
+        _Tensor: Any
+    else:
+
+        class _Tensor(Any): ...
+
+    vec2 = _Tensor
+    vec3 = _Tensor
+    vec4 = _Tensor
+    ivec2 = _Tensor
+    ivec3 = _Tensor
+    ivec4 = _Tensor
+    uvec2 = _Tensor
+    uvec3 = _Tensor
+    uvec4 = _Tensor
+    mat2 = _Tensor
+    mat3 = _Tensor
+    mat4 = _Tensor
+else:
+    vec2, vec3, vec4 = vector(2, float), vector(3, float), vector(4, float)
+    ivec2, ivec3, ivec4 = vector(2, int), vector(3, int), vector(4, int)
+    uvec2, uvec3, uvec4 = vector(2, ti.u32), vector(3, ti.u32), vector(4, ti.u32)
+    mat2, mat3, mat4 = matrix(2, 2, float), matrix(3, 3, float), matrix(4, 4, float)
 
 _LN2 = 0.6931471805599453
 

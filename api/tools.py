@@ -47,7 +47,7 @@ def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
     """
     from PIL import Image
 
-    pixels: NDArray[Any] = np.asarray(img)
+    pixels = np.asarray(img)
     if pixels.ndim < 2 or pixels.shape[2:] not in [(), (1,), (3,), (4,)]:
         raise ValueError(f"an image has shape (width, height) or (width, height, 1, 3 or 4), not {pixels.shape}")
     rows = np.atleast_3d(_to_bytes(pixels)).swapaxes(0, 1)[::-1]
@@ -58,11 +58,11 @@ def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:
 
 def imresize(img: Any, w: int, h: int | None = None) -> NDArray[Any]:
     """An image resampled to `w` by `h` (square if `h` is left out), by repeating or dropping pixels."""
-    pixels: NDArray[Any] = np.asarray(img)
+    pixels = np.asarray(img)
     h = w if h is None else h
     if pixels.ndim < 2 or min(w, h, *pixels.shape[:2]) < 1:
         raise ValueError(f"cannot resize an image of shape {pixels.shape} to {w} by {h}")
-    return pixels.take(np.arange(w) * pixels.shape[0] // w, 0).take(np.arange(h) * pixels.shape[1] // h, 1)
+    return np.asarray(pixels[np.ix_(np.arange(w) * pixels.shape[0] // w, np.arange(h) * pixels.shape[1] // h)])
 
 
 def _to_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
