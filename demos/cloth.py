@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import glisk as ti
-from glisk.math import clamp, ivec2, mix, smoothstep, vec2, vec3
+from glisk.math import clamp, ivec2, mix, smoothstep, vec3
 
 SLIDERS = {"gravity": (0.0, 20.0), "wind": (0.0, 6.0), "spin": (-8.0, 8.0), "stiffness": (0.0, 1.0)}
 # Each point's threads: along the weave, across it, and over two points, which resists bending.

@@ -11,6 +11,7 @@ import glisk as ti
 from glisk.runtime import frames
 
 SMALL = {
+    "sph": "--particles=200",
     "mpm": "--rows=20",
     "smoke": "--rows=16",
     "tunnel": "--rows=16",
