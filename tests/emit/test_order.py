@@ -4,7 +4,7 @@ import numpy as np
 
 from glisk.transpiler import ir, ops
 from glisk.transpiler.types import i32
-from tests.ops.harness import Program
+from tests.ops.harness import Program, as_gpu
 
 
 def results(p, *values):
@@ -77,3 +77,21 @@ def test_a_guard_says_nothing_about_the_other_branch():
     with p.when(p.op(ops.GE, x, 0)):
         p.store(inside, p.op(ops.MOD, x, 3))
     assert results(p, p.op(ops.MOD, x, 3), p.op(ops.FLOOR_DIV, x, 3), p.load(inside)) == [2, -3, 0]
+
+
+def test_constant_and_run_time_indices_reach_the_same_element():
+    p = Program(1)
+    array, k = p.array(np.arange(40, dtype="i4")), p.input(np.int32([3]))
+
+    def at(index):
+        return ir.Place(array, (ir.integer(index) if isinstance(index, int) else index,))
+
+    saved = p.load(at(3))
+    p.store(at(k), p.load(at(0)))
+    p.store(at(p.op(ops.ADD, k, 1)), saved)
+    with p.counting("j", 0, 12) as j:
+        p.store(at(1), p.load(at(p.op(ops.MUL, j, 3))))
+    with p.when(p.op(ops.LT, k, 0)):
+        p.store(at(-1), k)
+    p.run(as_gpu())
+    assert p.contents[array][:6].tolist() == [0, 33, 2, 0, 3, 5]

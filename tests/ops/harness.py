@@ -1,5 +1,7 @@
 """Runs hand-built IR on the device, with no front end or optimiser to hide an emitter's fault."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from glisk.runtime.devices import open_device
@@ -16,6 +18,10 @@ GROUP = 32
 def supported(scalar):
     capabilities = open_device().capabilities
     return scalar.bits < 64 or (capabilities.float64 if scalar.is_float else capabilities.int64)
+
+
+def as_gpu():
+    return replace(open_device().capabilities, software=False)
 
 
 class Program(Builder):

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from glisk.transpiler import ir, ops
-from tests.ops.harness import Program
+from glisk.transpiler.types import FROM_NUMPY
+from tests.ops.harness import Program, as_gpu, supported
 
 
 def numbers(dtype, *shape, seed=0):
@@ -13,9 +14,9 @@ def numbers(dtype, *shape, seed=0):
     return np.random.default_rng(seed).integers(-4, 5, (8, *shape)).astype(dtype)
 
 
-def check(program, cases):
+def check(program, cases, capabilities=None):
     results = program.outputs([value for value, _ in cases])
-    program.run()
+    program.run(capabilities)
     for number, (result, (_, expected)) in enumerate(zip(results, cases, strict=True)):
         assert_array_equal(result, expected, f"case {number}")
 
@@ -61,9 +62,24 @@ def test_products_and_elementwise_ops(dtype, rows, columns, fast_math):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "shape"), [("f4", (3,)), ("f4", (2, 3)), ("i4", (2, 3)), ("f4", (3, 5)), ("f4", (5, 4)), ("?", (4,))]
+    ("dtype", "shape"),
+    [
+        ("f4", (3,)),
+        ("f4", (2, 3)),
+        ("i4", (2, 3)),
+        ("f4", (3, 5)),
+        ("f4", (5, 4)),
+        ("i8", (2, 2)),
+        ("i8", (3,)),
+        ("u8", (10,)),
+        ("f8", (2, 3)),
+        ("f8", (10,)),
+        ("?", (4,)),
+    ],
 )
 def test_components_by_run_time_index(dtype, shape):
+    if not supported(FROM_NUMPY[np.dtype(dtype)]):
+        pytest.skip(f"the device has no {dtype}")
     data, new = numbers(dtype, *shape), numbers(dtype, seed=5)
     steps = np.stack([np.arange(8) * (axis + 1) % extent for axis, extent in enumerate(shape)], 1).astype("i4")
     changed = data.copy()
@@ -78,7 +94,9 @@ def test_components_by_run_time_index(dtype, shape):
     picked = data[(np.arange(8), *steps.T)]
     cases = [(p.extract(value, path), picked), (before, picked), (stored, picked)]
     cases += [(p.op(ops.INSERT, value, part, *path), changed), (p.load(cell), changed)]
-    check(p, [*cases, (p.extract(ir.const(value.type, data[0]), path), data[0][tuple(steps.T)])])
+    cases.append((p.extract(ir.const(value.type, data[0]), path), data[0][tuple(steps.T)]))
+    # With the forms that GPU compilers need, whatever this device is.
+    check(p, cases, as_gpu())
     assert_array_equal(p.contents[array], changed)
 
 

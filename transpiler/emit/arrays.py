@@ -185,14 +185,16 @@ class GlslMemory(Memory):
             word = infix(self._packed_word(), ">>", self._packed_shift())
             return self._function("read", [address], "accessor", lines=[f"return {self._decode(word)};"])
         if self._is_split:
-            return self._function("read", [address], "read_halves", halves=self._halves())
+            joined = self.dialect.joined(call("uvec2", *self._halves()), self.scalar)
+            return self._function("read", [address], "accessor", lines=[f"return {joined};"])
         return self._decode(self.slot(address))
 
     def write(self, address: Expr, value: Expr) -> str:
         if self.packing > 1:
             return f"{self._exchange('write', address, value, Expr('value'))};"
         if self._is_split:
-            return f"{self._function('write', [address, value], 'write_halves', halves=self._halves())};"
+            halved = self.dialect.halved(Expr("value"), self.scalar)
+            return f"{self._function('write', [address, value], 'write_halves', words=self._halves(), halved=halved)};"
         return assignment(self.slot(address).text, value if self.word is None else self._encode(value))
 
     def update(self, op: ops.OpDef, address: Expr, value: Expr) -> Expr:

@@ -57,6 +57,8 @@ class Dialect:
         self.language = "metal" if self.metal else "glsl"
         self.fast_math = fast_math
         self.capabilities = capabilities
+        # Whether a GPU vendor's GLSL compiler may read the shader, and so its faults need working round.
+        self.on_gpu = not (self.metal or capabilities.software)
         # What a refusal points at.
         self.position: ir.Position | None = None
         self.extensions: set[str] = set()
@@ -109,7 +111,7 @@ class Dialect:
                 text = np.format_float_positional(number, trim="0")
             else:
                 text = np.format_float_scientific(number, trim="-", exp_digits=1).replace("e+", "e")
-            if scalar is f64 and not self.capabilities.software and Decimal(text) != Decimal(value):
+            if scalar is f64 and self.on_gpu and Decimal(text) != Decimal(value):
                 # NVIDIA's compiler can misread a decimal by a unit in the last place.
                 high, low = divmod(int(number.view(np.uint64)), 1 << 32)
                 return Expr(f"packDouble2x32(uvec2({low:#x}u, {high:#x}u) /* {text} */)")
@@ -121,6 +123,19 @@ class Dialect:
             self.constants[name] = _NON_FINITE[name]
         return Expr(f"-{name}", PREFIX) if value < 0 else Expr(name)
 
+    def opaque_zero(self) -> Expr:
+        self.constants["OPAQUE_ZERO"] = "int(gl_WorkGroupID.z)  // NVIDIA miscompiles constant indices into buffers"
+        return Expr("OPAQUE_ZERO")
+
+    def halved(self, value: Expr, scalar: Scalar) -> Expr:
+        """A 64-bit scalar as a uvec2."""
+        return call("unpackDouble2x32" if scalar is f64 else self.helper("split_halves", scalar), value)
+
+    def joined(self, halves: Expr, scalar: Scalar) -> Expr:
+        if scalar is f64:
+            return call("packDouble2x32", halves)
+        return self.bit_cast(call(self.helper("join_halves", u64), halves), u64, scalar)
+
     def bit_cast(self, value: Expr, source: Scalar, target: Scalar) -> Expr:
         """Reinterpret between types of 32 bits, or of 64."""
         if source is target:
@@ -131,9 +146,9 @@ class Dialect:
             return call(name, value)
         # The reference compiler has no built-in functions of 64-bit integers before GLSL 4.50.
         if source is f64:
-            return self.bit_cast(call(self.helper("f64_bits", f64), value), u64, target)
+            return self.joined(self.halved(value, f64), target)
         if target is f64:
-            return call(self.helper("f64_from_bits", f64), self.bit_cast(value, source, u64))
+            return self.joined(self.halved(value, source), f64)
         return call(f"as_type<{name}>" if self.metal else _GLSL_BIT_CASTS[source, target], value)
 
     def wrap(self, value: Expr, scalar: Scalar) -> Expr:

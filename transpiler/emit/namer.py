@@ -49,7 +49,7 @@ _RESERVED_FAMILIES = re.compile(
     | (packed_)?(bool|u?char|u?short|u?int|u?long|half|float|double)(\d+(x\d|_t)?)$
     | [iu]?(sampler|image|texture|subpassInput)([123][Dd]|Cube|Buffer|Shadow|MS|$)
     | (un)?pack[A-Z] | \w+BitsTo[A-Z] | (atomic|subgroup|memoryBarrier|groupMemory)([A-Z]|$) | \w+_explicit$
-    | ((NAN|INFINITY)(_F64)?|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
+    | ((NAN|INFINITY)(_F64)?|OPAQUE_ZERO|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
     """,
     re.VERBOSE,
 )

@@ -15,7 +15,8 @@ from glisk.transpiler.emit.spellings import Operand
 from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value
 from glisk.transpiler.passes.legalise import is_native
-from glisk.transpiler.types import Numeric
+from glisk.transpiler.passes.opaque import exposed_accesses
+from glisk.transpiler.types import Numeric, tensor, u32
 
 # A longer expression gets a variable even if it is used once.
 _LONGEST_NESTED = 72
@@ -80,6 +81,7 @@ class Printer:
         self._exprs: dict[Value, Expr] = {}
         self._cells: dict[ir.Root, str] = {}
         self._nesting = Nesting(())
+        self._exposed: set[ir.Node] = set()
         self._precise = not (dialect.fast_math or dialect.metal)
 
     def define_functions(self, body: Block) -> None:
@@ -90,6 +92,8 @@ class Printer:
                 self._define(node.function)
 
     def body(self, body: Block) -> str:
+        if not self.dialect.metal:
+            self._exposed = exposed_accesses(body, self.dialect.on_gpu)
         self._nesting = Nesting(body, precise=self._precise)
         return "\n".join(_lines(self._block(body), "    "))
 
@@ -133,7 +137,7 @@ class Printer:
             if isinstance(node, Value):
                 self._value(node, out, variables)
             elif isinstance(node, ir.Store):
-                out.append(self._store(node.place, self._expr(node.value)))
+                out.append(self._store(node))
             elif isinstance(node, ir.If):
                 self._if(node, out)
             elif isinstance(node, ir.For):
@@ -150,13 +154,23 @@ class Printer:
         for cell in cells:
             name = self._cells[cell] = self.namer.fresh(cell.name, "variable")
             if not is_native(cell.element):
-                out.append(f"{self._variable(cell.element.scalar, name)}[{cell.element.size}];")
+                out.append(f"{self._variable(self._held_as(cell.element), name)}[{cell.element.size}];")
             elif isinstance(node, ir.Store) and node.place == Place(cell):
                 out.append(f"{self._variable(cell.element, name)} = {self._expr(node.value)};")
                 return True
             else:
                 out.append(f"{self._variable(cell.element, name)};")
         return False
+
+    def _held_as(self, type: Numeric) -> Numeric:
+        """What a local array of this type's components holds. NVIDIA's compiler cannot index one of 64-bit numbers."""
+        return tensor(u32, (2,)) if self._is_halved(type) else type.scalar
+
+    def _is_halved(self, type: Numeric) -> bool:
+        return self.dialect.on_gpu and type.scalar.bits == 64 and not is_native(type)
+
+    def _from_local(self, slot: Expr, type: Numeric) -> Expr:
+        return self.dialect.joined(slot, type.scalar) if self._is_halved(type) else slot
 
     def _variable(self, type: Numeric, name: str) -> str:
         return f"{self.dialect.type(type)} {name}"
@@ -177,7 +191,11 @@ class Printer:
     def _table(self, value: Const) -> Expr:
         name = self.namer.fresh("table", outermost=True)
         items = [self.dialect.literal(value.type.scalar, each).text for each in value.value]
-        self.tables.append(self.dialect.render("table", value.type.scalar, name=name, items=items, row=_TABLE_ROW))
+        if self._is_halved(value.type):
+            items = [f"uvec2({low:#x}u, {high:#x}u)" for low, high in value.data.view("u4").reshape(-1, 2).tolist()]
+        self.tables.append(
+            self.dialect.render("table", self._held_as(value.type), name=name, items=items, row=_TABLE_ROW)
+        )
         return Expr(name)
 
     def _value(self, node: Value, out: list[_Statement], variables: _Variables) -> None:
@@ -188,7 +206,7 @@ class Printer:
             expr = self._op(node)
             hint = hint if node.args else node.op.name
         elif isinstance(node, ir.Load):
-            expr = self._load(node.place)
+            expr = self._load(node)
             index = next((f"_{each.name}" for each in node.place.indices if each.name), "_value")
             hint = node.place.root.name + ("_before" if isinstance(node.place.root, ir.Cell) else index)
         elif isinstance(node, ir.Atomic):
@@ -242,7 +260,7 @@ class Printer:
             return self.outside(node)
         operands = self._operands(node.args)
         if node.op is ops.EXTRACT and not is_native(node.args[0].type):
-            return Expr(f"{operands[0].expr}[{operands[1].expr}]")
+            return self._from_local(Expr(f"{operands[0].expr}[{operands[1].expr}]"), node.args[0].type)
         return spellings.spell(self.dialect, node, operands)
 
     def _local(self, place: Place) -> Expr:
@@ -253,28 +271,36 @@ class Printer:
             return spellings.component(name, element.shape, self._operands(place.path))
         return Expr(f"{name}[{self._expr(place.path[0])}]")
 
-    def _load(self, place: Place) -> Expr:
-        if isinstance(place.root, ir.Cell):
-            return self._local(place)
-        memory = self.memories[place.root]
-        if not place.indices:
-            return memory.read(self._expr(place.path[0]))
-        number = self._expr(place.indices[0])
-        if not place.path:
-            return memory.load(number)
-        assert isinstance(step := place.path[0], Const)
-        return lane(memory.slot(number), step.value, memory.storage.lanes)
+    def _address(self, node: ir.Access) -> Expr:
+        address = self._expr(node.place.operands[0])
+        if node not in self._exposed:
+            return address
+        zero = self.dialect.opaque_zero()
+        return zero if address.text == "0" else infix(address, "+", zero)
 
-    def _store(self, place: Place, value: Expr) -> str:
+    def _load(self, node: ir.Load) -> Expr:
+        place = node.place
         if isinstance(place.root, ir.Cell):
+            return self._from_local(self._local(place), place.root.element)
+        memory, address = self.memories[place.root], self._address(node)
+        if not (place.indices and place.path):
+            return memory.read(address) if place.path else memory.load(address)
+        assert isinstance(step := place.path[0], Const)
+        return lane(memory.slot(address), step.value, memory.storage.lanes)
+
+    def _store(self, node: ir.Store) -> str:
+        place, value = node.place, self._expr(node.value)
+        if isinstance(place.root, ir.Cell):
+            if self._is_halved(place.root.element):
+                value = self.dialect.halved(value, place.target.scalar)
             return assignment(self._local(place).text, value)
         memory = self.memories[place.root]
-        return (memory.write if place.path else memory.store)(self._expr(place.operands[0]), value)
+        return (memory.write if place.path else memory.store)(self._address(node), value)
 
     def _atomic(self, node: ir.Atomic) -> Expr:
-        place, memory = node.place, self.memories[node.place.root]
-        perform = memory.update if place.path else memory.combine
-        return perform(node.op, self._expr(place.operands[0]), self._expr(node.value))
+        memory = self.memories[node.place.root]
+        perform = memory.update if node.place.path else memory.combine
+        return perform(node.op, self._address(node), self._expr(node.value))
 
     def _negated(self, condition: Value) -> Expr:
         expr = self._expr(condition)

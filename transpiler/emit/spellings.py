@@ -72,8 +72,6 @@ _ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.
 _EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
 # Mesa crashes on a 64-bit min of a max, and the reference compiler has neither, nor abs, before GLSL 4.50.
 _INT64_HELPERS = _EXTREME_HELPERS | {ops.ABS: "absolute"}
-# NVIDIA's compiler turns !(a < b) into a >= b, even where it is `precise`.
-_ORDER_HELPERS = {ops.LT: "is_less", ops.LE: "is_at_most", ops.GT: "is_greater", ops.GE: "is_at_least"}
 # A GPU's own division and square root may be a unit or two out in the last place.
 _ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 
@@ -100,9 +98,7 @@ def helper_for(dialect: Dialect, op: ops.OpDef, scalar: Scalar) -> str | None:
         return _ACCURATE_HELPERS[op]
     if dialect.fast_math:
         return None
-    if op in _EXTREME_HELPERS or dialect.metal or dialect.capabilities.software:
-        return _EXTREME_HELPERS.get(op)
-    return _ORDER_HELPERS.get(op) or (None if scalar is f64 else _ROUNDING_HELPERS.get(op))
+    return _EXTREME_HELPERS.get(op) or (_ROUNDING_HELPERS.get(op) if dialect.on_gpu and scalar is not f64 else None)
 
 
 def constant(dialect: Dialect, value: Const) -> Expr:
@@ -247,7 +243,7 @@ def _as_scalar(dialect: Dialect, operand: Operand, other: Operand) -> Expr:
 def _convertible(dialect: Dialect, operand: Operand, target: Scalar) -> Expr:
     """NVIDIA's compiler folds a negation into a 64-bit conversion, and then its assembler refuses that."""
     value, source = operand.value, operand.value.type.scalar
-    if dialect.metal or dialect.capabilities.software or u1 in (source, target) or 64 not in (source.bits, target.bits):
+    if not dialect.on_gpu or u1 in (source, target) or 64 not in (source.bits, target.bits):
         return operand.expr
     if isinstance(value, ir.Index) or (isinstance(value, ir.Load) and not isinstance(value.place.root, ir.Cell)):
         return operand.expr

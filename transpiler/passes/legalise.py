@@ -59,7 +59,7 @@ class _Legaliser(Rewriter):
             previous = node
 
     def _copy_in_a_loop(self, store: ir.Store, previous: ir.Node | None) -> bool:
-        """Copy or fill a large indexed cell, if that is what `store` does: hundreds of accesses take long to compile."""
+        """Copy or fill a large indexed cell, if `store` does that: hundreds of accesses are slow to compile."""
         if not self.indexed or not store.value.type.shape:
             return False
         target, value = self.place(store.place), self.value(store.value)
@@ -190,7 +190,7 @@ class _Legaliser(Rewriter):
             if known is not None:
                 return ir.const(source.type.scalar, source.value[known])
             # The printer makes a table of a flat constant.
-            table = ir.const(tensor(source.type.scalar, (source.type.size,)), source.value)
+            table = ir.const(tensor(source.type.scalar, (source.type.size,)), source.data)
             return self.emit(Op(source.type.scalar, ops.EXTRACT, (table, self._number(shape, path))))
         parts = parts_of(self, source)
         if known is not None:

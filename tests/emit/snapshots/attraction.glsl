@@ -1,5 +1,7 @@
 #version 430
 // program, from program.py:7
+// NVIDIA's own reassociation can give wrong answers.
+#pragma optionNV(fastmath off)
 
 layout(local_size_x = 32) in;
 layout(std430, binding = 0) restrict readonly buffer PosBuffer { float pos[]; };
