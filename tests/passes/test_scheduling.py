@@ -1,5 +1,7 @@
 """The schedules that a GPU gets, at sizes that leave partial groups and tiles."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -240,3 +242,34 @@ def test_a_grid_with_inner_loops_is_walked_in_blocks(ti, compiled):
     count()
     assert "shape" in compiled.applied
     assert_array_equal(steps.to_numpy(), np.pad(np.indices((95, 94)).sum(0) % 5, ((1, 1), (1, 0))))
+
+
+@pytest.mark.parametrize("software", [True, False])
+def test_64_bit_reductions_need_no_64_bit_atomics(ti, monkeypatch, software):
+    device = open_device()
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, int64_atomics=False, software=software))
+
+    @ti.kernel
+    def squares(n: ti.i32) -> ti.i64:
+        total = ti.i64(7)
+        for i in range(n):
+            total += ti.i64(i) * i
+        return total
+
+    for n in (100_000, 3, 0):
+        assert squares(n) == 7 + sum(i * i for i in range(n))
+
+
+def test_thread_numbers_follow_the_iterations_wherever_the_bound_comes_from(ti):
+    count, lanes, total = filled(ti, np.array(1 << 17)), ti.field(ti.i32, 32), ti.field(ti.i32, ())
+
+    @ti.kernel
+    def tally():
+        ti.loop_config(block_dim=32)
+        for i in range(count[None]):
+            lanes[ti.simt.block.thread_idx()] += 1
+            total[None] += ti.simt.block.global_thread_idx() == i
+
+    tally()
+    assert lanes.to_numpy().tolist() == [1 << 12] * 32
+    assert total[None] == 1 << 17

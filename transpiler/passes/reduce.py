@@ -8,7 +8,7 @@ from dataclasses import replace
 from glisk.transpiler import ir, ops
 from glisk.transpiler.builder import Builder
 from glisk.transpiler.capabilities import Capabilities
-from glisk.transpiler.ir import Place, Value
+from glisk.transpiler.ir import Block, Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
 from glisk.transpiler.passes.cache import when_contributing
@@ -19,6 +19,8 @@ from glisk.transpiler.types import u1
 
 # With groups of 256, this many words a thread leave half of the smallest shared memory free.
 _ACCUMULATED_WORDS = 16
+# The threads of a 64-bit reduction on a device without 64-bit atomics.
+_HANDED_OVER = 2048
 
 Accumulators = dict[Place, ops.OpDef]
 # From what two threads hold in some cells to what they would hold between them.
@@ -82,6 +84,36 @@ class _Privatiser(Rewriter):
         return super().visit(node)
 
 
+def needs_handing_over(grid: Grid, capabilities: Capabilities) -> bool:
+    """Whether the loop has a reduction that the device has no atomics for."""
+    return not capabilities.int64_atomics and any(place.target.scalar.bits == 64 for place in _find(grid))
+
+
+def _hand_over(b: _Privatiser, targets: Accumulators, prelude: Block) -> Block:
+    """Have each thread leave its totals in memory. Returns the serial task that folds them in, with no atomics."""
+    finish = Builder(b.fast_math)
+    finish.splice(prelude)
+    for place, op in targets.items():
+        totals = ir.scratch(place.target, f"{place.root.name}_parts", (_HANDED_OVER,))
+        b.store(Place(totals, (b.op(ops.THREAD),)), b.load(b.cells[place]))
+        total = finish.variable("total", ir.const(place.target, ops.identity(op, place.target.scalar)))
+        with finish.counting("thread", 0, _HANDED_OVER) as thread:
+            update_plainly(finish, op, total, finish.load(Place(totals, (thread,))))
+        with when_contributing(finish, op, value := finish.load(total)):
+            update_plainly(finish, op, place, value)
+    return finish.close()
+
+
+def _fold_in(b: _Privatiser, targets: Accumulators, group_size: int, together: bool) -> None:
+    if together:
+        cells = {b.cells[place]: op for place, op in targets.items()}
+        combine(b, cells, folding(b, cells), group_size, group_size)
+    with b.when(b.op(ops.EQ, b.op(ops.LANE), 0) if together else ir.const(u1, True)):
+        for place, op in targets.items():
+            with when_contributing(b, op, total := b.load(b.cells[place])):
+                b.atomic(op, place, total)
+
+
 def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
     """Safe because the order of a parallel reduction is never promised, and nothing reads the cell meanwhile."""
     targets = _find(grid)
@@ -95,18 +127,13 @@ def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilitie
     }
     body = b.block(grid.body)
     b.open()
-    b.splice(grid.after)
-    # Barriers cost a CPU more than the atomics that they would save.
-    together = not capabilities.software
-    if together:
-        cells = {b.cells[place]: op for place, op in targets.items()}
-        combine(b, cells, folding(b, cells), grid.group_size, grid.group_size)
-    with b.when(b.op(ops.EQ, b.op(ops.LANE), 0) if together else ir.const(u1, True)):
-        for place, op in targets.items():
-            total = b.load(b.cells[place])
-            with when_contributing(b, op, total):
-                b.atomic(op, place, total)
+    if needs_handing_over(grid, capabilities):
+        grid = replace(grid, finish=_hand_over(b, targets, grid.before), size=_HANDED_OVER, exact=False)
+    else:
+        # Barriers cost a CPU more than the atomics that they would save.
+        _fold_in(b, targets, grid.group_size, together=not capabilities.software)
+        # Iterations with loops of their own are long and uneven enough to want a thread each.
+        if not access.effects(body).has_loop:
+            grid = replace(grid, most_threads=2 * capabilities.resident_threads)
     after = b.close()
-    # Iterations with loops of their own are long and uneven enough to want a thread each.
-    few = None if access.effects(body).has_loop else 2 * capabilities.resident_threads
-    return replace(grid, before=b.close(), body=body, after=after, most_threads=grid.most_threads or few)
+    return replace(grid, before=b.close(), body=body, after=after)

@@ -13,11 +13,11 @@ from glisk.transpiler.passes.batch import batch_gathers
 from glisk.transpiler.passes.lanes import choose_lanes
 from glisk.transpiler.passes.merge import merge_scatters
 from glisk.transpiler.passes.privatise import privatise_arrays
-from glisk.transpiler.passes.reduce import privatise_reductions
+from glisk.transpiler.passes.reduce import needs_handing_over, privatise_reductions
 from glisk.transpiler.passes.shape import coarsen, shape_groups
 from glisk.transpiler.passes.sizes import formula
 from glisk.transpiler.passes.sweeps import Sweeps, find_sweeps
-from glisk.transpiler.passes.threads import Grid, distribute, flatten
+from glisk.transpiler.passes.threads import Grid, as_virtual_threads, distribute, flatten
 from glisk.transpiler.passes.tile import tile
 from glisk.transpiler.passes.vectorise import vectorise
 
@@ -45,36 +45,35 @@ class Scheduler:
         self._chosen = set(filter(options.enables, suitable))
 
     def schedule(self, task: ir.Task) -> list[ir.Task]:
-        """The task with explicit threads; or two versions of it, of which a launch's sizes give only one any groups."""
+        """The dispatches that do the task, with explicit threads. Of two versions, a launch's sizes pick one."""
         loop = access.parallel_loop(task)
         if loop is None:
             return [task]
         if access.manages_threads(loop):
             grid = flatten(task, loop, loop.group_size or _MANAGED_GROUP_SIZE, *self._target)
-            return [distribute(task, grid, *self._target)]
+            return distribute(task, grid if grid.exact else as_virtual_threads(grid, self._options), *self._target)
         grid = flatten(task, loop, _GROUP_SIZE, *self._target)
-        sweeps = None if self._software else find_sweeps(grid, self._options)
+        sweeps = (
+            None if self._software or needs_handing_over(grid, self._target[1]) else find_sweeps(grid, self._options)
+        )
         if sweeps is None:
-            return [self._without_sweeps(task, grid)]
+            return self._without_sweeps(task, grid)
         lanes, suits = choose_lanes(grid, sweeps, self._target[1]) if self._unrolls else (1, 1)
-        chosen = self._with_sweeps(task, grid, sweeps, lanes)
         if suits == 1:
-            return [chosen]
-        otherwise = self._with_sweeps(task, grid, sweeps, 1)
-        return [
-            replace(chosen, name=f"{task.name}_split", groups=formula("*", chosen.groups, suits)),
-            replace(otherwise, groups=formula("*", otherwise.groups, formula("-", 1, suits))),
-        ]
+            return self._with_sweeps(task, grid, sweeps, lanes)
+        split = self._with_sweeps(replace(task, name=f"{task.name}_split"), grid, sweeps, lanes)
+        versions = (split, suits), (self._with_sweeps(task, grid, sweeps, 1), formula("-", 1, suits))
+        return [replace(each, groups=formula("*", each.groups, wanted)) for tasks, wanted in versions for each in tasks]
 
-    def _with_sweeps(self, task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int) -> ir.Task:
+    def _with_sweeps(self, task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int) -> list[ir.Task]:
         staged = any(sweep.staged for sweep in sweeps.found.values())
         if not staged and lanes == 1:
             return self._without_sweeps(task, grid)
         for name in ["tile"] * staged + ["split"] * (lanes > 1):
             self._note(name)
-        return tile(task, grid, sweeps, lanes, *self._target)
+        return [tile(task, grid, sweeps, lanes, *self._target)]
 
-    def _without_sweeps(self, task: ir.Task, grid: Grid) -> ir.Task:
+    def _without_sweeps(self, task: ir.Task, grid: Grid) -> list[ir.Task]:
         if self._unrolls:
             grid = self._reshaped(task, grid)
         for name, run in _GRID_PASSES.items():

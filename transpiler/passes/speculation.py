@@ -15,7 +15,8 @@ _DIVISIONS = (ops.FLOOR_DIV, ops.MOD, ops.TRUNC_DIV, ops.TRUNC_MOD)
 
 def is_harmless(node: Node) -> bool:
     """Whether an op can be computed on any operands. An integer division can trap on a CPU."""
-    if not isinstance(node, ir.Op) or node.op.pinned:
+    # An op without operands asks where the thread is, which must not be mistaken for a constant.
+    if not isinstance(node, ir.Op) or node.op.pinned or not node.args:
         return False
     if node.op in _DIVISIONS and node.type.scalar.is_integer:
         divisor = node.args[1]

@@ -34,6 +34,8 @@ class Grid:
     exact: bool
     group_size: int
     after: Block = ()
+    # A serial task to run afterwards, which counts on there having been exactly `size` threads.
+    finish: Block = ()
     # Launch only about this many threads, each taking several iterations.
     most_threads: int | None = None
     # How many of the user's iterations each of these is.
@@ -106,6 +108,19 @@ def flatten(task: ir.Task, loop: ir.Parallel, group_size: int, options: Options,
     return Grid(loop, b.each(loop.indices), b.close(), flat, count, body, guess, size is not None, group_size)
 
 
+def as_virtual_threads(grid: Grid, options: Options) -> Grid:
+    """For code that deals in groups, when one real group may have to play several in turn."""
+    b = Rewriter(options.fast_math)
+    b.emit(ir.Barrier())
+    b.values = {
+        node: grid.index if node.op is ops.THREAD else b.op(ops.FLOOR_DIV, grid.index, grid.group_size)
+        for node in ir.walk(grid.body)
+        if isinstance(node, ir.Op) and node.op in (ops.THREAD, ops.GROUP)
+    }
+    b.replay(grid.body)
+    return replace(grid, body=b.close())
+
+
 class _Threader(Rewriter):
     """Replays a loop's body as a whole thread, in which `continue` is the end."""
 
@@ -141,7 +156,7 @@ def _one_each(grid: Grid, options: Options, capabilities: Capabilities) -> tuple
 
 def _fewer_groups(grid: Grid, capabilities: Capabilities) -> Size:
     needed = sizes.divide_up(grid.size, grid.group_size)
-    if grid.most_threads is None:
+    if grid.most_threads is None or grid.finish:
         return needed
     most: Size = max(1, grid.most_threads // grid.group_size)
     if capabilities.loop_limit:
@@ -175,8 +190,9 @@ def _several_each(grid: Grid, options: Options, capabilities: Capabilities) -> t
     return b.close(), groups
 
 
-def distribute(task: ir.Task, grid: Grid, options: Options, capabilities: Capabilities) -> ir.Task:
+def distribute(task: ir.Task, grid: Grid, options: Options, capabilities: Capabilities) -> list[ir.Task]:
     """One iteration a thread where the host knows how many there are; otherwise each thread strides through them."""
     spread = _one_each if grid.exact and not grid.after else _several_each
     body, groups = spread(grid, options, capabilities)
-    return replace(task, body=body, group_size=grid.group_size, groups=groups)
+    finish = [replace(task, name=f"{task.name}_finish", body=grid.finish)] if grid.finish else []
+    return [replace(task, body=body, group_size=grid.group_size, groups=groups), *finish]
