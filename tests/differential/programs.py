@@ -64,13 +64,13 @@ class Program(Kernels):
         shape = self.pick(((8, 32), (16, 8), (7, 9), (2, 20), (2, 8, 31), (15, 16)))
         kind, edge = self.plain((), (), (2,)), self.pick((0, 0, 1))
         source, target = self.array(tuple(extent + 2 for extent in shape), kind), self.array(shape, kind)
-        total = self.array((), kind)
+        total = self.array(self.pick(((), shape[:-1], shape[:1])), kind)
 
         def body(scope, *here):
             around = [self.at(scope, source, *here[:-2], f"{here[-2]} + {k}", here[-1]).text for k in range(3)]
             own = self.at(scope, target, *here).text
             lines = [f"{own} {self.pick(('=', '=', '+='))} {around[0]} - 2 * {around[1]} + {around[2]}"]
-            lines += [f"{self.at(scope, total).text} += {around[0]}"] * self.chance(2)
+            lines += [f"{self.at(scope, total, *here[: len(total.extents)]).text} += {around[0]}"] * self.chance(4)
             return self.maybe(1, self.leave, scope) + lines + self.maybe(3, self.statement, scope)
 
         axes = [*shape[:-1], range(edge, shape[-1])]
@@ -130,26 +130,32 @@ class Program(Kernels):
         return self.special([count], {target: "own", tally: ADDING}, body, space)
 
     def scatter(self):
-        """Particles add to the grid cells around them."""
-        count, side = self.pick((70, 40)), self.pick((6, 20))
-        cells, grid = self.array((count,), Type("i32")), self.array((side, side), self.plain((), (2,)))
+        """Particles add to the cells around them, in one grid or two."""
+        count, side, reach = (
+            self.pick((45, 70, 33)),
+            self.pick((20, 7)),
+            self.pick(((2, 2), (3, 3), (1, 4), (2, 3), (1, 5))),
+        )
+        cells = self.array((count,), Type("i32"))
+        grids = [self.array((side, side), self.plain((), (), (2,), (3,))) for _ in range(self.pick((1, 1, 2)))]
 
         def body(scope, i):
-            row, column, dx, dy = self.name("k"), self.name("k"), self.name("j"), self.name("j")
+            row, column, dx, dy = (self.name(stem) for stem in "kkjj")
             keys = (self.at(scope, cells, i).text, f"{i} // 5", f"{i} // 3")
-            lines = [f"{name} = {self.pick(keys)} % {self.pick((2, side - 1))}" for name in (row, column)]
-            scope.indices |= dict.fromkeys((row, column), range(side - 1))
+            lines = [f"{name} = {self.pick(keys)} % {self.pick((2, side - 4))}" for name in (row, column)]
+            scope.indices |= dict.fromkeys((row, column), range(side - 4))
 
             def spread(outer):
-                inner = outer.inner(work=4 * count)
-                inner.indices |= {dx: range(2), dy: range(2)}
-                place = self.at(inner, grid, f"{row} + {dx}", f"{column} + {dy}")
-                update = self.maybe_guarded(inner, lambda innermost: self.update(innermost, place))
-                return [f"for {dx}, {dy} in ti.static(ti.ndrange(2, 2)):", *indent(update)]
+                inner, steps = outer.inner(), []
+                inner.indices |= {dx: range(reach[0]), dy: range(reach[1])}
+                for grid in grids:
+                    place = self.at(inner, grid, f"{row} + {dx}", f"{column} + {dy}")
+                    steps += self.maybe_guarded(inner, lambda innermost, place=place: self.update(innermost, place))
+                return [f"for {dx}, {dy} in ti.static(ti.ndrange{reach}):", *indent(steps)]
 
             return lines + self.maybe(2, self.leave, scope) + self.maybe_guarded(scope, spread)
 
-        return self.special([count], {grid: ADDING if self.chance(7) else self.combining(grid)}, body)
+        return self.special([count], {grid: ADDING if self.chance(8) else self.combining(grid) for grid in grids}, body)
 
     def rows(self):
         """An inner loop keeps to a few cells of the thread's own row, which may be one another."""

@@ -13,6 +13,7 @@ from tests.differential.programs import sample
 from tests.differential.values import Undefined
 
 HERE = Path(__file__).parent
+NEED_SUBGROUPS = {"merge", "transpose"}
 
 
 def agree(sources, modes, until_fired=None):
@@ -35,13 +36,16 @@ def test_random_kernels(seed):
 
 
 def test_every_pass_fires():
-    passes = set(OPTIONAL_PASSES) - (set() if open_device().capabilities.subgroup_size == 32 else {"merge"})
+    passes = set(OPTIONAL_PASSES) - (
+        set() if open_device().capabilities.subgroup_size == 32 else {"merge", "transpose"}
+    )
     assert agree(sample(300, "passes"), ["gpu-like"], until_fired=passes) == passes
 
 
 def test_random_kernels_on_metal(on_metal):
     agree(sample(3, "metal"), ["unoptimised"])
-    assert "merge" in agree(sample(100, "metal"), ["gpu-like"], until_fired={"merge"})
+    scatters = [source for source in sample(200, "metal") if "ti.static(ti.ndrange" in source]
+    assert agree(scatters, ["gpu-like"], until_fired=NEED_SUBGROUPS) >= NEED_SUBGROUPS
 
 
 @pytest.mark.parametrize("path", sorted(HERE.glob("regressions/*.txt")), ids=lambda path: path.stem)
