@@ -232,7 +232,13 @@ class Expressions:
     def tensor(self, scope, kind, depth, nested=False):
         if depth > 0 and self.chance(6):
             left = self.tensor(scope, kind, depth - 1, nested)
-            match self.weighted(elementwise=4, broadcast=2, extreme=1, product=2 * (kind.shape[0] == 2)):
+            match self.weighted(
+                elementwise=4, broadcast=2, extreme=1, average=kind.is_float, product=2 * (kind.shape[0] == 2)
+            ):
+                case "average":
+                    weight, right = self.real(scope, 0, nested), self.tensor(scope, kind, 0, nested)
+                    divisor = f"ti.select({self.condition(scope, 0, nested)}, 2.0, 4.0)"
+                    return f"ti.floor(({weight} * {left} + {weight} * {right}) / {divisor})"
                 case "elementwise":
                     return f"({left} {self.pick('+-')} {self.tensor(scope, kind, depth - 1, nested)})"
                 case "broadcast":

@@ -8,7 +8,7 @@ from dataclasses import replace
 import hypothesis
 from hypothesis import strategies as st
 
-from tests.differential.expressions import READ, Place, Role, Scope, Storage, Type
+from tests.differential.expressions import FREE, READ, Place, Role, Scope, Storage, Type
 from tests.differential.kernels import Kernels
 from tests.differential.statements import indent
 
@@ -61,7 +61,7 @@ class Program(Kernels):
         return self.special(shape, {target: "own"}, body, space)
 
     def stencil(self):
-        shape = self.pick(((8, 32), (16, 8), (7, 9), (2, 20), (2, 8, 31), (15, 16)))
+        shape = self.pick(((8, 32), (16, 8), (7, 9), (2, 20), (2, 16, 8), (15, 16)))
         kind, edge = self.plain((), (), (2,)), self.pick((0, 0, 1))
         source, target = self.array(tuple(extent + 2 for extent in shape), kind), self.array(shape, kind)
         total = self.array(self.pick(((), shape[:-1], shape[:1])), kind)
@@ -71,6 +71,8 @@ class Program(Kernels):
             own = self.at(scope, target, *here).text
             lines = [f"{own} {self.pick(('=', '=', '+='))} {around[0]} - 2 * {around[1]} + {around[2]}"]
             lines += [f"{self.at(scope, total, *here[: len(total.extents)]).text} += {around[0]}"] * self.chance(4)
+            if self.chance(3):
+                lines = [f"for {self.name('j')} in range({here[-1]} % 3):", *indent(lines)]
             return self.maybe(1, self.leave, scope) + lines + self.maybe(3, self.statement, scope)
 
         axes = [*shape[:-1], range(edge, shape[-1])]
@@ -230,6 +232,16 @@ class Program(Kernels):
 
         return self.special([count], {rows: "own"}, body)
 
+    def shuffle(self):
+        """Serial code reaches a few cells by literal and by run-time indices."""
+        cells = self.array((4,), self.plain((), (), (3,), (2, 2)))
+        lines = self.alias(self.scope) + self.alias(self.scope)
+        scope = Scope({cells: FREE}, dict(self.scope.indices), depth=3)
+        for _ in range(3 + self.below(4)):
+            self.at(scope, cells, self.pick(("0", "1", "3", *scope.indices)))
+            lines += self.maybe_guarded(scope, self.pick((self.store, self.update)))
+        return lines
+
     def tickets(self):
         """Which thread gets which old value is unknown, but each is handed out once."""
         size = self.pick((4, 1))
@@ -265,6 +277,7 @@ class Program(Kernels):
                 pairs=4,
                 scatter=2,
                 rows=2,
+                shuffle=3,
                 search=2,
                 gather=2,
                 tickets=1,

@@ -154,9 +154,9 @@ class Value:
     __lshift__, __rshift__ = shift(operator.lshift), shift(operator.rshift)
 
 
-for _name in "add sub mul and or xor matmul floordiv mod".split():
+for _name in "add sub mul and or xor matmul truediv floordiv mod".split():
     _function = getattr(operator, f"__{_name}__")
-    _function = division(_function) if _name in ("floordiv", "mod") else _function
+    _function = division(_function) if _name in ("truediv", "floordiv", "mod") else _function
     setattr(Value, f"__{_name}__", binary(_function))
     setattr(Value, f"__r{_name}__", binary(_function, flipped=True))
 for _name in "lt le gt ge eq ne".split():
