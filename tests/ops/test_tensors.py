@@ -74,6 +74,8 @@ def test_products_and_elementwise_ops(dtype, rows, columns, fast_math):
         ("u8", (10,)),
         ("f8", (2, 3)),
         ("f8", (10,)),
+        ("f8", (2,)),
+        ("f8", (4, 4)),
         ("?", (4,)),
     ],
 )

@@ -32,6 +32,11 @@ def is_native(type: Numeric) -> bool:
     return fits and (len(type.shape) == 1 or type.scalar.is_float)
 
 
+def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
+    """NVIDIA's compiler cannot index a matrix of 64-bit numbers at run time."""
+    return type.scalar.bits == 64 and is_native(type) and ir.component(type.shape, path) is None
+
+
 def legalise(body: ir.Block, fast_math: bool, metal: bool) -> ir.Block:
     return _Legaliser(body, fast_math, metal, {}).block(body)
 
@@ -81,6 +86,15 @@ class _Legaliser(Rewriter):
             return self._op(node)
         if isinstance(node, ir.Access) and not is_native(node.place.target):
             return split_access(self, node, self.place(node.place))
+        if isinstance(node, ir.Load | ir.Store) and isinstance(node.place.root, ir.Cell) and node.place.path:
+            place = self.place(node.place)
+            if _needs_selects(place.root.element, place.path):
+                whole = self.load(place.whole)
+                if isinstance(node, ir.Load):
+                    return self._extract(whole, place.path)
+                parts = self._inserted(whole, self.value(node.value), place.path)
+                self.store(place.whole, self.make(whole.type.shape, parts))
+                return None
         if isinstance(node, ir.Call):
             return self._call(node)
         return super().visit(node)
@@ -106,7 +120,7 @@ class _Legaliser(Rewriter):
         if op is ops.MEMBER:
             results = self.inlined.get(node.args[0])
             return super().visit(node) if results is None else results[node.attribute]
-        if op is ops.EXTRACT and not is_native(args[0].type):
+        if op is ops.EXTRACT and (not is_native(args[0].type) or _needs_selects(args[0].type, args[1:])):
             return self._extract(args[0], args[1:])
         if op is ops.MAKE or self._is_whole(node):
             return super().visit(node)
@@ -145,10 +159,7 @@ class _Legaliser(Rewriter):
         if op is ops.SWIZZLE:
             return [self.component(args[0], pick) for pick in node.attribute]
         if op is ops.INSERT:
-            number, parts = self._number(args[0].type.shape, args[2:]), parts_of(self, args[0])
-            if isinstance(number, Const):
-                return [args[1] if k == number.value else part for k, part in enumerate(parts)]
-            return [self.op(ops.SELECT, self.op(ops.EQ, number, k), args[1], part) for k, part in enumerate(parts)]
+            return self._inserted(args[0], args[1], args[2:])
         if op in (ops.SHUFFLE, ops.SHUFFLE_XOR):
             return [self.op(op, part, args[1]) for part in parts_of(self, args[0])]
         parts = parts_of(self, args[0])
@@ -183,10 +194,16 @@ class _Legaliser(Rewriter):
     def _number(self, shape: tuple[int, ...], path: Sequence[Value]) -> Value:
         return path[0] if len(path) == 1 else self.op(ops.ADD, self.op(ops.MUL, path[0], shape[1]), path[1])
 
+    def _inserted(self, whole: Value, new: Value, path: Sequence[Value]) -> list[Value]:
+        number, parts = self._number(whole.type.shape, path), parts_of(self, whole)
+        if isinstance(number, Const):
+            return [new if k == number.value else part for k, part in enumerate(parts)]
+        return [self.op(ops.SELECT, self.op(ops.EQ, number, k), new, part) for k, part in enumerate(parts)]
+
     def _extract(self, source: Value, path: Sequence[Value]) -> Value:
         shape = source.type.shape
         known = ir.component(shape, path)
-        if isinstance(source, Const):
+        if isinstance(source, Const) and not is_native(tensor(source.type.scalar, (source.type.size,))):
             if known is not None:
                 return ir.const(source.type.scalar, source.value[known])
             # The printer makes a table of a flat constant.
@@ -195,7 +212,7 @@ class _Legaliser(Rewriter):
         parts = parts_of(self, source)
         if known is not None:
             return parts[known]
-        if len(parts) > _LONGEST_SELECT_CHAIN:
+        if len(parts) > _LONGEST_SELECT_CHAIN and not is_native(source.type):
             cell = ir.Cell(source.type, source.name or "components")
             for k, part in enumerate(parts):
                 self.store(Place(cell, (), ir.path_to(shape, k)), part)
