@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from glisk.transpiler.ops import Data, OpDef
-from glisk.transpiler.types import ArrayType, Numeric, Reference, Struct, i32, reference, u32
+from glisk.transpiler.types import ArrayType, Numeric, Reference, Struct, i32, reference, u32, u64
 
 
 class Position(NamedTuple):
@@ -76,6 +76,9 @@ _constants: WeakValueDictionary[tuple[Numeric, bytes], Const] = WeakValueDiction
 
 def const(type: Numeric, value: Any) -> Const:
     """`value` (a number, which fills a tensor, or flat or nested components) rounded or wrapped to `type`."""
+    if type.scalar is u64 and isinstance(value, list | tuple):
+        # NumPy would hold a mixture of small and huge integers as floats.
+        value = np.array([int(each) % 2**64 for each in np.array(value, object).flat], np.uint64)
     with np.errstate(all="ignore"):
         data = np.asarray(value).astype(type.scalar.numpy).ravel()
     if data.size != type.size:

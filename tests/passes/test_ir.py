@@ -35,6 +35,7 @@ def test_constants_fold_as_python_computes():
     assert b.op(ops.ADD, ir.const(i8, 127), 1).value == -128
     assert b.op(ops.ROUND, ir.const(tensor(f32, (3,)), [2.5, -2.5, 0.49999997])).value == (3, -3, 0)
     assert b.op(ops.SATURATE, ir.const(tensor(f32, (3,)), [-1, 300, np.nan]), attribute=u8).value == (0, 255, 0)
+    assert ir.const(tensor(types.u64, (2,)), (3, 2**64 - 2)).value == (3, 2**64 - 2)
     assert b.close() == ()
 
 

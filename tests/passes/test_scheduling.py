@@ -273,3 +273,35 @@ def test_thread_numbers_follow_the_iterations_wherever_the_bound_comes_from(ti):
     tally()
     assert lanes.to_numpy().tolist() == [1 << 12] * 32
     assert total[None] == 1 << 17
+
+
+@pytest.mark.parametrize("n", [3, 2050, 5003])
+def test_a_short_loop_over_one_index_is_coarsened(ti, compiled, n):
+    @ti.kernel
+    def run(x: ti.types.ndarray(), y: ti.types.ndarray()):
+        for i in range(1, x.shape[0] - 1):
+            y[i] += x[i + 1] - x[i - 1]
+        for i in x:
+            if x[i] < 50:
+                continue
+            y[i] += 1000
+
+    x, y = random.integers(0, 99, n, np.int32), np.zeros(n, np.int32)
+    run(x, y)
+    assert "coarsen" in compiled.applied
+    assert_array_equal(y, np.pad(x[2:] - x[:-2], 1) + 1000 * (x >= 50))
+
+
+def test_a_histogram_of_all_pairs_gets_private_bins(ti, compiled):
+    data = random.integers(0, 40, 300)
+    x, bins = filled(ti, data), ti.field(ti.i32, 40)
+
+    @ti.kernel
+    def gaps():
+        for i in x:
+            for j in range(300):
+                bins[abs(x[i] - x[j])] += 1
+
+    gaps()
+    assert "privatise" in compiled.applied
+    assert_array_equal(bins.to_numpy(), np.bincount(abs(data[:, None] - data).ravel(), minlength=40))

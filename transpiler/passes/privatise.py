@@ -88,6 +88,7 @@ def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -
     """Safe when the loop only accumulates into the array, with one op, and never looks at it."""
     b, used = _Privatiser(options), access.used_values(grid.body)
     b.splice(grid.before)
+    looping = access.effects(grid.body).has_loop
     # Reductions, which come first, take up to half of what the smallest device has.
     room = capabilities.shared_bytes - (16384 if grid.after else 0)
     for array, found in access.accesses(grid.body).items():
@@ -96,9 +97,10 @@ def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -
         op, element_bytes, count = accumulating_op(found, used), 4 * array.element.size, array.type.count
         capacity = _UNSIZED_BYTES // element_bytes if count is None else count
         if count is None:
-            worthwhile = len(found) <= _UNSIZED_UPDATES or grid.width > 1
+            worthwhile = grid.width > 1 or (len(found) <= _UNSIZED_UPDATES and (len(array.extents) < 2 or not looping))
         else:
-            worthwhile = not isinstance(grid.size, int) or grid.size * len(found) >= _UPDATES_PER_ELEMENT * count
+            updates = len(found) * (_UPDATES_PER_ELEMENT if looping else 1)
+            worthwhile = not isinstance(grid.size, int) or grid.size * updates >= _UPDATES_PER_ELEMENT * count
         if capabilities.subgroup_size == 32 and op is ops.ADD and sums_rows(found, grid):
             continue
         if op is not None and worthwhile and 0 < capacity * element_bytes <= room:

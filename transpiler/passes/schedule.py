@@ -14,7 +14,7 @@ from glisk.transpiler.passes.lanes import choose_lanes
 from glisk.transpiler.passes.merge import merge_scatters
 from glisk.transpiler.passes.privatise import privatise_arrays
 from glisk.transpiler.passes.reduce import needs_handing_over, privatise_reductions
-from glisk.transpiler.passes.shape import coarsen, shape_groups
+from glisk.transpiler.passes.shape import COARSE_GROUP_SIZE, coarsen, shape_groups
 from glisk.transpiler.passes.sizes import formula
 from glisk.transpiler.passes.sweeps import Sweeps, find_sweeps
 from glisk.transpiler.passes.threads import Grid, as_virtual_threads, distribute, flatten
@@ -24,7 +24,7 @@ from glisk.transpiler.passes.vectorise import vectorise
 GridPass = Callable[[Grid, Options, Capabilities], Grid]
 
 _GROUP_SIZE = 256
-_RESHAPING = {"coarsen": (coarsen, 2 * _GROUP_SIZE), "shape": (shape_groups, _GROUP_SIZE)}
+_RESHAPING = {"coarsen": (coarsen, COARSE_GROUP_SIZE), "shape": (shape_groups, _GROUP_SIZE)}
 _GRID_PASSES: dict[str, GridPass] = {
     "reduce": privatise_reductions,
     "privatise": privatise_arrays,
@@ -53,9 +53,7 @@ class Scheduler:
             grid = flatten(task, loop, loop.group_size or _MANAGED_GROUP_SIZE, *self._target)
             return distribute(task, grid if grid.exact else as_virtual_threads(grid, self._options), *self._target)
         grid = flatten(task, loop, _GROUP_SIZE, *self._target)
-        sweeps = (
-            None if self._software or needs_handing_over(grid, self._target[1]) else find_sweeps(grid, self._options)
-        )
+        sweeps = self._sweeps(grid)
         if sweeps is None:
             return self._without_sweeps(task, grid)
         lanes, suits = choose_lanes(grid, sweeps, self._target[1]) if self._unrolls else (1, 1)
@@ -64,6 +62,17 @@ class Scheduler:
         split = self._with_sweeps(replace(task, name=f"{task.name}_split"), grid, sweeps, lanes)
         versions = (split, suits), (self._with_sweeps(task, grid, sweeps, 1), formula("-", 1, suits))
         return [replace(each, groups=formula("*", each.groups, wanted)) for tasks, wanted in versions for each in tasks]
+
+    def _sweeps(self, grid: Grid) -> Sweeps | None:
+        """The inner loops to tile, unless the task needs a schedule that cannot be combined with that."""
+        if self._software or needs_handing_over(grid, self._target[1]):
+            return None
+        sweeps = find_sweeps(grid, self._options)
+        if sweeps and "privatise" in self._chosen and privatise_arrays(grid, *self._target) is not grid:
+            # A histogram of all pairs gains far more from private bins.
+            inside = ir.walk(tuple(sweeps.found))
+            return None if any(isinstance(node, ir.Atomic) for node in inside) else sweeps
+        return sweeps
 
     def _with_sweeps(self, task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int) -> list[ir.Task]:
         staged = any(sweep.staged for sweep in sweeps.found.values())

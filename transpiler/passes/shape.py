@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from glisk.transpiler import ir, ops
@@ -11,9 +12,12 @@ from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access, sizes
 from glisk.transpiler.passes.simplify import simplify
 from glisk.transpiler.rewrite import Rewriter
-from glisk.transpiler.types import i32
+from glisk.transpiler.types import i32, u1
 
+COARSE_GROUP_SIZE = 512
 _ROWS_PER_THREAD = 4
+# A thread that loads more than this in a one-dimensional loop already keeps the bus busy.
+_FEW_SCALARS = 4
 _LONGEST_COARSENED = 120
 # Rows by columns: loops of uneven length want the cells of a warp close together.
 _BLOCK = (16, 8)
@@ -21,41 +25,55 @@ _BLOCK = (16, 8)
 _OVERHANG = 0.1
 
 
+def _is_light(loop: ir.Parallel, capabilities: Capabilities) -> bool:
+    """Whether a thread for each iteration would be over before its start-up had paid off."""
+    nodes, size = list(ir.walk(loop.body)), sizes.iterations(loop)
+    if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
+        return False
+    if len(nodes) > _LONGEST_COARSENED or any(isinstance(node, ir.Atomic | ir.Repeat) for node in nodes):
+        return False
+    loads = (node for node in nodes if isinstance(node, ir.Load) and isinstance(node.place.root, ir.Array))
+    return len(loop.indices) > 1 or (len(loop.indices) == 1 and sum(load.type.size for load in loads) <= _FEW_SCALARS)
+
+
 def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
     """Give each thread of a short loop several rows: fewer groups start, and more loads are in flight."""
-    inside, size = access.effects(loop.body), sizes.iterations(loop)
-    if any(isinstance(node, ir.Atomic) for node in ir.walk(loop.body)):
-        return task
-    if len(loop.indices) < 2 or inside.has_loop or inside.jumps:
-        return task
-    if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
-        return task
-    if sum(1 for _ in ir.walk(loop.body)) > _LONGEST_COARSENED:
+    if not _is_light(loop, capabilities):
         return task
     b = Rewriter(options.fast_math)
     b.splice(access.around(task, loop)[0])
-    row, start, stop = loop.indices[-2], loop.starts[-2], loop.stops[-2]
-    rows = b.op(ops.SUB, stop, start)
-    bands = b.op(ops.FLOOR_DIV, b.op(ops.ADD, rows, _ROWS_PER_THREAD - 1), _ROWS_PER_THREAD)
+    # A loop with one index is cut into rows of its own.
+    axis, pitch = (-2, 1) if len(loop.indices) > 1 else (-1, COARSE_GROUP_SIZE)
+    row, start, stop = loop.indices[axis], loop.starts[axis], loop.stops[axis]
+    extent, span = b.op(ops.SUB, stop, start), _ROWS_PER_THREAD * pitch
     band = ir.Index(i32, name="band")
+    bands = band, ir.integer(0), b.op(ops.ADD, b.op(ops.FLOOR_DIV, b.op(ops.SUB, extent, 1), span), 1)
     b.open()
-    first = b.op(ops.ADD, b.op(ops.MUL, band, _ROWS_PER_THREAD), start).label(row.name)
-    b.copying = True
-    if not (isinstance(rows, Const) and rows.value % _ROWS_PER_THREAD == 0):
-        with b.when(b.op(ops.LT, b.op(ops.SUB, stop, first), _ROWS_PER_THREAD)):
-            with b.counting("row", first, stop) as b.values[row]:
-                b.replay(loop.body)
-            b.emit(ir.Continue())
-    for number in range(_ROWS_PER_THREAD):
-        b.values[row] = b.op(ops.ADD, first, number)
-        b.replay(loop.body)
+    first = b.op(ops.ADD, b.op(ops.MUL, band, span), start)
     columns = loop.indices[-1], loop.starts[-1], loop.stops[-1]
-    b.emit(_with_axes(loop, b.close(), [(band, ir.integer(0), bands), columns]))
+    if pitch > 1:
+        columns = ir.Index(i32), ir.integer(0), ir.integer(pitch)
+        first = b.op(ops.ADD, first, columns[0])
+    left = b.op(ops.SUB, stop, first.label(row.name)).label("left")
+    # The last band may be short, and `continue` needs a real loop to act on.
+    rolled = b.op(ops.LE, left, span - pitch)
+    if access.effects(loop.body).jumps or (isinstance(extent, Const) and extent.value % span == 0):
+        rolled = ir.const(u1, bool(access.effects(loop.body).jumps))
+    b.copying = True
+    with b.when(rolled):
+        with b.counting("step", 0, b.op(ops.MIN, left, span), pitch) as step:
+            b.values[row] = b.op(ops.ADD, first, step)
+            b.replay(loop.body)
+        b.emit(ir.Continue())
+    for step_size in range(0, span, pitch):
+        b.values[row] = b.op(ops.ADD, first, step_size)
+        b.replay(loop.body)
+    b.emit(_with_axes(loop, b.close(), [bands, columns]))
     return task.with_body(simplify(b.close(), options, lambda _: None))
 
 
-def _with_axes(loop: ir.Parallel, body: ir.Block, axes: list[tuple[ir.Index, Value, Value]]) -> ir.Parallel:
-    """The loop with these in place of its last two axes."""
+def _with_axes(loop: ir.Parallel, body: ir.Block, axes: Sequence[tuple[ir.Index, Value, Value]]) -> ir.Parallel:
+    """The loop with these in place of its last two axes, or of its only one."""
     indices, starts, stops = zip(*axes, strict=True)
     return replace(
         loop,

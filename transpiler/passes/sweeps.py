@@ -72,7 +72,7 @@ def accumulating_op(cell: ir.Root, body: Block) -> ops.OpDef | None:
 
 def _divide(sweep: Sweep, loop: ir.For, outer: set[ir.Root], options: Options) -> None:
     """Work out whether, and how, lanes could each take some of the loop's iterations."""
-    others = []
+    others: list[ir.Root] = []
     for root, found in access.accesses(loop.body).items():
         if root not in access.summary(loop).writes:
             continue
