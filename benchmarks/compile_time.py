@@ -33,7 +33,7 @@ def enlarged(scale, way):
 
 def measure(source, driver):
     """Seconds to compile the kernel, and its shaders' lines."""
-    ti.init(offline_cache=False)
+    ti.init()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "enlarged.py")
         path.write_text(source)
