@@ -13,6 +13,7 @@ class Closable(Protocol):
 
     title: str
     running: bool
+    frame: int  # how many it has shown
 
 
 class Frame:

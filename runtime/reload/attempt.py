@@ -66,7 +66,7 @@ class Attempt:
         self._undo: list[tuple[Any, str, Any]] = []
 
     def set(self, holder: Any, name: str, value: Any) -> None:
-        self.note(holder, name, vars(holder).get(name, ABSENT) if name != "__code__" else holder.__code__)
+        self.note(holder, name, getattr(holder, name))
         setattr(holder, name, value)
 
     def note(self, holder: Any, name: str, before: Any) -> None:

@@ -8,11 +8,14 @@ import enum
 import importlib
 import numbers
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
+from glisk.runtime import session
 from glisk.runtime.arrays import NumericArray
 from glisk.runtime.fields import Field
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
@@ -33,7 +36,7 @@ _TYPES = (Scalar, CompoundType, NDArray, Template, type)
 
 
 class Launched(Exception):
-    """A statement that was being run again called a kernel."""
+    """A statement that was being run again called a kernel, or wrote to an array."""
 
 
 def update_constants(sources: Sequence[Source], attempt: Attempt) -> None:
@@ -63,8 +66,13 @@ def _why_not_constant(source: Source, statement: Statement) -> str | None:
         value = ABSENT if holder is None else vars(holder).get(name, ABSENT)
         if value is ABSENT:
             continue
+        if isinstance(holder, enum.EnumType):
+            return f"`{name}` is a member of an enum, which host code already holds"
         if isinstance(value, Field | NumericArray):
             return f"`{name}` is already allocated, so the shape and type of this field or ndarray cannot change"
+        kernels = {kernel.__name__ for kernel in session.current().kernels} if isinstance(value, np.ndarray) else ()
+        if any((kernel, name) in source.old.arguments for kernel in kernels):
+            return f"`{name}` is an array that kernels are given, so it keeps its contents and its shape"
         is_alias = isinstance(value, Function) and not any(isinstance(n, ast.Call) for n in ast.walk(statement.node))
         if not (is_alias or _is_data(value)) or (not statement.scope and name in source.old.variables):
             return f"`{name}` is state that host code is using, not a constant, so it is not made again"
@@ -84,11 +92,13 @@ def _reached(statements: Iterable[Statement], names: set[str]) -> set[str]:
     """`names`, and those whose values follow from them: by assignment, import or a call of host code."""
     carriers = [s for s in statements if s.role is not Role.HOST and not is_device_code(s.node)]
     reached = set(names)
-    while (
-        more := {name for s in carriers if s.role is not Role.CLASS and s.reads & reached for name in s.names} - reached
-    ):
+    while True:
+        more = {name for s in carriers if s.role is not Role.CLASS and s.reads & reached for name in s.names}
+        # A class's constants may be the defaults of its instances.
+        more |= {s.scope[-1] for s in carriers if s.scope and s.role is Role.ASSIGNMENT and reached & {*s.names}}
+        if more <= reached:
+            return reached
         reached |= more
-    return reached
 
 
 def _update(source: Source, attempt: Attempt) -> None:
@@ -148,11 +158,14 @@ def _run(source: Source, statement: Statement, attempt: Attempt, is_edited: bool
         else:
             if statement.role is Role.IMPORT:
                 importlib.invalidate_caches()
-            exec(source.new.compile_statement(node), vars(source.module), namespace)
+            with _arrays_protected() if statement.role is Role.ASSIGNMENT else nullcontext():
+                exec(source.new.compile_statement(node), vars(source.module), namespace)
     except Launched:
         if is_edited:
-            message = "this is host code that launches a kernel, and it is not run again"
+            message = "this is host code that launches a kernel or changes an array, and it is not run again"
             attempt.obstacles[source.new.path, statement.fingerprint] = source.error(message, node)
+        else:
+            attempt.outdated += statement.names
     except (Exception, SystemExit) as error:
         if isinstance(error, GliskError) and error.position is not None:
             raise
@@ -162,6 +175,25 @@ def _run(source: Source, statement: Statement, attempt: Attempt, is_edited: bool
             if value is not before.get(name, ABSENT):
                 attempt.note(holder, name, before.get(name, ABSENT))
                 setattr(holder, name, value)
+                _follow_default(holder, name, attempt)
+
+
+def _arrays_protected() -> AbstractContextManager[object]:
+    """`count = place_particles()` looks like a constant, but running it again would reset the simulation."""
+
+    def refuse(*arguments: object) -> None:
+        raise Launched
+
+    return patch.multiple(type(session.current().device), write=refuse, fill=refuse, copy=refuse)
+
+
+def _follow_default(holder: Any, name: str, attempt: Attempt) -> None:
+    """A dataclass has a second copy of each default, in its `__init__`."""
+    if dataclasses.is_dataclass(holder) and (init := vars(holder).get("__init__")) and init.__defaults__:
+        names = init.__code__.co_varnames[: init.__code__.co_argcount][-len(init.__defaults__) :]
+        defaults = zip(names, init.__defaults__, strict=True)
+        attempt.note(init, "__defaults__", init.__defaults__)
+        init.__defaults__ = tuple(vars(holder)[name] if each == name else value for each, value in defaults)
 
 
 def _hold_back_causes(sources: Sequence[Source], shaping: set[str], attempt: Attempt) -> bool:

@@ -16,6 +16,7 @@ from glisk.runtime.reload.outline import Role, fingerprint, is_device_code, is_i
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend.function import Definition, Function, live_functions
 from glisk.transpiler.ir import Position
+from glisk.transpiler.types import Scalar
 
 
 class _Uncaptured(GliskError):
@@ -102,6 +103,8 @@ def _signature_problem(kernel: Kernel, new: Definition) -> str | None:
         return f"they pass {len(before)} arguments, and it now takes {len(after)}"
     if kernel.definition.promises_result and not new.promises_result:
         return "they expect a result"
+    if isinstance(kernel.definition.returns, Scalar) and not isinstance(new.returns, Scalar):
+        return "they expect the result to be one number"
     for old, now in zip(before, after, strict=True):
         if old.name != now.name and (kernel._takes_keywords or now.name in [each.name for each in before]):
             return f"they pass `{old.name}` where it now takes `{now.name}`"
@@ -115,7 +118,7 @@ class _Closure(Mapping[str, CellType]):
     """The variables of the factory call that made a function, as far as they can still be found."""
 
     def __init__(self, source: Source, function: Function, others: list[Function]) -> None:
-        self._source, self._others = source, others
+        self._source, self._function, self._others = source, function, others
         self._factory = function.definition.code.co_qualname.rpartition(".<locals>.")[0]
         # Kept on the function, so that an edit can stop using a variable, and a later one use it again.
         self._cells: dict[str, CellType] = _known_cells(function)
@@ -137,8 +140,9 @@ class _Closure(Mapping[str, CellType]):
     def _from_sibling(self, name: str) -> CellType | None:
         siblings = [f for f in self._others if f.definition.code.co_qualname.startswith(f"{self._factory}.<locals>.")]
         called_once = len({sibling.definition.code.co_qualname for sibling in siblings}) == len(siblings)
-        for cells in map(_known_cells, siblings):
-            if name in cells and (called_once or any(cells.get(key) is cell for key, cell in self._cells.items())):
+        for sibling in siblings:
+            cells = _known_cells(sibling)
+            if name in cells and (called_once or _made_together(self._function, sibling)):
                 return cells[name]
         return None
 
@@ -160,6 +164,15 @@ class _Closure(Mapping[str, CellType]):
                     del self._cells[name]
                 return cell
         return None
+
+
+def _made_together(first: Function, second: Function) -> bool:
+    """Whether one call of a factory made both: they share a variable, or one of them calls the other."""
+    ours, theirs = _known_cells(first), _known_cells(second)
+    named = ((ours.get(second.__name__), second), (theirs.get(first.__name__), first))
+    return any(theirs.get(name) is cell for name, cell in ours.items()) or any(
+        cell is not None and cell.cell_contents is function for cell, function in named
+    )
 
 
 def _known_cells(function: Function) -> dict[str, CellType]:

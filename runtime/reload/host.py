@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
 
 from glisk.runtime.reload.attempt import Attempt, Source
-from glisk.runtime.reload.outline import Role, Statement, fingerprint, is_device_code, is_inert, last_name
+from glisk.runtime.reload.outline import Role, Statement, fingerprint, is_device_code, is_inert
+from glisk.runtime.reload.shapes import is_allocation
 
 
 def hold_back_host_edits(source: Source, attempt: Attempt) -> None:
@@ -20,7 +20,10 @@ def hold_back_host_edits(source: Source, attempt: Attempt) -> None:
             added_host |= statement.role is Role.HOST
             old = source.running.get(key) or next((s for s in removed.values() if s.role is Role.HOST), None)
             node = _first_difference(statement.node, old.node) if old else statement.node
-            attempt.obstacles[source.new.path, key, statement.fingerprint] = source.error(_reason(statement), node)
+            reason = _reason(statement)
+            if not hasattr(node, "body") and any(map(is_allocation, ast.walk(node))):
+                reason += "; a field or ndarray that is already allocated keeps its shape and type"
+            attempt.obstacles[source.new.path, key, statement.fingerprint] = source.error(reason, node)
     for key, statement in removed.items():
         if statement.role is Role.HOST:
             source.held_back.add(key)
@@ -28,21 +31,6 @@ def hold_back_host_edits(source: Source, attempt: Attempt) -> None:
                 text = ast.unparse(statement.node).partition("\n")[0]
                 message = f"host code has been removed (`{text}`), but it has already run or is running"
                 attempt.obstacles[source.new.path, key] = source.error(message, None)
-
-
-def check_complete(source: Source, sources: Sequence[Source]) -> None:
-    """Raise if the file looks half-written: it has lost its end, or a name that is still in use."""
-    statements, removed = source.new.statements.values(), source.removed().values()
-    before, after = list(source.running.values())[-1:], list(statements)[-1:]
-    if before and before[0].role is Role.HOST and before[0] in removed and not (after and after[0].role is Role.HOST):
-        raise source.error("the file ends before its host code does, as if it were half-written", None)
-    defined = {name for statement in statements for name in statement.names}
-    gone = {name for statement in removed for name in statement.names if not statement.scope} - defined
-    methods = {name for statement in removed for name in statement.names if statement.scope} - defined
-    for user in sources if gone or methods else ():
-        for node in user.new.uses(gone if user is source else set(), methods | (set() if user is source else gone)):
-            name = node.name if isinstance(node, ast.alias) else last_name(node)
-            raise user.error(f"`{name}` is no longer defined in {source.new.path}, but it is still used here", node)
 
 
 def _reason(statement: Statement) -> str:

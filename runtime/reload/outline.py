@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
+from glisk.runtime.reload.originals import decode_lines
+from glisk.transpiler.errors import GliskError
 from glisk.transpiler.ir import Position
 
 DEVICE_DECORATORS = frozenset({"kernel", "func", "pyfunc", "real_func"})
@@ -48,10 +50,15 @@ Key = tuple[tuple[str, ...], Role, object, int]
 class Outline:
     """One version of a file. Raises SyntaxError if it is not Python."""
 
-    def __init__(self, path: str, text: str) -> None:
-        self.path, self.text = path, text
-        self.lines = tuple(line + "\n" for line in text.removesuffix("\n").split("\n"))
-        self.tree = ast.parse(text, path)
+    def __init__(self, path: str, content: bytes) -> None:
+        self.path = path
+        try:
+            self.lines = decode_lines(content)
+            self.tree = ast.parse("".join(self.lines), path)
+        except (SyntaxError, ValueError) as error:
+            if getattr(error, "text", None):
+                raise
+            raise GliskError(f"{path} cannot be read as Python: {error}") from None
         self.code = compile(self.tree, path, "exec", dont_inherit=True)
 
     @functools.cached_property
@@ -83,19 +90,12 @@ class Outline:
         names = {name for node in host for name in _stored(node)}
         return frozenset(names.union(*(node.names for node in ast.walk(self.tree) if isinstance(node, ast.Global))))
 
-    def uses(self, variables: set[str], attributes: set[str]) -> Iterator[ast.AST]:
-        """The reads of these global variables, and of these attributes or imported names."""
-        pending: list[tuple[ast.AST, set[str]]] = [(self.tree, variables)]
-        while pending:
-            node, visible = pending.pop()
-            match node:
-                case ast.FunctionDef() | ast.Lambda():
-                    visible = visible - local_names(node)
-                case ast.Name(id=name, ctx=ast.Load()) if name in visible:
-                    yield node
-                case ast.Attribute(attr=name, ctx=ast.Load()) | ast.alias(name=name) if name in attributes:
-                    yield node
-            pending += [(child, visible) for child in reversed(list(ast.iter_child_nodes(node)))]
+    @functools.cached_property
+    def arguments(self) -> frozenset[tuple[str | None, str]]:
+        """Each variable that is passed to a call, after the name of what is called."""
+        calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
+        passed = ((call, each) for call in calls for each in (*call.args, *(k.value for k in call.keywords)))
+        return frozenset((last_name(call.func), each.id) for call, each in passed if isinstance(each, ast.Name))
 
     def position(self, node: Any) -> Position:
         text = self.lines[node.lineno - 1].rstrip()

@@ -7,7 +7,6 @@ import time
 import traceback
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from importlib.util import decode_source
 
 from glisk.runtime import frames, session
 from glisk.runtime.kernel import Kernel, Variant, call_observers
@@ -15,10 +14,12 @@ from glisk.runtime.reload import functions, host
 from glisk.runtime.reload.attempt import Attempt, Source
 from glisk.runtime.reload.constants import Launched, update_constants
 from glisk.runtime.reload.outline import Key, Outline, Statement, attributes
+from glisk.runtime.reload.removals import check_complete, drop_overrides
 from glisk.runtime.reload.watcher import WatchedFile, Watcher
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend import source as source_text
 from glisk.transpiler.frontend.function import Definition, Function
+from glisk.transpiler.ir import Position
 
 
 @dataclass
@@ -40,14 +41,8 @@ class Reloader:
         # Obstacles that the user has been told of. They no longer hold up the rest of a save.
         self._reported: set[Hashable] = set()
         self._pending = self._busy = False
-        self._watcher = Watcher(self._on_save)
         frames.listeners.append(self._on_frame)
-        sys.meta_path.insert(0, self)
-        self._arm()
-
-    def find_spec(self, *arguments: object, **keywords: object) -> None:
-        """Finds nothing, but hears of every import, so that a new module's file is read before it can be edited."""
-        self._arm()
+        self._watcher = Watcher(self._on_save)
 
     def _on_save(self) -> None:
         """Runs on the watcher's thread."""
@@ -60,7 +55,6 @@ class Reloader:
             call_observers.append(self._on_call)
 
     def _disarm(self) -> None:
-        self._watcher.files()
         while self._on_call in call_observers:
             call_observers.remove(self._on_call)
         if self._pending:
@@ -71,7 +65,7 @@ class Reloader:
             raise Launched
         if not self._pending:
             self._disarm()
-        elif not any(window.running for window in frames.open_windows):
+        elif not any(window.running and window.frame for window in frames.open_windows):
             self._reload()
 
     def _on_frame(self, frame: frames.Frame) -> None:
@@ -95,6 +89,7 @@ class Reloader:
             _say(f"reloaded in {time.perf_counter() - start:.2f} s: {report}")
         finally:
             self._busy = False
+            self._watcher.any_file_counts = frames.overlay is not None
             self._disarm()
 
     def _apply(self, attempt: Attempt) -> str:
@@ -102,11 +97,13 @@ class Reloader:
         sources = [self._source(file, content) for file, content in contents.items()]
         saved = [source for source in sources if source.new is not source.old]
         for source in saved:
-            host.check_complete(source, sources)
+            check_complete(source, sources)
             source_text.remember(source.new.path, source.new.lines)
         for source in sources:
             host.hold_back_host_edits(source, attempt)
         update_constants(sources, attempt)
+        for source in saved:
+            drop_overrides(source, attempt)
         redefined = [each for source in sources for each in functions.redefine(source, attempt)]
         for source in saved:
             functions.refresh_host_functions(source, attempt)
@@ -129,10 +126,10 @@ class Reloader:
 
     def _source(self, file: WatchedFile, content: bytes) -> Source:
         if file not in self._applied:
-            outline = Outline(file.path, decode_source(file.imported))
+            outline = Outline(file.path, file.imported)
             self._applied[file] = _Applied(file.imported, outline, outline.statements)
         applied = self._applied[file]
-        new = applied.outline if content == applied.content else Outline(file.path, decode_source(content))
+        new = applied.outline if content == applied.content else Outline(file.path, content)
         return Source(file.module, applied.outline, new, applied.running)
 
 
@@ -194,6 +191,11 @@ def _list_obstacles(attempt: Attempt, advice: str) -> str:
 def _describe(error: Exception) -> str:
     if isinstance(error, GliskError | _Blocked):
         return str(error)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno and error.text:
+        text, column = error.text.rstrip(), max((error.offset or 1) - 1, 0)
+        end = (error.end_offset or 0) - 1 if error.end_lineno == error.lineno else len(text)
+        position = Position(error.filename, error.lineno, column, max(end, column + 1), text)
+        return str(GliskError(f"{type(error).__name__}: {error.msg}", position))
     return "".join(traceback.format_exception_only(error)).rstrip()
 
 

@@ -11,6 +11,12 @@ from glisk.runtime.reload.outline import Outline, is_device_code, last_name, loc
 _ALLOCATORS = frozenset({"field", "ndarray", "dense", "HashGrid", "PrefixSumExecutor"})
 
 
+def is_allocation(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or last_name(node.func) not in _ALLOCATORS:
+        return False
+    return last_name(getattr(node.func, "value", node.func)) != "types"
+
+
 def shape_constants(outlines: Iterable[Outline]) -> set[str]:
     """The global names that reach an allocation: directly, or through locals, attributes of `self` and calls."""
     flow = _Flow()
@@ -50,12 +56,9 @@ class _Flow:
                     for assigned in _values(left, function, local):
                         self.sources[assigned] += _values(right, function, local)
             case ast.Call(func=callee):
-                name = last_name(callee)
-                allocates = name in _ALLOCATORS and last_name(getattr(callee, "value", callee)) != "types"
                 for place, argument in (*enumerate(node.args), *((each.arg, each.value) for each in node.keywords)):
-                    self.sources["allocation" if allocates else ("call", name, place)] += _values(
-                        argument, function, local
-                    )
+                    use = "allocation" if is_allocation(node) else ("call", last_name(callee), place)
+                    self.sources[use] += _values(argument, function, local)
         for child in ast.iter_child_nodes(node):
             self.visit(child, function, local, owner)
 

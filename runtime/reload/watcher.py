@@ -5,9 +5,6 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-import site
-import sys
-import sysconfig
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +12,8 @@ from pathlib import Path
 from types import ModuleType
 
 import watchfiles
+
+from glisk.runtime.reload import originals
 
 # How long the file must be left alone before it is read, and how often to look for new imports.
 QUIET_MS = 25
@@ -33,6 +32,8 @@ class Watcher:
     """Keeps `files` up to date, and calls `on_save` from its own thread."""
 
     def __init__(self, on_save: Callable[[], None]) -> None:
+        # Whether any Python file in the folders counts, such as one that has just failed to import.
+        self.any_file_counts = False
         self._on_save = on_save
         self._files: dict[ModuleType, WatchedFile] = {}
         self._lock = threading.Lock()
@@ -49,15 +50,11 @@ class Watcher:
     def files(self) -> list[WatchedFile]:
         """The user's modules, each after those that it imports."""
         with self._lock:
-            # Python lists modules as they finish loading, except for the main one.
-            modules = sorted(sys.modules.copy().items(), key=lambda item: item[0] == "__main__")
-            for name, module in modules:
-                path = vars(module).get("__file__") if type(module) is ModuleType else None
-                if path and (name == "__main__" or _is_users(name, path)) and module not in self._files:
-                    if (content := _read(path)) is not None:
-                        self._files[module] = WatchedFile(module, path, content, content)
-            current = (module for _, module in modules if type(module) is ModuleType and module in self._files)
-            return [self._files[module] for module in dict.fromkeys(current)]
+            modules = dict(originals.user_modules())
+            for module, path in modules.items():
+                if module not in self._files and (content := originals.contents.get(path) or _read(path)) is not None:
+                    self._files[module] = WatchedFile(module, path, content, content)
+            return [self._files[module] for module in modules if module in self._files]
 
     def _run(self) -> None:
         # Folders are watched, since an editor that saves by renaming replaces the file.
@@ -78,16 +75,18 @@ class Watcher:
             )
             for count, changes in enumerate(events):
                 if changes or count == 0:  # a save may have come before the watch began
-                    self._read_saves()
+                    self._read_saves({path for _, path in changes})
                 if self._folders() != folders:
                     break
 
     def _folders(self) -> set[str]:
         return set(filter(os.path.isdir, {_folder(file.path) for file in self.files()}))
 
-    def _read_saves(self) -> None:
-        saved = False
-        for file in self.files():
+    def _read_saves(self, touched: set[str]) -> None:
+        files = self.files()
+        others = {path for path in touched if path.endswith(".py")} - {os.path.realpath(file.path) for file in files}
+        saved = self.any_file_counts and bool(others)
+        for file in files:
             content = _read(file.path)
             if content is not None and content != file.saved:
                 file.saved, saved = content, True
@@ -105,11 +104,3 @@ def _read(path: str) -> bytes | None:
 @functools.cache
 def _folder(path: str) -> str:
     return os.path.dirname(os.path.realpath(path))
-
-
-@functools.cache
-def _is_users(name: str, path: str) -> bool:
-    if not path.endswith(".py") or name.partition(".")[0] in ("glisk", "taichi"):
-        return False
-    installed = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-    return not any(Path(path).is_relative_to(folder) for folder in installed)

@@ -263,7 +263,10 @@ def test_comments_compile_nothing_and_errors_follow_the_lines(program):
 def test_a_bad_save_changes_nothing_and_a_later_one_works(program):
     good = ("x + 100", "x + 1")
     for text, wanted in [
-        (program.edited(good, ("return pull(x)", "return pull(x")), "^"),
+        (program.edited(good, ("return pull(x)", "return pull(x")), "    return pull(x\n               ^"),
+        ("\0", "main.py cannot be read as Python"),
+        (program.edited(good, ("count * 2", "count * 3")), "keeps its shape and type"),
+        (program.edited(good, ("plain(x: ti.i32) -> ti.i32", "plain(x: ti.i32) -> ti.math.vec2")), "one number"),
         (program.edited(good, ("SCALE = 2", "SCALE = 9"), ("return pull(x)", "return pull(x) @ 2")), "pull(x) @ 2"),
         (program.edited(good, ("values[0]", "values[1]")), "values[1]"),  # only one specialisation fails
         (program.edited(good, ("SCALE = 2", "SCALE = 2 // 0")), "ZeroDivisionError"),
@@ -319,6 +322,7 @@ def test_the_ways_that_editors_save(program):
 def test_with_a_window_a_reload_waits_for_the_frame(program):
     program.ask("globals().update(gui=ti.GUI('test', (320, 160), show_gui=False))")
     program.moment = "gui.show()"
+    program.ask(program.moment)
     (program.folder / "main.py").write_text(MAIN.replace("x + 100", "x + 1"))
     while not program.ask("sys.modules['glisk.runtime.reload'].watch()._pending"):
         time.sleep(0.02)
@@ -408,3 +412,122 @@ def test_a_program_inside_main_with_tables_types_and_dataclasses(start, tmp_path
         assert "compiled values\n" in program.edit(pair, file=file), pair
         assert program.ask("values(5)") == expected
     assert "`SIZE` sets the shape" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
+
+
+STATEFUL = """\
+import json
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+
+import glisk as ti
+from physics import DRAG, pull
+
+ti.init(hot_reload=True)
+START = 10
+state = ti.field(ti.i32, ())
+trail = np.full(1, START, np.int32)
+
+
+@dataclass
+class Settings:
+    gain: int = 2
+
+
+def place():
+    state[None] = START
+    return 1
+
+
+@ti.data_oriented
+class Base:
+    @ti.func
+    def sign(self):
+        return 1
+
+
+class Model(Base):
+    @ti.func
+    def sign(self):
+        return -1
+
+    @ti.kernel
+    def values(self) -> tuple[ti.i32, ti.i32, ti.i32]:
+        return START * settings.gain, self.sign(), pull(DRAG)
+
+
+@ti.kernel
+def advance(cells: ti.types.ndarray()):
+    cells[0] += 1
+    state[None] += 1
+
+
+def tick():
+    advance(trail)
+    return int(trail[0]) - 10
+
+
+settings = Settings()
+placed = place()
+model = Model()
+gui = ti.GUI("never shown", 8, show_gui=False)
+for line in sys.stdin:
+    print(json.dumps(eval(line)), flush=True)
+"""
+
+
+@pytest.fixture
+def stateful(start, tmp_path):
+    (tmp_path / "déjà vu" / "stateful.py").write_text(STATEFUL)
+    program = start("stateful.py")
+    assert program.ask("model.values()") == [20, -1, 5]
+    return program
+
+
+def test_state_made_from_a_constant_is_not_made_again(stateful):
+    said = stateful.edit(("START = 10", "START = -500"), file="stateful.py")
+    assert "placed" in said and "trail" in said
+    assert stateful.ask("model.values()") == [-1000, -1, 5]
+    in_field, in_numpy = stateful.ask("[state[None], int(trail[0])]")
+    assert in_field == in_numpy > 10
+
+
+def test_a_dataclass_default_a_dropped_override_and_a_moved_function(stateful):
+    stateful.edit(("gain: int = 2", "gain: int = 3"), file="stateful.py")
+    assert stateful.ask("model.values()") == [30, -1, 5]
+    stateful.edit(("    @ti.func\n    def sign(self):\n        return -1\n", ""), file="stateful.py")
+    assert stateful.ask("model.values()") == [30, 1, 5]
+
+    without_pull = PHYSICS.partition("@ti.func")[0]
+    assert "`pull` is no longer defined" in stateful.save(without_pull, "physics.py")
+    (stateful.folder / "forces.py").write_text(PHYSICS.replace("x * 5", "x * 7"))
+    stateful.edit(("DRAG, pull", "DRAG\nfrom forces import pull"), file="stateful.py")
+    assert stateful.ask("model.values()") == [30, 1, 7]
+
+
+def test_without_watching_an_edit_does_not_reach_a_factory_that_has_never_run(start):
+    program = start("main.py")
+    factory = "import glisk as ti\ndef make():\n    @ti.kernel\n    def k() -> int:\n        return 1\n    return k\n"
+    (program.folder / "factory.py").write_text(factory)
+    program.ask("__import__('factory').__name__")
+    for edited in (factory.replace("return 1", "return 22"), "# moved\n" + factory, "def broken(:"):
+        (program.folder / "factory.py").write_text(edited)
+        assert program.ask("__import__('factory').make()()") == 1
+
+
+def test_a_save_that_imports_a_broken_file_applies_once_that_is_mended(program):
+    (program.folder / "extra.py").write_text("OFFSET = (")
+    assert "extra.py" in program.edit(("N = 4", "from extra import OFFSET\nN = 4"), ("x + 100", "x + OFFSET"))
+    assert "compiled plain" in program.save("OFFSET = 7", "extra.py")
+    assert program.ask("plain(1)") == 8
+
+
+def test_a_kernel_can_use_a_local_that_only_a_function_from_the_same_factory_call_kept(start, tmp_path):
+    inner = "@ti.func\n    def stride():\n        return step\n\n    @ti.kernel\n    def made"
+    source = MAIN.replace("@ti.kernel\n    def made", inner).replace("x + step + bonus", "stride()")
+    (tmp_path / "déjà vu" / "twice.py").write_text(source)
+    program = start("twice.py", "--plain")
+    assert program.ask("[first(1), second(1)]") == [10, 20]
+    program.edit(("return stride()", "return stride() + step"), file="twice.py")
+    assert program.ask("[first(1), second(1)]") == [20, 40]
