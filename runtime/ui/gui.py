@@ -173,7 +173,8 @@ class GUI(Surface):
     def show(self, file: str | os.PathLike[str] | None = None) -> None:
         """Show the frame, save it to `file` if one is named, and start the next."""
         if file:
-            self._save(file, with_widgets=False)
+            self._compose(with_widgets=False)
+            self._save(file)
         if self._controls and not self.headless:
             self._declare_controls()
         self._show()

@@ -182,8 +182,7 @@ class Surface:
             self._compose(with_widgets)
         return self._read_picture()
 
-    def _save(self, path: str | PathLike[str], with_widgets: bool) -> None:
-        self._compose(with_widgets)
+    def _save(self, path: str | PathLike[str]) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(self._read_picture()).save(path)
 

@@ -79,7 +79,7 @@ class Widgets:
         self._meshes: list[Mesh] = []
         self._size: Size = (1, 1)
         self._declaring = False
-        self._open_panels = 0
+        self.open_panels = 0
         self._panels: list[tuple[Point, Point]] = []
         self._shown_panels: list[tuple[Point, Point]] = []
         self._popup_open = False
@@ -105,20 +105,20 @@ class Widgets:
         imgui.set_next_window_size(size, imgui.Cond.ALWAYS if 0 in size else imgui.Cond.ONCE)
         imgui.begin(name or "##unnamed", flags=imgui.WindowFlags.NO_RESIZE if 0 in size else imgui.WindowFlags.NONE)
         imgui.push_item_width(imgui.get_window_width() * 0.5)
-        self._open_panels += 1
+        self.open_panels += 1
 
     def end(self) -> None:
-        if not self._open_panels:
+        if not self.open_panels:
             raise RuntimeError("gui.end() was called without a matching gui.begin()")
-        self._open_panels -= 1
+        self.open_panels -= 1
         self._panels.append((imgui.get_window_pos(), imgui.get_window_size()))
         imgui.pop_item_width()
         imgui.end()
 
     def check_balanced(self) -> None:
-        if self._open_panels:
+        if self.open_panels:
             imgui.set_current_context(self._context)
-            while self._open_panels:
+            while self.open_panels:
                 self.end()
             raise RuntimeError("window.show() was called inside a panel: gui.begin() needs a matching gui.end()")
 
@@ -134,7 +134,7 @@ class Widgets:
 
     def paint(self, target: Target) -> None:
         """Draw the finished panels. ImGui cannot draw from inside a panel, so then the picture goes without."""
-        if self._declaring and not self._open_panels:
+        if self._declaring and not self.open_panels:
             self._finish()
         scale = target.size[1] / self._size[1]
         self._renderer.prepare(target, OVER)

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime.ui import plots, sources
 from glisk.runtime.ui.events import Event
+from glisk.runtime.ui.painter import Painter
 from glisk.runtime.ui.panels import Gui
 from glisk.runtime.ui.scene import Scene
 from glisk.runtime.ui.sources import Constant
 from glisk.runtime.ui.stage import Stage
 from glisk.runtime.ui.surface import Surface
 
+if TYPE_CHECKING:
+    from glisk.runtime.ui.widgets import Widgets
+
 GREY = (0.5, 0.5, 0.5)
 
 
 class Window(Surface):
-    """A window that is drawn afresh for every `show`. With `show_window` off, or no display, it is off screen."""
+    """A window that is drawn afresh for every `show`. With `show_window` off, or no display, it is off screen.
+
+    With `show_window` off, Taichi's programs never call `show`: reading the picture is what ends a frame.
+    """
 
     def __init__(
         self,
@@ -31,6 +40,9 @@ class Window(Surface):
         fps_limit: float = 1000,
         pos: tuple[int, int] = (100, 100),
     ) -> None:
+        self._reading_ends_frame = not show_window
+        # Whether a read has ended the frame, and nothing has been drawn since.
+        self._is_read = False
         super().__init__(name, res, fixed=False, visible=show_window, fps_limit=fps_limit, vsync=vsync, position=pos)
         self._scene = Scene()
         self._stage = Stage(self._renderer)
@@ -70,16 +82,20 @@ class Window(Surface):
 
     def show(self) -> None:
         """Show the frame and start the next."""
-        self._show()
+        if not self._is_read:
+            self._show()
+        self._is_read = False
+        self._stage.start_frame()
 
     def save_image(self, filename: str | PathLike[str]) -> None:
         """Write what has been drawn since the last `show` to an image file."""
-        self._save(filename, with_widgets=True)
+        with self._finished_picture():
+            self._save(filename)
 
     def get_image_buffer_as_numpy(self) -> NDArray[np.float32]:
         """What has been drawn since the last `show`, shaped (width, height, 4), from 0 to 1."""
-        self._compose()
-        image = self._read(self._picture, 4, "f1").swapaxes(0, 1).astype(np.float32, order="C")
+        with self._finished_picture():
+            image = self._read(self._picture, 4, "f1").swapaxes(0, 1).astype(np.float32, order="C")
         image /= 255
         return image
 
@@ -96,9 +112,31 @@ class Window(Surface):
     def destroy(self) -> None:
         self._destroy()
 
+    @contextmanager
+    def _finished_picture(self) -> Iterator[None]:
+        if not self._is_read:
+            self._compose()
+        yield
+        in_panel = self._inputs.widgets is not None and self._inputs.widgets.open_panels > 0
+        if self._reading_ends_frame and not (self._is_read or in_panel):
+            self._show()
+            self._is_read = True
+
+    def _resume(self) -> None:
+        if self._is_read:
+            self._is_read = False
+            self._stage.start_frame()
+
+    def _paint(self) -> Painter:
+        self._resume()
+        return super()._paint()
+
+    def _widgets(self) -> Widgets:
+        self._resume()
+        return super()._widgets()
+
     def _start_frame(self) -> None:
         self._scene._start_frame()
-        self._stage.start_frame()
         super()._start_frame()
 
 

@@ -6,6 +6,7 @@ uniform vec3 bottom, top;
 
 void main() {
     vec4 drawn = texelFetch(layer, ivec2(gl_FragCoord.xy), 0);
-    result = vec4(drawn.rgb + (1.0 - drawn.a) * mix(bottom, top, gl_FragCoord.y / pixels.y), 1);
+    vec3 color = drawn.rgb + (1.0 - drawn.a) * mix(bottom, top, gl_FragCoord.y / pixels.y);
+    result = vec4(floor(255.0 * color + 0.5) / 255.0, 1);  // OpenGL may round to either neighbouring byte
 }
 {% endblock %}

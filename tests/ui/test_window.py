@@ -316,3 +316,14 @@ print(gl.version_code, gl.error, image[[16, 32, 48], 32, 0] == 1, image[20, 45, 
     assert rest == "GL_NO_ERROR [ True False  True] True\n", done.stdout + done.stderr
     if version != "410":
         pytest.skip("this driver cannot pretend to be older")
+
+
+def test_without_show_window_reading_the_picture_ends_the_frame(window, monkeypatch, tmp_path):
+    numbers = []
+    monkeypatch.setattr(frames, "listeners", [lambda frame: numbers.append(frame.number)])
+    for x, expected in ((0.25, [1, 0]), (0.75, [0, 1])):
+        window.get_canvas().circles(np.array([[x, 0.5]]), 0.1, (1, 1, 1))
+        window.save_image(tmp_path / "frame.png")
+        assert window.get_image_buffer_as_numpy()[[30, 90], 40, 0].tolist() == expected
+    window.show()
+    assert numbers == [1, 2]
