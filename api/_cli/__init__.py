@@ -1,6 +1,7 @@
 """The `glisk` command."""
 
 import argparse
+import os
 import sys
 from importlib import import_module
 
@@ -43,8 +44,12 @@ def main() -> None:
 def _execute(options: argparse.Namespace) -> None:
     try:
         options.main(options)
+        sys.stdout.flush()
     except UsageError as error:
         options.parser.error(str(error))
+    except BrokenPipeError:  # as in `glisk info | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's last flush would complain
+        sys.exit(1)
     except (GliskError, OSError) as error:
         sys.exit(f"glisk {options.command}: {error}")
     except KeyboardInterrupt:

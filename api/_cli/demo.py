@@ -12,6 +12,7 @@ import glisk.demos
 from glisk._cli.program import UsageError, run_program
 from glisk._cli.run import add_run_options, go_headless, recording, run_with_options
 from glisk.runtime import frames
+from glisk.runtime.devices import open_device
 
 SHORT_FILM = 120  # frames
 
@@ -52,6 +53,7 @@ def main(options: argparse.Namespace) -> None:
 def _copy(demo: Path, copy: Path) -> None:
     if copy.exists():
         raise UsageError(f"{copy} exists already")
+    copy.parent.mkdir(parents=True, exist_ok=True)
     copy.write_bytes(demo.read_bytes())
     print(f"Wrote {copy}. Edit it while it runs with: glisk run --watch {shlex.quote(str(copy))}")
 
@@ -61,6 +63,7 @@ def _play(path: Path, options: argparse.Namespace) -> None:
 
     if options.headless:
         go_headless()
+    open_device()  # with no driver, say what to install, and no more
     if options.watch:
         print(f"Watching {path}", flush=True)
     # With no window to close, a demo would run unseen for ever.

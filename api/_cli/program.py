@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
+from glisk.runtime.reload import originals
+
 
 class UsageError(Exception):
     """The command line is wrong."""
@@ -27,6 +29,7 @@ def run_program(path: Path, arguments: Sequence[str]) -> ModuleType:
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     file = str(path.absolute())
+    originals.keep(file)
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = file
     sys.argv = [str(path), *arguments]

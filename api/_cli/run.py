@@ -85,18 +85,17 @@ def recording(path: Path | None, every: int = 1) -> Iterator[None]:
         recorder = Recorder(path)
     except (ValueError, ImportError) as error:
         raise UsageError(str(error)) from None
-    recorded = False
 
     def record(frame: Frame) -> None:
-        nonlocal recorded
         if (frame.number - 1) % every == 0:
             recorder(frame)
-            recorded = True
 
     frames.listeners.append(record)
-    with ExitStack() as stack:
-        stack.callback(lambda: recorded and print(f"Recorded {path}"))
-        stack.enter_context(recorder)
+    try:
         yield
-    if not recorded:
+    finally:
+        recorder.close()
+        if recorder.count:
+            print(f"Recorded {path}")
+    if not recorder.count:
         sys.exit(f"glisk: the program showed no frame, so {path} was not written")

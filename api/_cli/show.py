@@ -4,13 +4,14 @@ import argparse
 import os
 import sys
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING
 
 from glisk._cli.export import add_target_options, run_to_first_frame
 from glisk._cli.program import Stop, UsageError, add_program_argument
-
-if TYPE_CHECKING:
-    from glisk.runtime.export.kernels import Compiler, Exported
+from glisk.runtime.arguments import Call
+from glisk.runtime.export.kernels import Compiler, Exported
+from glisk.runtime.kernel import BoundKernel, Kernel, Variant, launch_observers
+from glisk.transpiler.frontend.function import live_functions
+from glisk.transpiler.printer import format_task
 
 LEXERS = {"glsl": "glsl", "vulkan": "glsl", "metal": "cpp", "ir": "python"}
 
@@ -27,9 +28,6 @@ def main(options: argparse.Namespace) -> None:
     from pygments.formatters import TerminalFormatter
     from pygments.lexers import get_lexer_by_name
 
-    from glisk.runtime.export.kernels import Compiler
-    from glisk.transpiler.printer import format_task
-
     as_ir = options.target == "ir"
     compiled = _find(options, Compiler("glsl" if as_ir else options.target, options.native)).compiled
     text = "\n".join(map(format_task, compiled.scheduled) if as_ir else (task.shader.source for task in compiled.tasks))
@@ -39,30 +37,28 @@ def main(options: argparse.Namespace) -> None:
     print(text.rstrip("\n"))
 
 
-def _find(options: argparse.Namespace, compiler: "Compiler") -> "Exported":
+def _find(options: argparse.Namespace, compiler: Compiler) -> Exported:
     """The kernel as the program first launches it; failing that, as its annotations describe it."""
-    from glisk.runtime.arguments import Call
-    from glisk.runtime.kernel import Kernel, Variant, launch_observers
-
-    launched: dict[str, None] = {}
     found: list[Variant] = []
 
+    def is_wanted(kernel: Kernel) -> bool:
+        return f".{kernel.definition.function.__qualname__}".endswith(f".{options.kernel}")
+
     def observe(kernel: Kernel, variant: Variant, call: Call) -> None:
-        launched[kernel.__name__] = None
-        if (
-            f".{kernel.definition.function.__qualname__}".endswith(f".{options.kernel}")
-            or kernel.__name__ == options.kernel
-        ):
+        if is_wanted(kernel) or kernel.__name__ == options.kernel:
             found.append(variant)
             raise Stop
 
     launch_observers.append(observe)
     with redirect_stdout(sys.stderr):
-        module = run_to_first_frame(options)
+        variables = vars(run_to_first_frame(options))
     if found:
         return compiler.compile_variant(found[0])
-    defined = {name: value for name, value in vars(module).items() if isinstance(value, Kernel)}
-    if options.kernel not in defined:
-        known = ", ".join(launched | defined) or "none"
-        raise UsageError(f"found no kernel `{options.kernel}` in {options.program} by its first frame; it has {known}")
-    return compiler.compile_call(defined[options.kernel], [])
+    if isinstance(named := variables.get(options.kernel), Kernel | BoundKernel):
+        return compiler.compile_call(named, [])
+    kernels = [each for each in live_functions if isinstance(each, Kernel) and not each.definition.is_library]
+    for kernel in sorted(filter(is_wanted, kernels), key=lambda each: each.definition.code.co_firstlineno):
+        owners = [each for each in variables.values() if getattr(type(each), kernel.__name__, None) is kernel]
+        return compiler.compile_call(kernel, owners[:1])
+    known = ", ".join(sorted({kernel.__name__ for kernel in kernels})) or "none"
+    raise UsageError(f"found no kernel `{options.kernel}` in {options.program} by its first frame; it has {known}")

@@ -1,5 +1,6 @@
 """The `glisk` command, run as a user runs it."""
 
+import os
 import re
 import signal
 import subprocess
@@ -184,3 +185,29 @@ def test_show_prints_one_kernel_and_nothing_else(tmp_path):
     as_ir = glisk(tmp_path, "show", program, "brighten", "--target", "ir").stdout
     assert "pixels" in as_ir and "#version" not in as_ir
     assert "it has brighten, spare" in glisk(tmp_path, "show", program, "darken", status=2).stderr
+
+
+def test_show_finds_methods_and_imported_kernels_that_were_never_launched(tmp_path):
+    solver = """
+        import glisk as ti
+
+        @ti.data_oriented
+        class Solver:
+            def __init__(self):
+                self.heat = ti.field(ti.i32, 4)
+
+            @ti.kernel
+            def cool(self):
+                self.heat[0] = 273
+    """
+    write(tmp_path, solver, "solver.py")
+    program = write(tmp_path, "import solver\nmine = solver.Solver()")
+    assert "heat[0] = 273" in glisk(tmp_path, "show", program, "Solver.cool").stdout
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*GLISK, "demo"], stdout=writer, stderr=subprocess.PIPE, timeout=60)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")
