@@ -83,7 +83,7 @@ class Renderer:
     def __init__(self, context: GLContext) -> None:
         self.context = context
         self.gl = context.gl
-        self.gl.gc_mode = "context_gc"  # dropped objects wait for `gl.gc()`, since finalizers run on any thread
+        self.gl.gc_mode = "context_gc"  # dropped objects wait for `collect`, since finalizers run on any thread
         self.max_size: int = self.gl.info["GL_MAX_TEXTURE_SIZE"]
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader("glisk.templates", "draw"),
@@ -115,6 +115,12 @@ class Renderer:
         finally:
             if device := self._own_device():
                 device.forget_bindings()
+
+    def collect(self) -> None:
+        """Free dropped objects. `gl.gc()` fails on any that other code on this context has released by hand."""
+        while self.gl.objects:
+            if release := getattr(self.gl.objects.popleft(), "release", None):
+                release()
 
     def scratch(self, purpose: str, size: Size, dtype: str = "f1", channels: int = 4) -> Target:
         """A target whose contents matter only during one call."""

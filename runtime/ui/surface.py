@@ -197,7 +197,7 @@ class Surface:
             self._renderer.gl.finish()  # another context is about to read it, and unseen frames must not pile up
             if self._screen and self.running:
                 self._screen.present(self._picture)
-            self._renderer.gl.gc()
+            self._renderer.collect()
             _clean_up()
         self.frame += 1
         try:

@@ -126,6 +126,7 @@ class Widgets:
         """Write over the top of the window, in a fixed-width font so that carets line up."""
         width = self._size[0] - 2 * OVERLAY_MARGIN
         imgui.push_font(self._monospace, 13)
+        text = _keep_carets_aligned(text, max(int(width / imgui.calc_text_size("^")[0]), 1))
         height = imgui.calc_text_size(text, wrap_width=width)[1] + 2 * OVERLAY_MARGIN
         imgui.pop_font()
         layer = imgui.get_foreground_draw_list()
@@ -222,3 +223,13 @@ class Widgets:
             self._textures.pop(atlas.get_tex_id(), None)
             atlas.set_tex_id(0)
             atlas.set_status(imgui.TextureStatus.DESTROYED)
+
+
+def _keep_carets_aligned(text: str, columns: int) -> str:
+    """Cut each line of source, and the carets under it, to the part around them that fits without wrapping."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if number and set(line.strip()) == {"^"}:
+            start = min(max(len(line) - columns, 0), line.index("^"))
+            lines[number - 1 : number + 1] = (each[start:][:columns] for each in (lines[number - 1], line))
+    return "\n".join(lines)

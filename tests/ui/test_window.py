@@ -11,6 +11,8 @@ from pytest import approx
 
 import glisk as ti
 from glisk.runtime import frames, session
+from glisk.runtime.ui.renderer import current_renderer
+from glisk.runtime.ui.widgets import _keep_carets_aligned
 
 WIDTH, HEIGHT = 120, 80
 FOCAL = HEIGHT / 2 / np.tan(np.radians(45 / 2))  # pixels for one unit at a distance of one
@@ -327,3 +329,16 @@ def test_without_show_window_reading_the_picture_ends_the_frame(window, monkeypa
         assert window.get_image_buffer_as_numpy()[[30, 90], 40, 0].tolist() == expected
     window.show()
     assert numbers == [1, 2]
+
+
+def test_carets_in_the_overlay_stay_under_their_code():
+    text = "a.py:1: wrong\n" + "x = first + second + third  # note\n" + "            ^^^^^^"
+    assert _keep_carets_aligned(text, 10) == "a.py:1: wrong\nt + second\n    ^^^^^^"
+
+
+def test_an_object_that_other_code_released_by_hand_does_not_break_a_frame(window):
+    gl = current_renderer().gl
+    gl.buffer(reserve=4).release()
+    assert gl.objects
+    window.show()
+    assert not gl.objects
