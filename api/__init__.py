@@ -4,17 +4,19 @@ import importlib as _importlib
 import typing as _typing
 from types import SimpleNamespace as _Namespace
 
+from glisk.runtime.arrays import Layout
 from glisk.runtime.config import Arch as _Arch
 from glisk.runtime.config import Extension as extension
 from glisk.runtime.config import is_logging_effective, set_logging_level
-from glisk.runtime.fields import Field, Layout, MatrixField, ScalarField, StructField
+from glisk.runtime.fields import Field, MatrixField, ScalarField, StructField, get_addr
 from glisk.runtime.fields import create_field as field
 from glisk.runtime.kernel import data_oriented, kernel
 from glisk.runtime.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
 from glisk.runtime.ndarrays import create_ndarray as ndarray
+from glisk.runtime.reload.originals import keep_all as _keep_sources
 from glisk.runtime.session import configuration as _configuration
 from glisk.runtime.session import device_info, init, is_extension_supported, reset, sync
-from glisk.runtime.snodes import FieldsBuilder, SNode, axes, rescale_index, root
+from glisk.runtime.snodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from glisk.transpiler import language as _language
 from glisk.transpiler.errors import (
     CompilationError,
@@ -98,7 +100,7 @@ __all__ = [
     "field", "Field", "ScalarField", "MatrixField", "StructField", "Layout",
     "ndarray", "Ndarray", "ScalarNdarray", "VectorNdarray", "MatrixNdarray",
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint1", "uint8", "uint16", "uint32", "uint64",
-    "root", "SNode", "FieldsBuilder", "axes", "rescale_index",
+    "root", "SNode", "FieldsBuilder", "axes", "rescale_index", "get_addr", "deactivate_all_snodes",
     "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GliskError", "CompilationError", "DeviceError", "KernelAssertionError", "KernelIndexError", "KernelNameError",
     "KernelRuntimeError", "KernelRuntimeTypeError", "KernelSyntaxError", "KernelTypeError",
@@ -114,3 +116,5 @@ __all__ += _language.__all__
 for _name in ("clz", "fma", "isinf", "isnan", "matrix", "popcnt", "vector"):
     __all__.remove(_name)
     del globals()[_name]
+
+_keep_sources()

@@ -37,12 +37,11 @@ class LeftOut:
 
 _FEATURES = {
     "automatic differentiation (autodiff)": "ad stop_grad",
-    "sparse fields": "activate append deactivate deactivate_all_snodes is_active length sparse",
+    "sparse fields": "activate append deactivate is_active length sparse",
     "quantised types": "BitpackedFields",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "sparse matrices": "linalg sparse_matrix_builder",
     "textures": "Format Texture",
     "ahead-of-time modules (aot) and compute graphs": "DeviceCapability aot graph",
-    "raw addresses": "get_addr",
 }
 NAMES = {name: LeftOut(f"ti.{name}", feature) for feature, names in _FEATURES.items() for name in names.split()}

@@ -231,6 +231,8 @@ class ArrayParameter(Parameter):
         if isinstance(argument, Ndarray):
             if argument._storage.fate:
                 raise self.refusal(argument._storage.fate)
+            if self.annotation.needs_grad and argument.grad is None:
+                raise self.refusal("must be made with `needs_grad=True`")
             call.key.append(argument._kind)
             call.values += argument.shape
             call.arrays.append(argument._storage)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from glisk.runtime.devices.base import Span
 from glisk.runtime.storage import Storage
 from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelRuntimeTypeError, KernelSyntaxError
 from glisk.transpiler.frontend.arrays import Indexable
+from glisk.transpiler.frontend.context import active_tracer
 from glisk.transpiler.frontend.datatypes import MatrixType
 from glisk.transpiler.frontend.matrix import Matrix
 from glisk.transpiler.frontend.scalars import scalar_type
@@ -35,6 +37,13 @@ class HostIndexError(KernelIndexError, AssertionError):
 class NotIterable(KernelSyntaxError, TypeError, NotImplementedError):
     def __init__(self) -> None:
         super().__init__("only a kernel's run-time `for` visits an array's indices; in Python, loop over `to_numpy()`")
+
+
+class Layout(enum.Enum):
+    """Whether an element's components lie side by side (AOS), or each in a plane of its own (SOA)."""
+
+    AOS = 0
+    SOA = 1
 
 
 class View(NamedTuple):
@@ -154,11 +163,13 @@ class NumericArray(Indexable):
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy, whose shape is the array's followed by the element's."""
+        refuse_in_kernel("`to_numpy`", "Index the array here instead.")
         data = self._contents.read()
         return data if dtype is None else data.astype(dtype.numpy if isinstance(dtype, Scalar) else dtype, copy=False)
 
     def from_numpy(self, arr: Any) -> None:
         """Copy in an array of the shape that `to_numpy` gives, converting its dtype."""
+        refuse_in_kernel("`from_numpy`", "Pass the data as an argument, and copy it in a loop.")
         contents, data = self._contents, numbers(arr, self.dtype)
         # A vector may come as a column, and a column as a vector.
         rank = len(contents.shape)
@@ -166,10 +177,10 @@ class NumericArray(Indexable):
             raise ShapeError(f"{contents.storage.label} needs data of shape {contents.full_shape}, not {data.shape}")
         contents.write(data.reshape(contents.full_shape))
 
-    def to_torch(self, device: Any = None, **options: Any) -> Any:
+    def to_torch(self, device: Any = None, *arguments: Any, **options: Any) -> Any:
         import torch  # type: ignore[import-not-found, unused-ignore]
 
-        return torch.from_numpy(self.to_numpy(**options)).to(device or "cpu")
+        return torch.from_numpy(self.to_numpy(*arguments, **options)).to(device or "cpu")
 
     def from_torch(self, arr: Any) -> None:
         self.from_numpy(arr.detach().cpu().numpy())
@@ -185,6 +196,7 @@ class NumericArray(Indexable):
 
     def copy_from(self, other: Any) -> None:
         """Copy a field or ndarray of the same shape, converting its dtype."""
+        refuse_in_kernel("`copy_from`", "Copy in a loop instead: `for I in ti.grouped(a): a[I] = b[I]`.")
         if not isinstance(other, NumericArray):
             raise KernelRuntimeTypeError(f"`copy_from` takes a field or an ndarray, not {type(other).__name__}")
         target, source = self._contents, other._contents
@@ -231,6 +243,12 @@ class NumericArray(Indexable):
     def _view(self) -> View:
         c = self._contents
         return View(c.storage.span, c.dtype, c.shape, c.element_shape, c.strides, c.component_stride, c.start)
+
+
+def refuse_in_kernel(what: str, advice: str) -> None:
+    """Guards what would otherwise happen once, while compiling, rather than at each call."""
+    if active_tracer.get() is not None:
+        raise KernelSyntaxError(f"{what} only works in Python scope, not inside a kernel\n{advice}")
 
 
 def numbers(value: Any, scalar: Scalar) -> NDArray[Any]:

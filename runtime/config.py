@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import difflib
 import enum
+import functools
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec
 
 from glisk.transpiler import types
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
 from glisk.transpiler.options import Options
+
+P = ParamSpec("P")
 
 
 class Arch(enum.Enum):
@@ -73,6 +76,30 @@ IGNORED = frozenset(
 )
 
 
+def defaults_from_environment(init: Callable[P, None]) -> Callable[P, None]:
+    """Let `TI_DEBUG=1` and its kin stand for the keywords that a call leaves out."""
+
+    @functools.wraps(init)
+    def with_defaults(*arguments: P.args, **keywords: P.kwargs) -> None:
+        for name, default in (init.__kwdefaults__ or {}).items():
+            if name not in keywords and isinstance(default, int | str):
+                keywords[name] = _variable(name, default)
+        init(*arguments, **keywords)
+
+    with_defaults.__kwdefaults__ = init.__kwdefaults__
+    return with_defaults
+
+
+def _variable(option: str, default: int | str) -> Any:
+    name = f"TI_{option.upper()}"
+    if not (text := os.environ.get(name)):
+        return default
+    try:
+        return text if isinstance(default, str) else int(text)
+    except ValueError:
+        raise BadOption(f"the environment variable {name} must be an integer, not {text!r}") from None
+
+
 def check_ignored(given: Iterable[str], known: Iterable[str]) -> None:
     for name in given:
         if name == "default_up":
@@ -92,8 +119,12 @@ def make_options(
     default_fp: Any = None, default_ip: Any = None, disabled_passes: Iterable[str] = (), **switches: bool
 ) -> Options:
     floats, integers = (types.f16, types.f32, types.f64), (types.i32, types.i64)
+    default_fp, default_ip = (
+        default_fp or _default_type("default_fp", "f"),
+        default_ip or _default_type("default_ip", "i"),
+    )
     for name, given, allowed in (("default_fp", default_fp, floats), ("default_ip", default_ip, integers)):
-        if given is not None and given not in allowed:
+        if given not in allowed:
             raise BadOption(f"`{name}` must be one of {allowed}, not {given!r}")
     disabled = frozenset([disabled_passes] if isinstance(disabled_passes, str) else disabled_passes)
     if disabled:
@@ -102,12 +133,17 @@ def make_options(
         for name in disabled.difference(OPTIONAL_PASSES):
             raise BadOption(f"there is no pass `{name}`: the optional ones are {', '.join(OPTIONAL_PASSES)}")
     return Options(
-        default_fp or types.f32,
-        default_ip or types.i32,
+        default_fp,
+        default_ip,
         disabled_passes=disabled,
         verify=os.environ.get("GLISK_VERIFY") == "1",
         **switches,
     )
+
+
+def _default_type(option: str, letter: str) -> Any:
+    name = f"{letter}{_variable(option, 32)}"
+    return types.SCALARS.get(name, name)
 
 
 def set_logging_level(level: str) -> None:

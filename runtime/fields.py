@@ -2,40 +2,39 @@
 
 from __future__ import annotations
 
-import enum
+import itertools
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from numpy.typing import NDArray
 
-from glisk.runtime import snodes
+from glisk.runtime import session, snodes
 from glisk.runtime.arrays import (
     Contents,
+    Layout,
     NotIterable,
     NumericArray,
     ShapeError,
     checked_shape,
     element_type,
     integers,
+    refuse_in_kernel,
     user_type,
 )
 from glisk.runtime.captures import captures
 from glisk.runtime.snodes import SNode
-from glisk.transpiler.errors import KernelRuntimeError, KernelRuntimeTypeError, KernelSyntaxError
+from glisk.runtime.storage import Storage
+from glisk.transpiler.errors import KernelRuntimeError, KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.annotations import Template
 from glisk.transpiler.frontend.arrays import Indexable, StructArrayView, View
-from glisk.transpiler.frontend.context import active_tracer
+from glisk.transpiler.frontend.context import active_tracer, current
 from glisk.transpiler.frontend.datatypes import CompoundType
+from glisk.transpiler.frontend.expr import flat_indices
+from glisk.transpiler.frontend.matrix import cast
 from glisk.transpiler.frontend.structs import Struct, StructType, members_of
-from glisk.transpiler.types import ArrayType, Numeric
-
-
-class Layout(enum.Enum):
-    """Whether an element's components lie side by side (AOS), or each in a plane of its own (SOA)."""
-
-    AOS = 0
-    SOA = 1
+from glisk.transpiler.types import ArrayType, Numeric, u64
 
 
 class Field(Indexable):
@@ -111,8 +110,15 @@ class NumericField(NumericArray, Field):
             return self._placed
         if self._primal is not None:
             return self._primal._node
-        raise KernelRuntimeError(
-            f"the field{f' `{self._name}`' if self._name else ''} is not placed, so it has no shape\n"
+        raise self._not_placed()
+
+    @property
+    def _label(self) -> str:
+        return f"field `{self._name}`" if self._name else f"the {self._element} field"
+
+    def _not_placed(self) -> KernelRuntimeError:
+        return KernelRuntimeError(
+            f"{self._label} is not placed, so it has no shape\n"
             "Give it `shape=`, or place it: `ti.root.dense(ti.i, n).place(field)`."
         )
 
@@ -121,19 +127,20 @@ class NumericField(NumericArray, Field):
             raise KernelRuntimeError(f"this field has already been placed, with shape {self._placed.shape}")
         self._placed = node
         self._allocate()
+        session.current().unplaced.discard(self)
 
     def _allocate(self) -> None:
         node = self._placed = self._node
         planar = None if self._layout is None else self._layout is Layout.SOA
         array_type = ArrayType.for_field(self._element, node.shape, node._offset, node._order, planar)
-        label = f"field `{self._name}`" if self._name else f"the {self._element} field"
-        self._allocated = Contents.allocate(array_type, node.shape, f"{label} of shape {node.shape}")
+        self._allocated = Contents.allocate(array_type, node.shape, f"{self._label} of shape {node.shape}")
         node._tree.storages.add(self._allocated.storage)
 
     @cached_property
     def _contents(self) -> Contents:  # type: ignore[override]
         if self._placed is None:
             self._allocate()
+        session.current().check_placed()
         if not self._node._tree.finalized:
             raise KernelRuntimeError("this field's FieldsBuilder is not finalized: call its `finalize()` first")
         return self._allocated
@@ -242,6 +249,10 @@ class StructField(Field):
         return dict(self._members)
 
     @cached_property
+    def name(self) -> str:
+        return self._name
+
+    @cached_property
     def dtype(self) -> StructType:
         return self._type
 
@@ -253,15 +264,15 @@ class StructField(Field):
         return {name: type(member).to_numpy(member) for name, member in self._members.items()}
 
     def from_numpy(self, array_dict: Any) -> None:
-        """Copy in a dictionary of each member's array."""
-        for name, data in members_of(array_dict, list(self._members)).items():
+        """Copy in each member's array from a dictionary, which may hold other things too."""
+        for name, data in self._picked(array_dict).items():
             self._members[name].from_numpy(data)
 
     def to_torch(self, device: Any = None) -> dict[str, Any]:
         return {name: getattr(self, name).to_torch(device) for name in self._members}
 
     def from_torch(self, array_dict: Any) -> None:
-        for name, data in members_of(array_dict, list(self._members)).items():
+        for name, data in self._picked(array_dict).items():
             getattr(self, name).from_torch(data)
 
     def copy_from(self, other: Any) -> None:
@@ -293,6 +304,11 @@ class StructField(Field):
         for name, part in self._split(value).items():
             self._members[name]._fill(part)
 
+    def _picked(self, arrays: Any) -> dict[str, Any]:
+        if isinstance(arrays, Mapping):
+            arrays = {name: arrays[name] for name in self._members if name in arrays}
+        return members_of(arrays, list(self._members))
+
     def _split(self, value: Any) -> dict[str, Any]:
         whole = isinstance(value, Struct | dict)
         return members_of(value, list(self._members)) if whole else dict.fromkeys(self._members, value)
@@ -308,6 +324,8 @@ class StructField(Field):
 
 
 _AXIS_LETTERS = "ijklmnopqrst"
+_origins: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()
+_free_origins = itertools.count(2**36, 2**36)
 
 
 def create_field(
@@ -325,16 +343,16 @@ def create_field(
     `offset` is each axis's first index, and `order`, such as "ji", lists the axes from slowest to fastest in memory.
     Without a `shape`, the field must be placed: see `root`.
     """
-    if active_tracer.get() is not None:
-        raise KernelSyntaxError("a field cannot be made inside a kernel\nMake it in Python scope, and use it here.")
+    refuse_in_kernel("making a field", "Make it beforehand, and use it here.")
     if layout is not None and not isinstance(layout, Layout):
         raise KernelRuntimeTypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
     field = _unplaced(dtype, name, layout)
-    if (needs_grad or needs_dual) and not _holds_only_floats(field):
+    if (needs_grad or needs_dual) and not all(leaf.dtype.is_float for leaf in _leaves(field)):
         raise KernelRuntimeError(f"a field of {dtype} cannot have `needs_grad` or `needs_dual`")
     if shape is None:
         if offset is not None or order is not None:
             raise KernelSyntaxError("a field without a `shape` cannot have an `offset` or an `order`")
+        session.current().unplaced.update(_leaves(field))
         return field
     extents = checked_shape(shape)
     starts = () if offset is None else integers(offset, "an offset")
@@ -351,9 +369,22 @@ def create_field(
     return field
 
 
-def _holds_only_floats(field: Any) -> bool:
+def get_addr(field: NumericField, indices: Any) -> Any:
+    """Where an element lies, in bytes, as a `u64`. Shaders have no pointers, so each field's origin is made up."""
+    current("`get_addr`")
+    if not isinstance(field, NumericField):
+        raise KernelTypeError(f"`get_addr` takes a field of scalars, vectors or matrices, not {field!r}")
+    field[indices]  # refuses what cannot index it
+    contents = field._contents
+    axes = zip(flat_indices(indices), contents.type.starts, contents.strides, strict=True)
+    scalars = contents.start + sum((index - first) * stride for index, first, stride in axes)
+    origin = _origins.setdefault(contents.storage, next(_free_origins))
+    return cast(scalars, u64) * contents.dtype.itemsize + cast(origin, u64)
+
+
+def _leaves(field: Any) -> list[NumericField]:
     is_struct = isinstance(field, StructField)
-    return all(map(_holds_only_floats, field._members.values())) if is_struct else bool(field.dtype.is_float)
+    return [leaf for member in field._members.values() for leaf in _leaves(member)] if is_struct else [field]
 
 
 def _unplaced(dtype: Any, name: str, layout: Layout | None) -> Field:

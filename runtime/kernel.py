@@ -205,6 +205,7 @@ class Kernel(Function):
     @collected_after()
     def _compile(self, key: Key, templates: dict[str, Any]) -> Variant:
         start, current, variants = time.perf_counter(), session.current(), self._variants
+        current.check_placed()
         traced, declaration = self._trace(key, templates)
         traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
         device = current.device

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from glisk.runtime.arrays import Contents, NumericArray, checked_shape, element_type, user_type
+from glisk.runtime.arrays import (
+    Contents,
+    Layout,
+    NumericArray,
+    checked_shape,
+    element_type,
+    refuse_in_kernel,
+    user_type,
+)
 from glisk.runtime.captures import captures
-from glisk.transpiler.errors import KernelRuntimeError, KernelSyntaxError
+from glisk.transpiler.errors import KernelRuntimeError
 from glisk.transpiler.frontend.annotations import NDArray
 from glisk.transpiler.frontend.arrays import View
-from glisk.transpiler.frontend.context import active_tracer
 from glisk.transpiler.frontend.datatypes import CompoundType, MatrixType
 from glisk.transpiler.frontend.scalars import InvalidType
 from glisk.transpiler.types import ArrayType, Numeric
@@ -24,6 +31,8 @@ class ArrayKind(NamedTuple):
 
 class Ndarray(NumericArray):
     """An array of scalars, vectors or matrices, which starts at zero. Make one with `ndarray`."""
+
+    layout = Layout.AOS
 
     def __init__(self, dtype: Any, shape: Any) -> None:
         try:
@@ -47,7 +56,7 @@ class Ndarray(NumericArray):
 
     def get_type(self) -> NDArray:
         """The annotation that matches it, which `export` takes in its place."""
-        return NDArray(self.element_type, len(self.shape))
+        return NDArray(self.element_type, len(self.shape), needs_grad=self.grad is not None)
 
     def _kernel_view(self) -> View:
         captures.get().ndarrays[self._storage] = self._contents
@@ -82,8 +91,7 @@ class MatrixNdarray(Ndarray):
 
 def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
     """An ndarray of scalars, vectors or matrices. `needs_grad` gives it a second array, `grad`, of the same type."""
-    if active_tracer.get() is not None:
-        raise KernelSyntaxError("an ndarray cannot be made inside a kernel\nMake it in Python scope, and pass it in.")
+    refuse_in_kernel("making an ndarray", "Make it beforehand, and pass it in.")
     array: Ndarray
     if not isinstance(dtype, MatrixType):
         array = ScalarNdarray(dtype, shape)

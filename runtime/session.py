@@ -16,6 +16,7 @@ from glisk.runtime.compiler import warm_up
 from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
+from glisk.transpiler import types
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.frontend.scalars import defaults
@@ -23,6 +24,7 @@ from glisk.transpiler.options import Options
 from glisk.transpiler.shader import Shader
 
 if TYPE_CHECKING:
+    from glisk.runtime.fields import NumericField
     from glisk.runtime.kernel import Kernel
     from glisk.runtime.storage import Storage
 
@@ -44,6 +46,9 @@ class Session:
         self.print_ir = print_ir
         self.storages: WeakSet[Storage] = WeakSet()
         self.kernels: WeakSet[Kernel] = WeakSet()
+        self.unplaced: WeakSet[NumericField] = WeakSet()
+        # The options that only tune Taichi, as `init` was given them.
+        self.ignored: dict[str, Any] = {}
         self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
 
     @cached_property
@@ -63,6 +68,10 @@ class Session:
         known.update(zip(missing, self.device.compile(list(missing.values())), strict=True))
         self._programs.update(known)
         return [known[key] for key, _ in keyed]
+
+    def check_placed(self) -> None:
+        for field in self.unplaced:
+            raise field._not_placed()
 
     def forget_launches(self) -> None:
         """Call when an array has moved or been freed, or a kernel has been replaced."""
@@ -91,6 +100,7 @@ def _begin(session: Session) -> Session:
     return session
 
 
+@config.defaults_from_environment
 def init(
     arch: object = None,
     default_fp: Any = None,
@@ -129,6 +139,7 @@ def init(
     )
     config.set_logging_level(log_level)
     session = Session(options, device, random_seed, kernel_profiler, print_ir)
+    session.ignored = taichi_options
     try:
         warm_up(session.device)
     except DeviceError as error:
@@ -166,7 +177,9 @@ def configuration() -> SimpleNamespace:
     """A copy of the options in force, which Taichi calls `cfg`. Its `arch` names the interface really in use."""
     session = current()
     arch = Arch.metal if session.opened and session.opened.target == "metal" else Arch.opengl
-    return SimpleNamespace(**vars(session.options), arch=arch, random_seed=session.random_seed)
+    own = {name: getattr(session, name) for name in ("random_seed", "kernel_profiler", "print_ir")}
+    unsigned = types.SCALARS[f"u{session.options.default_ip.bits}"]
+    return SimpleNamespace(**session.ignored | vars(session.options) | own, arch=arch, default_up=unsigned)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ A tree decides each field's shape, offset and order of axes. Every field still g
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -40,15 +41,26 @@ def axes(*numbers: int) -> list[Axis]:
 class SNodeTree:
     """The fields placed under one root."""
 
+    _numbers = itertools.count()
+
     def __init__(self, finalized: bool) -> None:
+        self._number = next(self._numbers)
         self.finalized = finalized
         self.destroyed = False
         self.storages: WeakSet[Storage] = WeakSet()
 
-    def destroy(self) -> None:
-        """Free the fields' memory now."""
+    @property
+    def id(self) -> int:
+        self._check_alive()
+        return self._number
+
+    def _check_alive(self) -> None:
         if self.destroyed:
             raise KernelRuntimeError("this tree of fields has already been destroyed")
+
+    def destroy(self) -> None:
+        """Free the fields' memory now."""
+        self._check_alive()
         self.destroyed = True
         for storage in list(self.storages):
             storage.discard("belongs to a tree that has been destroyed")
@@ -182,6 +194,10 @@ def _flattened(fields: Iterable[Any]) -> Iterator[Field]:
             yield field
         else:
             raise ValueError(f"only fields can be placed, not {field!r}")
+
+
+def deactivate_all_snodes() -> None:
+    """Nothing to do: dense fields are always active."""
 
 
 def rescale_index(a: Any, b: Any, index: Any) -> Any:

@@ -110,3 +110,15 @@ def test_without_a_driver_shaders_can_be_written_but_not_run(tmp_path):
     done = subprocess.run([sys.executable, script], env=os.environ | hidden, capture_output=True, text=True, timeout=60)
     assert "#version 430" in done.stdout
     assert "DeviceError" in done.stderr and "install" in done.stderr.lower()
+
+
+def test_environment_variables_stand_for_keywords_left_out(ti, monkeypatch):
+    with monkeypatch.context() as patch:
+        for name, value in dict(TI_DEBUG="1", TI_FAST_MATH="0", TI_DEFAULT_FP="16", TI_RANDOM_SEED="5").items():
+            patch.setenv(name, value)
+        ti.init(random_seed=7, cpu_max_num_threads=3)
+        assert (ti.cfg.debug, ti.cfg.fast_math, ti.cfg.default_fp) == (True, False, ti.f16)
+        assert (ti.cfg.random_seed, ti.cfg.cpu_max_num_threads, ti.cfg.default_up) == (7, 3, ti.u32)
+        patch.setenv("TI_DEBUG", "yes")
+        with pytest.raises(ValueError, match="TI_DEBUG must be an integer"):
+            ti.init()

@@ -107,7 +107,9 @@ def _unroll(frame: Frame, node: ast.For, source: Any, body: Body) -> Flow:
 def _is_parallel(frame: Frame, node: ast.For, config: LoopConfig) -> bool:
     if not frame.tracer.at_top_level or config.serial:
         return False
-    return frame.definition.kind is Kind.KERNEL or not any(isinstance(each, ast.Return) for each in ast.walk(node))
+    # A function must work wherever it is called, and threads cannot leave a loop for one another.
+    leaves = _breaks(node.body) or any(isinstance(each, ast.Return) for each in ast.walk(node))
+    return frame.definition.kind is Kind.KERNEL or not leaves
 
 
 @contextlib.contextmanager
