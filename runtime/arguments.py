@@ -243,7 +243,10 @@ class ArrayParameter(Parameter):
         if hasattr(type(argument), "detach") and hasattr(type(argument), "numpy"):  # a torch tensor
             if str(argument.device) != "cpu":
                 raise self.refusal(f"is a tensor on {argument.device}: move it to the CPU with `.cpu()`")
-            argument = argument.detach().numpy()
+            try:
+                argument = argument.detach().numpy()
+            except TypeError as error:
+                raise self.refusal(f"is a tensor that NumPy cannot view: {error}") from None
         if not isinstance(argument, np.ndarray):
             advice = "\nTo pass a field, annotate the parameter `ti.template()`." if isinstance(argument, Field) else ""
             raise self.refusal(f"must be an ndarray or a NumPy array, not {_show(argument)}{advice}")

@@ -143,7 +143,7 @@ def init(
     try:
         warm_up(session.device)
     except DeviceError as error:
-        if device is not None:
+        if device is not None or (_session and _session.opened):
             raise
         # Exporting needs no device, so the error is raised only when something does.
         print(f"Glisk: {error}", file=sys.stderr)

@@ -1,7 +1,20 @@
-"""The settings of the last `init`, where Taichi programs look for them."""
+"""The settings of the last `init`, and the public names that Taichi defines here."""
 
-from glisk.runtime.session import configuration
+from types import SimpleNamespace
 
-current_cfg = get_runtime = configuration
+from glisk import axes, field, grouped, ndarray, one, root, static, static_assert, static_print, zero
+from glisk.runtime import session
+from glisk.runtime.session import configuration as current_cfg
 
-__all__ = ["current_cfg", "get_runtime"]
+
+def get_runtime() -> SimpleNamespace:
+    def count() -> int:
+        return sum(kernel.variants for kernel in session.current().kernels)
+
+    return SimpleNamespace(**vars(current_cfg()), sync=session.sync, get_num_compiled_functions=count)
+
+
+__all__ = [
+    "axes", "current_cfg", "field", "get_runtime", "grouped", "ndarray", "one", "root", "static", "static_assert",
+    "static_print", "zero",
+]  # fmt: skip

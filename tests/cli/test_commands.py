@@ -59,6 +59,9 @@ def test_taichi_means_glisk_in_the_program_its_modules_and_its_workers(tmp_path)
         import multiprocessing, sys
         import taichi, taichi.math as tm, taichi.lang.ops, taichi.simt.block, taichi.ui, taichi.tools, taichi.types
         from taichi.lang.ops import sqrt
+        from taichi.lang.misc import init
+        from taichi.lang.impl import static
+        from taichi.lang.util import to_numpy_type
         from taichi.algorithms import parallel_sort
         import glisk, neighbour
 

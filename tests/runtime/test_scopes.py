@@ -76,3 +76,10 @@ def test_addresses_follow_the_layout(ti):
     assert x_later - x_first == (2 * 4 + 2) * 2
     assert (v_later - v_first, v_component - v_later) == (12, 8)
     assert abs(v_first - x_first) > 48
+
+
+def test_python_gets_plain_numbers_from_an_element(ti):
+    counts, points = ti.Vector.field(2, int, 1), ti.Matrix.ndarray(2, 2, float, 1)
+    assert [type(each) for each in (counts[0][0], counts[0].y, points[0][1, 1])] == [int, int, float]
+    with pytest.raises(ti.TaichiCompilationError, match="cannot multiply a 2x2 matrix by a 3-vector"):
+        points[0] @ ti.Vector([1, 2, 3])

@@ -2,7 +2,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -35,6 +35,14 @@ def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
     with pytest.raises(error, match=message):
         ti.init(**options)
     assert x[None] == 7
+
+
+def test_init_from_another_thread_leaves_the_session_alone(ti):
+    x = ti.ndarray(ti.i32, 2)
+    x.fill(3)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ti.DeviceError, match="thread"):
+        pool.submit(ti.init).result()
+    assert x[1] == 3
 
 
 def test_init_discards_arrays_but_kernels_compile_again(ti):

@@ -11,7 +11,7 @@ An ndarray argument has no Python object in a kernel: the runtime passes `trace`
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from glisk.transpiler import ir, ops, types
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError
@@ -122,6 +122,10 @@ class ArrayView(View):
     @property
     def dtype(self) -> types.Scalar:
         return self._root.element.scalar
+
+    @property
+    def grad(self) -> NoReturn:
+        raise KernelSyntaxError("Glisk does not support autodiff, so an argument has no `grad`\nPass it separately.")
 
     def element_shape(self) -> tuple[int, ...]:
         return () if self._path else self._root.element.shape

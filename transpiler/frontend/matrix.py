@@ -35,6 +35,8 @@ def apply(operation: str, *operands: Any) -> Any:
         raise KernelTypeError(f"cannot apply `{operation}` to {' and '.join(type(x).__name__ for x in operands)}")
     if has_matrix and operation in ("==", "!=") and any(np.result_type(x) == np.float32 for x in arrays):
         arrays = [np.asarray(x, np.float32) for x in arrays]  # A literal equals its f32, as it does in a kernel.
+    if has_matrix and operation == "@" and not any(isinstance(x, np.ndarray) for x in operands):
+        product_shape(*map(np.shape, arrays))
     if has_matrix and active_tracer.get() is not None and not _numpy_agrees(operation, arrays):
         return expr.apply(operation, *operands)
     result = host.OPERATIONS[operation](*arrays)
@@ -124,7 +126,9 @@ class Matrix(Operand):
         if is_runtime(index):
             return expr.to_expr(self)[index]
         part = self.entries[self._checked(index)]
-        return _from_array(part.copy()) if isinstance(part, np.ndarray) else part
+        if isinstance(part, np.ndarray):
+            return _from_array(part.copy())
+        return part.item() if self._write and isinstance(part, np.generic) else part  # as a scalar field gives it
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_runtime(value):
@@ -147,7 +151,7 @@ class Matrix(Operand):
         indices = None if name == "entries" else swizzle_indices(name, self.entries.shape)
         if indices is None:
             raise AttributeError(f"a {type(self).__name__} has no attribute `{name}`")
-        return self.entries[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
+        return self[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
 
     def __setattr__(self, name: str, value: Any) -> None:
         indices = swizzle_indices(name, self.entries.shape) if name != "entries" else None

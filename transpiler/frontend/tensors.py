@@ -112,6 +112,9 @@ class Operand:
     def ndim(self) -> int:
         return len(self.get_shape())
 
+    def element_type(self) -> Any:
+        return self.dtype
+
     @property
     def n(self) -> int:
         """The number of rows, which for a vector is its length."""

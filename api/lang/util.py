@@ -1,0 +1,12 @@
+"""Converting between scalar types and NumPy's."""
+
+from typing import Any
+
+from glisk.transpiler.frontend.scalars import scalar_type as to_taichi_type
+
+
+def to_numpy_type(dt: Any) -> Any:
+    return to_taichi_type(dt).numpy.type
+
+
+__all__ = ["to_numpy_type", "to_taichi_type"]
