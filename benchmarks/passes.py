@@ -9,6 +9,7 @@ import time
 
 import more_workloads
 import workloads
+from compare import wake
 
 import glisk as ti
 from glisk.runtime import kernel
@@ -35,19 +36,9 @@ def measure(name, small, **options):
         return (time.perf_counter() - start) / repeats
 
     if not small:
-        wake()
+        wake(ti)
     repeats = min(10, max(1, int(0.01 / timed(1))))
     return 1e3 * statistics.median(timed(repeats) for _ in range(3)), applied
-
-
-def wake():
-    """Bring the card's clock up with other work, so that a simulation is timed in its first steps."""
-    scratch = ti.field(ti.f32, 1 << 24)
-    until = time.perf_counter() + 0.4
-    while time.perf_counter() < until:
-        for _ in range(20):
-            scratch.fill(1)
-        ti.sync()
 
 
 def main():

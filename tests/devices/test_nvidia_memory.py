@@ -89,7 +89,7 @@ def drivers(monkeypatch):
 def test_whole_pages_come_from_the_same_gpu_and_only_the_buffer_keeps_them(drivers):
     memory = open_memory(drivers, "NVIDIA Corporation", EXTENSIONS)
     buffer = memory.new_buffer((2 << 20) + 16)
-    assert (drivers.created, drivers.sizes) == ((4 << 20, 1), ((2 << 20) + 16, 0))
+    assert (drivers.created, drivers.sizes) == ((4 << 20, 1), (4 << 20, 0))
     assert drivers.live == {("buffer", buffer)}
     drivers.delete_buffer(buffer)
     drivers.failing, drivers.status = "create", 2
@@ -109,3 +109,12 @@ def test_it_is_for_nvidia_alone_and_can_be_turned_off(drivers, monkeypatch):
     monkeypatch.setenv("GLISK_CUDA_MEMORY", "0")
     assert open_memory(drivers, "NVIDIA Corporation", EXTENSIONS) is None
     assert drivers.created is None
+
+
+def test_neighbouring_arrays_of_sizes_around_a_page_keep_their_own_contents(ti):
+    arrays = [ti.field(ti.i32, (quarters << 16) + extra) for quarters in (4, 4, 4, 8, 12, 12) for extra in (0, 0, 4)]
+    for number, array in enumerate(arrays, 1):
+        array.fill(number)
+    assert [set(array.to_numpy()[::4093]) | {array[array.shape[0] - 1]} for array in arrays] == [
+        {number} for number in range(1, len(arrays) + 1)
+    ]

@@ -4,7 +4,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from ctypes import byref, c_uint, c_uint64
+from ctypes import addressof, byref, c_uint, c_uint64
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -73,6 +73,9 @@ class GLDevice(Device):
             imported = self._memory.new_buffer(size) if self._memory and size >= nvidia_memory.SMALLEST else None
         except MemoryError:
             raise DeviceError(failure) from None
+        if imported and not self._holds_data(imported, size):
+            self._gl.delete_buffer(imported)
+            imported = None
         buffer = GLBuffer(self._gl, self._garbage, imported or self._gl.new_buffer(size), size)
         self._allocated += size
         if not self._take_errors():
@@ -191,6 +194,16 @@ class GLDevice(Device):
 
     def _suits_a_shader(self, size: int) -> bool:
         return size >= bulk.SMALLEST and not self.capabilities.software
+
+    def _holds_data(self, name: int, size: int) -> bool:
+        """Whether both ends of a buffer keep what is written. A failed import gives no error, only zeros."""
+        sent, received = c_uint(0xFFFFFFFF), c_uint()
+        for offset in (0, size - 4):
+            self._staging.write(name, offset, addressof(sent), 4)
+            self._staging.read(name, offset, addressof(received), 4)
+            if received.value != sent.value:
+                return False
+        return True
 
     def _unbind(self) -> None:
         self._program = 0

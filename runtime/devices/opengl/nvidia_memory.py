@@ -53,11 +53,11 @@ class NvidiaMemory:
         try:
             if self._cuda.cuMemExportToShareableHandle(byref(descriptor), handle, POSIX_FILE_DESCRIPTOR, c_uint64(0)):
                 return None
-            return self._import(descriptor.value, padded, size)
+            return self._import(descriptor.value, padded)
         finally:
             self._cuda.cuMemRelease(handle)
 
-    def _import(self, descriptor: int, padded: int, size: int) -> int | None:
+    def _import(self, descriptor: int, padded: int) -> int | None:
         gl, memory, buffer = self._gl, c_uint(), c_uint()
         gl.create_memory_objects(1, byref(memory))
         try:
@@ -66,7 +66,8 @@ class NvidiaMemory:
                 os.close(descriptor)  # OpenGL owns it only after a success
                 return None
             gl.create_buffers(1, byref(buffer))
-            gl.buffer_storage_in_memory(buffer.value, size, memory.value, 0)
+            # All of it: of two buffers that each cover half a page, driver 580 loses the second one's contents.
+            gl.buffer_storage_in_memory(buffer.value, padded, memory.value, 0)
             if gl.get_error():
                 gl.delete_buffer(buffer.value)
                 return None
