@@ -19,6 +19,8 @@ from glisk.transpiler.types import u32
 _QUAD = 4
 # Trading pays only if it leaves at most this share of the requests.
 _REQUESTS_LEFT = 0.5
+# Beyond this, the extra statements cost the driver most of a second to compile.
+_MOST_WORDS = 64
 
 # An atomic, and the number of one of its scalars.
 Word = tuple[ir.Atomic, int]
@@ -39,6 +41,8 @@ class Row:
 
 def plan_rows(atomics: Sequence[ir.Atomic]) -> dict[Word, tuple[Row, int]]:
     """Each word's row and slot; nothing unless all the atomics are at constant distances from the first."""
+    if sum(atomic.type.size for atomic in atomics) > _MOST_WORDS:
+        return {}
     anchor = [access.affine(index) for index in atomics[0].place.indices]
     lines: dict[tuple[ir.Array, tuple[int, ...], int | None], list[tuple[int, Word]]] = defaultdict(list)
     for atomic in atomics:

@@ -16,8 +16,8 @@ from glisk.transpiler.types import i32, u1
 
 COARSE_GROUP_SIZE = 512
 _ROWS_PER_THREAD = 4
-# A thread that loads more than this in a one-dimensional loop already keeps the bus busy.
-_FEW_SCALARS = 4
+# A thread that loads more already keeps the bus busy: with one index, and on a grid, where neighbours share loads.
+_FEW_SCALARS, _FEW_SCALARS_ON_A_GRID = 4, 10
 _LONGEST_COARSENED = 120
 # Rows by columns: loops of uneven length want the cells of a warp close together.
 _BLOCK = (16, 8)
@@ -33,7 +33,8 @@ def _is_light(loop: ir.Parallel, capabilities: Capabilities) -> bool:
     if len(nodes) > _LONGEST_COARSENED or any(isinstance(node, ir.Atomic | ir.Repeat) for node in nodes):
         return False
     loads = (node for node in nodes if isinstance(node, ir.Load) and isinstance(node.place.root, ir.Array))
-    return len(loop.indices) > 1 or (len(loop.indices) == 1 and sum(load.type.size for load in loads) <= _FEW_SCALARS)
+    few = _FEW_SCALARS_ON_A_GRID if len(loop.indices) > 1 else _FEW_SCALARS
+    return bool(loop.indices) and sum(load.type.size for load in loads) <= few
 
 
 def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
