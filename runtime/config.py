@@ -86,7 +86,6 @@ def defaults_from_environment(init: Callable[P, None]) -> Callable[P, None]:
                 keywords[name] = _variable(name, default)
         init(*arguments, **keywords)
 
-    with_defaults.__kwdefaults__ = init.__kwdefaults__
     return with_defaults
 
 
@@ -105,7 +104,7 @@ def check_ignored(given: Iterable[str], known: Iterable[str]) -> None:
         if name == "default_up":
             raise UnknownOption("`default_up` follows `default_ip`: set that instead")
         if name not in IGNORED:
-            every = [*known, *IGNORED, "arch", "default_fp", "default_ip"]
+            every = [*known, *IGNORED]
             raise UnknownOption(f"`init` has no option `{name}`{suggest(name, every)}")
 
 

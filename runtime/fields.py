@@ -369,9 +369,11 @@ def create_field(
     return field
 
 
-def get_addr(field: NumericField, indices: Any) -> Any:
+def get_addr(field: Any, indices: Any) -> Any:
     """Where an element lies, in bytes, as a `u64`. Shaders have no pointers, so each field's origin is made up."""
     current("`get_addr`")
+    if isinstance(field, SNode) and field._field:
+        field = field._field()
     if not isinstance(field, NumericField):
         raise KernelTypeError(f"`get_addr` takes a field of scalars, vectors or matrices, not {field!r}")
     field[indices]  # refuses what cannot index it

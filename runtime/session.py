@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 import sys
 from collections.abc import Iterable
@@ -125,7 +126,7 @@ def init(
     Every `arch` selects the device there is; `device` picks a GPU by number. Options that only tune Taichi are
     accepted and ignored.
     """
-    config.check_ignored(taichi_options, known=init.__kwdefaults__ or {})
+    config.check_ignored(taichi_options, known=inspect.signature(init).parameters)
     config.check_arch(arch)
     options = config.make_options(
         default_fp,

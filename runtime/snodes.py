@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 from glisk.runtime import session
 from glisk.runtime.arrays import MAX_AXES, ShapeError, checked_shape, integers
@@ -82,6 +82,8 @@ class SNode(Indexable):
     """A block of cells, each of which holds the blocks and fields placed under it. A kernel can loop over it."""
 
     _offset: tuple[int, ...] = ()
+    # The field placed here, if this is a leaf.
+    _field: ref[Field] | None = None
 
     def __init__(self, tree: SNodeTree, parent: SNode | None = None, splits: Iterable[tuple[int, int]] = ()) -> None:
         self._tree = tree
@@ -116,7 +118,7 @@ class SNode(Indexable):
             raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
         for field in _flattened(fields):
             leaf = SNode(self._tree, self)
-            leaf._offset = starts
+            leaf._offset, leaf._field = starts, ref(field)
             field._place(leaf)
         return self
 

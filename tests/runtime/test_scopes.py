@@ -69,7 +69,7 @@ def test_addresses_follow_the_layout(ti):
 
     @ti.kernel
     def addresses(i: int) -> ti.types.vector(5, ti.u64):
-        on_x = ti.get_addr(x, [-1, 2]), ti.get_addr(x, ti.Vector([i, 4]))
+        on_x = ti.get_addr(x.snode, [-1, 2]), ti.get_addr(x, ti.Vector([i, 4]))
         return ti.Vector([*on_x, ti.get_addr(v, 0), ti.get_addr(v, i), ti.get_addr(v.get_scalar_field(2), i)])
 
     x_first, x_later, v_first, v_later, v_component = addresses(1).to_list()

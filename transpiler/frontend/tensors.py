@@ -112,6 +112,10 @@ class Operand:
     def ndim(self) -> int:
         return len(self.get_shape())
 
+    @property
+    def dtype(self) -> Any:
+        raise NotImplementedError
+
     def element_type(self) -> Any:
         return self.dtype
 
