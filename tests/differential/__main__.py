@@ -25,7 +25,8 @@ HANG_SECONDS = 120
 _shrunk = Counter()
 
 
-def plant(fault):
+def prepare(fault):
+    faulthandler.enable()
     if fault:
         planted(fault).start()
 
@@ -73,7 +74,7 @@ def parse_options():
 
 
 def replay(options):
-    plant(options.plant)
+    prepare(options.plant)
     failures = [harness.check(path.read_text(), options.modes) for path in options.programs]
     for path, failure in zip(options.programs, failures, strict=True):
         print(f"# {path}", harness.smallest(failure, options.shrink) if failure else "# agreed", sep="\n")
@@ -82,11 +83,11 @@ def replay(options):
 
 def explore(options):
     # Workers cannot import a package's __main__ by that name.
-    from tests.differential.__main__ import plant, run_batch
+    from tests.differential.__main__ import prepare, run_batch
 
     options.out.mkdir(parents=True, exist_ok=True)
     outcomes, fired, start = Counter(), Counter(), time.time()
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"), plant, [options.plant]) as pool:
+    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn"), prepare, [options.plant]) as pool:
         numbers = range(-(-options.count // BATCH))
         batches = [pool.submit(run_batch, options, number, start + options.seconds) for number in numbers]
         for batch in tqdm(as_completed(batches), total=len(batches), unit_scale=BATCH, disable=None):
@@ -104,6 +105,8 @@ def explore(options):
 
 if __name__ == "__main__":
     chosen = parse_options()
+    # Shaders that run once would only push the useful ones out of the drivers' caches.
+    os.environ.update(MESA_SHADER_CACHE_DISABLE="true", __GL_SHADER_DISK_CACHE="0")
     if chosen.metal:
         use_metal(pytest.MonkeyPatch())
     sys.exit(replay(chosen) if chosen.programs else explore(chosen))
