@@ -33,8 +33,9 @@ def is_native(type: Numeric) -> bool:
 
 
 def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
-    """NVIDIA's compiler cannot index a matrix of 64-bit numbers at run time."""
-    return type.scalar.bits == 64 and is_native(type) and ir.component(type.shape, path) is None
+    """Given a run-time index, NVIDIA's compiler refuses 64-bit vectors, and can write the wrong part of a matrix."""
+    troubled = type.scalar.bits == 64 or len(type.shape) == 2
+    return troubled and is_native(type) and ir.component(type.shape, path) is None
 
 
 def legalise(body: ir.Block, fast_math: bool, metal: bool) -> ir.Block:
