@@ -305,3 +305,17 @@ def test_a_histogram_of_all_pairs_gets_private_bins(ti, compiled):
     gaps()
     assert "privatise" in compiled.applied
     assert_array_equal(bins.to_numpy(), np.bincount(abs(data[:, None] - data).ravel(), minlength=40))
+
+
+def test_a_cpu_without_64_bit_atomics_scatters_in_one_thread(ti, monkeypatch):
+    device = open_device()
+    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, int64_atomics=False, software=True))
+    sums = ti.field(ti.i64, 7)
+
+    @ti.kernel
+    def scatter():
+        for i in range(3000):
+            sums[i % 7] += ti.i64(i) << 32
+
+    scatter()
+    assert sums.to_numpy().tolist() == [sum(range(k, 3000, 7)) << 32 for k in range(7)]

@@ -27,12 +27,16 @@ class _Demoter(Rewriter):
         return super().visit(node)
 
 
+def without_atomics(body: ir.Block, roots: set[ir.Root], options: Options) -> ir.Block:
+    demoter = _Demoter(options.fast_math)
+    demoter.private = roots
+    return demoter.block(body) if roots else body
+
+
 def demote_atomics(task: ir.Task, options: Options) -> ir.Task:
     """Turn `a[i] += x` into a plain load, add and store.
 
     Safe when every access to `a` uses the parallel index in the same way, or the task is serial:
     no other thread can reach that element.
     """
-    demoter = _Demoter(options.fast_math)
-    demoter.private = access.private_roots(task)
-    return task.with_body(demoter.block(task.body)) if demoter.private else task
+    return task.with_body(without_atomics(task.body, access.private_roots(task), options))

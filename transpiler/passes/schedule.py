@@ -10,6 +10,7 @@ from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
 from glisk.transpiler.passes.batch import batch_gathers
+from glisk.transpiler.passes.demote import without_atomics
 from glisk.transpiler.passes.lanes import choose_lanes
 from glisk.transpiler.passes.merge import merge_scatters
 from glisk.transpiler.passes.privatise import privatise_arrays
@@ -33,6 +34,10 @@ _GRID_PASSES: dict[str, GridPass] = {
 }
 # Taichi's default, which programs that use groups without naming a size rely on.
 _MANAGED_GROUP_SIZE = 128
+
+
+def _has_wide_atomics(grid: Grid) -> bool:
+    return any(isinstance(node, ir.Atomic) and node.type.scalar.bits == 64 for node in ir.walk(grid.body))
 
 
 class Scheduler:
@@ -83,12 +88,17 @@ class Scheduler:
         return [tile(task, grid, sweeps, lanes, *self._target)]
 
     def _without_sweeps(self, task: ir.Task, grid: Grid) -> list[ir.Task]:
+        plain = grid
         if self._unrolls:
             grid = self._reshaped(task, grid)
         for name, run in _GRID_PASSES.items():
             if name in self._chosen and (changed := run(grid, *self._target)) is not grid:
                 grid = changed
                 self._note(name)
+        if self._software and not self._target[1].int64_atomics and _has_wide_atomics(grid):
+            # On a CPU, one thread is slow but not absurd, and it needs no atomics.
+            body = without_atomics(plain.body, access.effects(plain.body).writes, self._options)
+            grid = replace(plain, body=body, size=1, exact=False, group_size=1)
         if grid.transposed:
             self._note("transpose")
         return distribute(task, grid, *self._target)
