@@ -23,6 +23,8 @@ class Capabilities:
     resident_threads: int = 65536
     # Shaders run on the CPU, where barriers are dear and the caches make tiling pointless.
     software: bool = False
+    # The driver is known to compile `readonly` buffers correctly in every shader.
+    trusts_readonly: bool = False
     # The driver silently abandons a thread's loops after this many iterations; 0 if it never does.
     loop_limit: int = 0
 

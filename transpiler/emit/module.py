@@ -39,6 +39,13 @@ class _Buffer(NamedTuple):
     block: str
 
 
+def _writes_twice(body: ir.Block) -> bool:
+    """Mesa 26 drops a repeated copy out of a `readonly` buffer, even if its target was written in between."""
+    writes = (node for node in ir.walk(body) if isinstance(node, ir.Store | ir.Atomic))
+    targets = [node.place.root for node in writes if node.place.operands]
+    return len(set(targets)) < len(targets)
+
+
 def _most(size: ir.Size) -> float:
     """An upper bound on a dispatch size."""
     if isinstance(size, ir.Formula) and size.op in ("min", "max"):
@@ -95,6 +102,7 @@ class Module:
         context = {
             "name": name,
             "title": task.name,
+            "readonly": dialect.capabilities.trusts_readonly or not _writes_twice(body),
             "origin": origin(task.position),
             "group_size": task.group_size,
             "fast_math": dialect.fast_math,

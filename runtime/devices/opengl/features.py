@@ -47,6 +47,7 @@ def query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capabi
         subgroup_size=gl.integer(SUBGROUP_SIZE) if subgroups else 0,
         resident_threads=resident_threads,
         software=software,
+        trusts_readonly="GL_NV_shader_thread_group" in extensions,
     )
 
 
