@@ -8,6 +8,7 @@ import statistics
 import time
 
 import more_workloads
+import pass_workloads
 import workloads
 from compare import wake
 
@@ -15,7 +16,7 @@ import glisk as ti
 from glisk.runtime import kernel
 from glisk.transpiler.pipeline import OPTIONAL_PASSES
 
-WORKLOADS = workloads.ALL | more_workloads.ALL
+WORKLOADS = workloads.ALL | more_workloads.ALL | pass_workloads.ALL
 
 
 def measure(name, small, **options):
