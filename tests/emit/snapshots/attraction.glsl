@@ -4,7 +4,7 @@
 #pragma optionNV(fastmath off)
 
 layout(local_size_x = 32) in;
-layout(std430, binding = 0) restrict readonly buffer PosBuffer { float pos[]; };
+layout(std430, binding = 0) restrict buffer PosBuffer { float pos[]; };
 layout(std430, binding = 1) restrict buffer CloseBuffer { int close[]; };
 layout(std430, binding = 2) restrict buffer ForceBuffer { uint force[]; };
 layout(location = 0) uniform int count;
