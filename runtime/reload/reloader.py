@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from glisk.runtime import frames, session
@@ -43,6 +44,7 @@ class Reloader:
         self._pending = self._busy = False
         frames.listeners.append(self._on_frame)
         self._watcher = Watcher(self._on_save)
+        self._arm()
 
     def _on_save(self) -> None:
         """Runs on the watcher's thread."""
@@ -64,6 +66,10 @@ class Reloader:
         if self._busy:
             raise Launched
         if not self._pending:
+            # The program's first call: outline its files now, so that the first save is as quick as the rest.
+            for file in set(self._watcher.files()).difference(self._applied):
+                with suppress(SyntaxError, GliskError):
+                    self._source(file, file.imported)
             self._disarm()
         elif not any(window.running and window.frame for window in frames.open_windows):
             self._reload()
