@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from glisk.transpiler.ops import Data, OpDef
-from glisk.transpiler.types import ArrayType, Numeric, Reference, Struct, i32, reference, u32, u64
+from glisk.transpiler.types import ArrayType, Numeric, Reference, i32, reference, u32, u64
 
 
 class Position(NamedTuple):
@@ -275,10 +275,6 @@ class Call(Value):
     @property
     def operands(self) -> tuple[Value, ...]:
         return self.args
-
-    @property
-    def result_type(self) -> Numeric | Struct:
-        return self.type
 
 
 @dataclass(frozen=True, eq=False)

@@ -31,7 +31,6 @@ class OpDef:
     # From NumPy operands (then the attribute, if any) to the result; None if it is best left to run time.
     fold: Callable[..., Any] | None = None
     elementwise: bool = True
-    commutative: bool = False
     # Not pure: never merged, moved or repeated.
     pinned: bool = False
 
@@ -169,9 +168,9 @@ def _element(x: Data, *path: Data) -> Any:
 
 NEG = OpDef("neg", _number, np.negative)
 ABS = OpDef("abs", _number, np.abs)
-ADD = OpDef("add", _number, np.add, commutative=True)
+ADD = OpDef("add", _number, np.add)
 SUB = OpDef("sub", _number, np.subtract)
-MUL = OpDef("mul", _number, np.multiply, commutative=True)
+MUL = OpDef("mul", _number, np.multiply)
 DIV = OpDef("div", _float, np.divide)
 FMA = OpDef("fma", _float, lambda a, b, c: a.astype(np.float64) * b + c)
 FLOOR_DIV = OpDef("floor_div", _number, _dividing(lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b))
@@ -181,8 +180,8 @@ TRUNC_DIV = OpDef("trunc_div", _integer, _dividing(lambda a, b: (a - np.fmod(a, 
 TRUNC_MOD = OpDef("trunc_mod", _number, _dividing(np.fmod))
 POW = OpDef("pow", _number, _power)
 # Without fast_math, a NaN operand gives NaN.
-MIN = OpDef("min", _number, np.minimum, commutative=True)
-MAX = OpDef("max", _number, np.maximum, commutative=True)
+MIN = OpDef("min", _number, np.minimum)
+MAX = OpDef("max", _number, np.maximum)
 
 FLOOR = OpDef("floor", _float, np.floor)
 CEIL = OpDef("ceil", _float, np.ceil)
@@ -203,9 +202,9 @@ IS_NAN = OpDef("is_nan", _float_test, np.isnan)
 IS_INF = OpDef("is_inf", _float_test, np.isinf)
 
 # On u1, AND, OR and XOR are the logical ops.
-AND = OpDef("and", _bits, np.bitwise_and, commutative=True)
-OR = OpDef("or", _bits, np.bitwise_or, commutative=True)
-XOR = OpDef("xor", _bits, np.bitwise_xor, commutative=True)
+AND = OpDef("and", _bits, np.bitwise_and)
+OR = OpDef("or", _bits, np.bitwise_or)
+XOR = OpDef("xor", _bits, np.bitwise_xor)
 NOT = OpDef("not", _truth, np.logical_not)
 INVERT = OpDef("invert", _integer, np.invert)
 SHL = OpDef("shl", _integer, _shifting(np.left_shift))
@@ -218,8 +217,8 @@ LT = OpDef("lt", _order, np.less)
 LE = OpDef("le", _order, np.less_equal)
 GT = OpDef("gt", _order, np.greater)
 GE = OpDef("ge", _order, np.greater_equal)
-EQ = OpDef("eq", _equality, np.equal, commutative=True)
-NE = OpDef("ne", _equality, np.not_equal, commutative=True)
+EQ = OpDef("eq", _equality, np.equal)
+NE = OpDef("ne", _equality, np.not_equal)
 SELECT = OpDef("select", _select, np.where)
 
 # The attribute is the new scalar type. Floats truncate, integers wrap, and u1 is `x != 0`.
@@ -256,9 +255,8 @@ GROUP_COUNT = OpDef("group_count", lambda *_: i32, elementwise=False)
 
 # Subgroup ops, on 32-bit scalars and short vectors, for devices with a `subgroup_size`.
 SUBGROUP_LANE = OpDef("subgroup_lane", lambda *_: i32, elementwise=False)
-# shuffle(value, lane) is `value` as that lane has it; shuffle_xor(value, mask) reads lane `own ^ mask`.
+# shuffle(value, lane) is `value` as that lane has it.
 SHUFFLE = OpDef("shuffle", lambda types, _: types[0], elementwise=False, pinned=True)
-SHUFFLE_XOR = OpDef("shuffle_xor", lambda types, _: types[0], elementwise=False, pinned=True)
 # A bit for each of the first 32 lanes that is active and whose operand is true.
 BALLOT = OpDef("ballot", lambda *_: u32, elementwise=False, pinned=True)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
@@ -215,6 +215,3 @@ class ArrayType:
         """How many scalars an array of this shape occupies, padding included."""
         plane = self.component_stride if self.planar else None
         return (plane or math.prod(shape)) * self.element.size
-
-    def with_element(self, element: Numeric) -> ArrayType:
-        return replace(self, element=element)

@@ -91,7 +91,7 @@ def test_every_helper_and_extension_is_valid(target, fast_math, tmp_path):
             values.append(p.atomic(op, ir.Place(p.array(np.zeros(8, scalar.numpy)), (p.i,)), x))
         p.outputs(values)
     lane = p.op(ops.SUBGROUP_LANE)
-    p.outputs([p.op(ops.SHUFFLE, p.i, lane), p.op(ops.SHUFFLE_XOR, p.i, 1), p.op(ops.BALLOT, p.op(ops.LT, lane, 3))])
+    p.outputs([p.op(ops.SHUFFLE, p.i, lane), p.op(ops.BALLOT, p.op(ops.LT, lane, 3))])
     p.emit(ir.Barrier(fence=True))
     # The reference compiler does not know NVIDIA's float atomics, only Vulkan's.
     rich = Capabilities(max_buffers=45, int64_atomics=True, float_atomics=target == "vulkan", subgroup_size=32)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import glisk
+from glisk.runtime.devices import open_device
 
 
 def test_options(ti):
@@ -38,6 +39,8 @@ def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
 
 
 def test_init_from_another_thread_leaves_the_session_alone(ti):
+    if open_device().target == "metal":
+        pytest.skip("only an OpenGL context belongs to one thread")
     x = ti.ndarray(ti.i32, 2)
     x.fill(3)
     with ThreadPoolExecutor(1) as pool, pytest.raises(ti.DeviceError, match="thread"):

@@ -42,9 +42,8 @@ _GLSL_FUNCTIONS = {
     ops.IS_NAN: "isnan",
     ops.IS_INF: "isinf",
     ops.SHUFFLE: "subgroupShuffle",
-    ops.SHUFFLE_XOR: "subgroupShuffleXor",
 }
-_METAL_FUNCTIONS = {ops.TANH: "precise::tanh", ops.SHUFFLE: "simd_shuffle", ops.SHUFFLE_XOR: "simd_shuffle_xor"}
+_METAL_FUNCTIONS = {ops.TANH: "precise::tanh", ops.SHUFFLE: "simd_shuffle"}
 
 # Helpers are templates. These are always needed...
 _HELPERS = {
@@ -158,7 +157,7 @@ def spell(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
         return _cast(dialect, _convertible(dialect, first, node.type.scalar), first.value.type.scalar, node.type)
     if op is ops.BIT_CAST:
         return _bit_cast(dialect, first.expr, first.value.type.scalar, node.type.scalar)
-    if op in (ops.SHUFFLE, ops.SHUFFLE_XOR, ops.BALLOT):
+    if op in (ops.SHUFFLE, ops.BALLOT):
         return _subgroup(dialect, op, [each.expr for each in operands])
     result = _compute(dialect, node, operands)
     return result if op in _CLOSED else dialect.wrap(result, node.type.scalar)

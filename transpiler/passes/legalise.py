@@ -161,7 +161,7 @@ class _Legaliser(Rewriter):
             return [self.component(args[0], pick) for pick in node.attribute]
         if op is ops.INSERT:
             return self._inserted(args[0], args[1], args[2:])
-        if op in (ops.SHUFFLE, ops.SHUFFLE_XOR):
+        if op is ops.SHUFFLE:
             return [self.op(op, part, args[1]) for part in parts_of(self, args[0])]
         parts = parts_of(self, args[0])
         if op is ops.TRANSPOSE:
