@@ -5,12 +5,12 @@ python benchmarks/passes.py [--small] [--only a,b]
 
 import argparse
 import statistics
-import time
+from functools import partial
 
 import more_workloads
 import pass_workloads
 import workloads
-from compare import wake
+from compare import seconds_a_step, wake
 
 import glisk as ti
 from glisk.runtime import kernel
@@ -28,14 +28,7 @@ def measure(name, small, **options):
     step()
     kernel.launch_observers.clear()
 
-    def timed(repeats):
-        ti.sync()
-        start = time.perf_counter()
-        for _ in range(repeats):
-            step()
-        ti.sync()
-        return (time.perf_counter() - start) / repeats
-
+    timed = partial(seconds_a_step, ti, step)
     if not small:
         wake(ti)
     repeats = min(10, max(1, int(0.01 / timed(1))))

@@ -50,7 +50,7 @@ FAULTS = {
     "demote": ("access.one_thread_each", always(True)),
     "fuse": ("fuse.independent", always(True)),
     "reduce": ("reduce.only_accumulated", always(True)),
-    "privatise": ("privatise.accumulating_op", _every_atomic_adds),
+    "privatise": ("privatise.accumulation", _every_atomic_adds),
     "tile": ("sweeps.can_be_shadowed", always(True)),
     "split": ("sweeps.accumulating_op", always(ops.ADD)),
     "merge": ("merge.target_key", _last_index_is_ignored),

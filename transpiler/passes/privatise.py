@@ -9,6 +9,7 @@ from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Place, Value
 from glisk.transpiler.options import Options
 from glisk.transpiler.passes import access
+from glisk.transpiler.passes.access import accumulation
 from glisk.transpiler.passes.cache import when_contributing
 from glisk.transpiler.passes.merge import sums_rows
 from glisk.transpiler.passes.threads import Grid, unravel
@@ -29,10 +30,6 @@ class _Copy:
     op: ops.OpDef
     # How many elements are private: all of the array's or, if they turn out not to fit, none.
     length: Value
-
-
-def accumulating_op(found: list[ir.Access], used: set[Value]) -> ops.OpDef | None:
-    return access.accumulation(found, used)
 
 
 class _Privatiser(Rewriter):
@@ -94,7 +91,7 @@ def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -
     for array, found in access.accesses(grid.body).items():
         if not isinstance(array, ir.Array) or array.element.scalar.bits != 32:
             continue
-        op, element_bytes, count = accumulating_op(found, used), 4 * array.element.size, array.type.count
+        op, element_bytes, count = accumulation(found, used), 4 * array.element.size, array.type.count
         capacity = _UNSIZED_BYTES // element_bytes if count is None else count
         if count is None:
             worthwhile = grid.width > 1 or (len(found) <= _UNSIZED_UPDATES and (len(array.extents) < 2 or not looping))

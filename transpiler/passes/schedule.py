@@ -73,10 +73,10 @@ class Scheduler:
         if self._software or needs_handing_over(grid, self._target[1]):
             return None
         sweeps = find_sweeps(grid, self._options)
-        if sweeps and "privatise" in self._chosen and privatise_arrays(grid, *self._target) is not grid:
+        if sweeps and any(isinstance(node, ir.Atomic) for node in ir.walk(tuple(sweeps.found))):
             # A histogram of all pairs gains far more from private bins.
-            inside = ir.walk(tuple(sweeps.found))
-            return None if any(isinstance(node, ir.Atomic) for node in inside) else sweeps
+            if "privatise" in self._chosen and privatise_arrays(grid, *self._target) is not grid:
+                return None
         return sweeps
 
     def _with_sweeps(self, task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int) -> list[ir.Task]:
