@@ -4,19 +4,19 @@ import importlib as _importlib
 import typing as _typing
 from types import SimpleNamespace as _Namespace
 
-from glisk.runtime.arrays import Layout
+from glisk.runtime.arrays.fields import Field, MatrixField, ScalarField, StructField, get_addr
+from glisk.runtime.arrays.fields import create_field as field
+from glisk.runtime.arrays.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
+from glisk.runtime.arrays.ndarrays import create_ndarray as ndarray
+from glisk.runtime.arrays.numeric import Layout
+from glisk.runtime.arrays.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from glisk.runtime.config import Arch as _Arch
 from glisk.runtime.config import Extension as extension
 from glisk.runtime.config import is_logging_effective, set_logging_level
-from glisk.runtime.fields import Field, MatrixField, ScalarField, StructField, get_addr
-from glisk.runtime.fields import create_field as field
-from glisk.runtime.kernel import data_oriented, kernel
-from glisk.runtime.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
-from glisk.runtime.ndarrays import create_ndarray as ndarray
+from glisk.runtime.launch.kernel import data_oriented, kernel
 from glisk.runtime.reload.originals import keep_all as _keep_sources
 from glisk.runtime.session import configuration as _configuration
 from glisk.runtime.session import device_info, init, is_extension_supported, reset, sync
-from glisk.runtime.snodes import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from glisk.transpiler import language as _language
 from glisk.transpiler.errors import (
     CompilationError,

@@ -4,13 +4,14 @@ import operator
 from typing import Any
 
 from glisk._left_out import LeftOut
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
-from glisk.transpiler.frontend.arrays import ArrayView
-from glisk.transpiler.frontend.context import current
-from glisk.transpiler.frontend.datatypes import MatrixType
-from glisk.transpiler.frontend.expr import Expr
-from glisk.transpiler.frontend.scalars import scalar_type
+from glisk.transpiler.frontend.state.context import current
+from glisk.transpiler.frontend.values.arrays import ArrayView
+from glisk.transpiler.frontend.values.datatypes import MatrixType
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.scalars import scalar_type
+from glisk.transpiler.ir import ops
 from glisk.transpiler.language import atomic_add, cast, global_thread_idx, i32
 
 

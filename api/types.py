@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 from glisk._left_out import LeftOut
-from glisk.transpiler.frontend import annotations as _annotations
-from glisk.transpiler.frontend.datatypes import MatrixType, matrix, vector
-from glisk.transpiler.frontend.scalars import scalar_type
-from glisk.transpiler.frontend.structs import argpack, struct
+from glisk.transpiler.frontend.values import annotations as _annotations
+from glisk.transpiler.frontend.values.datatypes import MatrixType, matrix, vector
+from glisk.transpiler.frontend.values.scalars import scalar_type
+from glisk.transpiler.frontend.values.structs import argpack, struct
 from glisk.transpiler.language import f16, f32, f64, i8, i16, i32, i64, ref, template, u1, u8, u16, u32, u64
 
 if TYPE_CHECKING:

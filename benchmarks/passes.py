@@ -13,7 +13,7 @@ import workloads
 from compare import seconds_a_step, wake
 
 import glisk as ti
-from glisk.runtime import kernel
+from glisk.runtime.launch import kernel
 from glisk.transpiler.pipeline import OPTIONAL_PASSES
 
 WORKLOADS = workloads.ALL | more_workloads.ALL | pass_workloads.ALL

@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec
 
-from glisk.transpiler import types
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
+from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
 
 P = ParamSpec("P")

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakSet
 
-from glisk.runtime.arguments import Call
 from glisk.runtime.devices.base import Device, Program, Span
-from glisk.runtime.kernel import Kernel, Variant, launch_observers
+from glisk.runtime.launch.arguments import Call
+from glisk.runtime.launch.kernel import Kernel, Variant, launch_observers
 
 # Reading a timer waits for the GPU, so they are read in batches.
 _BATCH = 4096

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, WeakValueDictionary
 
 from glisk.runtime import config
-from glisk.runtime.compiler import warm_up
 from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
-from glisk.transpiler import types
+from glisk.runtime.launch.compiler import warm_up
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import DeviceError
-from glisk.transpiler.frontend.scalars import defaults
+from glisk.transpiler.frontend.values.scalars import defaults
+from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
 from glisk.transpiler.shader import Shader
 
 if TYPE_CHECKING:
-    from glisk.runtime.fields import NumericField
-    from glisk.runtime.kernel import Kernel
-    from glisk.runtime.storage import Storage
+    from glisk.runtime.arrays.fields import NumericField
+    from glisk.runtime.arrays.storage import Storage
+    from glisk.runtime.launch.kernel import Kernel
 
 
 class Session:

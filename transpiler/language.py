@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from glisk.transpiler import ops, types
 from glisk.transpiler.errors import CompilationError, KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend import annotations as _annotations
-from glisk.transpiler.frontend import arithmetic, expr, structs
-from glisk.transpiler.frontend.context import active_tracer, current
-from glisk.transpiler.frontend.datatypes import matrix, vector
-from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.function import Function, Kind, enclosing_names, evaluate_annotation
-from glisk.transpiler.frontend.intrinsics import extreme, static
-from glisk.transpiler.frontend.iteration import grouped, ndrange
-from glisk.transpiler.frontend.matrix import Matrix, Vector, apply, cast, is_runtime
-from glisk.transpiler.frontend.scalars import scalar_type
-from glisk.transpiler.frontend.structs import ArgPack, Struct
-from glisk.transpiler.frontend.variables import map_numbers
+from glisk.transpiler.frontend.interpreter.intrinsics import extreme, static
+from glisk.transpiler.frontend.interpreter.variables import map_numbers
+from glisk.transpiler.frontend.state.context import active_tracer, current
+from glisk.transpiler.frontend.values import annotations as _annotations
+from glisk.transpiler.frontend.values import arithmetic, expr, structs
+from glisk.transpiler.frontend.values.datatypes import matrix, vector
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.iteration import grouped, ndrange
+from glisk.transpiler.frontend.values.matrix import Matrix, Vector, apply, cast, is_runtime
+from glisk.transpiler.frontend.values.scalars import scalar_type
+from glisk.transpiler.frontend.values.structs import ArgPack, Struct
+from glisk.transpiler.ir import ops, types
 
 if TYPE_CHECKING:  # To a type checker, a kernel's numbers are Python's.
     from builtins import float as f16, float as f32, float as f64  # noqa: I001, UP029
@@ -30,8 +30,8 @@ if TYPE_CHECKING:  # To a type checker, a kernel's numbers are Python's.
     from builtins import int as u1, int as u8, int as u16, int as u32, int as u64  # noqa: UP029
     from typing import Any as Template
 else:
-    from glisk.transpiler.frontend.annotations import Template
-    from glisk.transpiler.types import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
+    from glisk.transpiler.frontend.values.annotations import Template
+    from glisk.transpiler.ir.types import f16, f32, f64, i8, i16, i32, i64, u1, u8, u16, u32, u64
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

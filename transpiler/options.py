@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from glisk.transpiler.types import Scalar, f32, i32
+from glisk.transpiler.ir.types import Scalar, f32, i32
 
 
 @dataclass(frozen=True)

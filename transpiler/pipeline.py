@@ -6,24 +6,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from glisk.transpiler import ir
+from glisk.transpiler.analysis import access
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.emit import emit_task
+from glisk.transpiler.ir.verify import verify
+from glisk.transpiler.lower.checks import add_checks
+from glisk.transpiler.lower.loop_limit import probe_loop_limit
+from glisk.transpiler.lower.random import lower_random
+from glisk.transpiler.lower.reports import lower_reports
+from glisk.transpiler.optimise.cache import cache_global_cells
+from glisk.transpiler.optimise.dead_code import remove_dead_code
+from glisk.transpiler.optimise.demote import demote_atomics
+from glisk.transpiler.optimise.fuse import fuse_tasks
+from glisk.transpiler.optimise.hoist import hoist_invariants
+from glisk.transpiler.optimise.simplify import simplify, simplify_functions
+from glisk.transpiler.optimise.tasks import split_into_tasks
 from glisk.transpiler.options import Options
-from glisk.transpiler.passes import access
-from glisk.transpiler.passes.cache import cache_global_cells
-from glisk.transpiler.passes.checks import add_checks
-from glisk.transpiler.passes.dead_code import remove_dead_code
-from glisk.transpiler.passes.demote import demote_atomics
-from glisk.transpiler.passes.fuse import fuse_tasks
-from glisk.transpiler.passes.hoist import hoist_invariants
-from glisk.transpiler.passes.loop_limit import probe_loop_limit
-from glisk.transpiler.passes.random import lower_random
-from glisk.transpiler.passes.reports import lower_reports
-from glisk.transpiler.passes.schedule import Scheduler
-from glisk.transpiler.passes.simplify import simplify, simplify_functions
-from glisk.transpiler.passes.split import split_into_tasks
-from glisk.transpiler.verify import verify
+from glisk.transpiler.schedule.scheduler import Scheduler
 
 _TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
     "hoist": hoist_invariants,

@@ -7,11 +7,11 @@ from contextlib import redirect_stdout
 
 from glisk._cli.export import add_target_options, run_to_first_frame
 from glisk._cli.program import Stop, UsageError, add_program_argument
-from glisk.runtime.arguments import Call
 from glisk.runtime.export.kernels import Compiler, Exported
-from glisk.runtime.kernel import BoundKernel, Kernel, Variant, launch_observers
+from glisk.runtime.launch.arguments import Call
+from glisk.runtime.launch.kernel import BoundKernel, Kernel, Variant, launch_observers
 from glisk.transpiler.frontend.function import live_functions
-from glisk.transpiler.printer import format_task
+from glisk.transpiler.ir.dump import format_task
 
 LEXERS = {"glsl": "glsl", "vulkan": "glsl", "metal": "cpp", "ir": "python"}
 

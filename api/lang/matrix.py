@@ -1,7 +1,7 @@
 """Vectors, matrices and their types."""
 
-from glisk.transpiler.frontend.datatypes import MatrixType
-from glisk.transpiler.frontend.matrix import Matrix, Vector
+from glisk.transpiler.frontend.values.datatypes import MatrixType
+from glisk.transpiler.frontend.values.matrix import Matrix, Vector
 
 VectorType = MatrixType
 

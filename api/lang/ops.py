@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from glisk.transpiler.frontend.matrix import apply
+from glisk.transpiler.frontend.values.matrix import apply
 from glisk.transpiler.language import (  # noqa: F401, I001
     abs,
     acos,

@@ -1,6 +1,6 @@
 """Structs and their types."""
 
-from glisk.transpiler.frontend.structs import Struct, StructType
+from glisk.transpiler.frontend.values.structs import Struct, StructType
 from glisk.transpiler.language import dataclass
 
 __all__ = ["Struct", "StructType", "dataclass"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from glisk.transpiler.frontend.scalars import scalar_type as to_taichi_type
+from glisk.transpiler.frontend.values.scalars import scalar_type as to_taichi_type
 
 
 def to_numpy_type(dt: Any) -> Any:

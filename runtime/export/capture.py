@@ -19,12 +19,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime import session
-from glisk.runtime.arguments import Call, Slot
+from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Buffer, Device, Span
 from glisk.runtime.export.kernels import Compiler, Exported
-from glisk.runtime.kernel import Kernel, Variant, launch_observers
-from glisk.runtime.storage import Storage
+from glisk.runtime.launch.arguments import Call, Slot
+from glisk.runtime.launch.kernel import Kernel, Variant, launch_observers
 from glisk.transpiler import ir
 
 _RUNTIME = Path(__file__).parents[1]

@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from glisk.runtime import session
-from glisk.runtime.arguments import Slot
-from glisk.runtime.kernel import BoundKernel, Kernel, Variant
+from glisk.runtime.launch.arguments import Slot
+from glisk.runtime.launch.kernel import BoundKernel, Kernel, Variant
 from glisk.transpiler import ir
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.errors import GliskError
-from glisk.transpiler.frontend.annotations import Template
 from glisk.transpiler.frontend.trace import Trace
+from glisk.transpiler.frontend.values.annotations import Template
 from glisk.transpiler.pipeline import compile_kernel
 
 SUFFIXES = {"glsl": ".comp", "vulkan": ".comp", "metal": ".metal"}

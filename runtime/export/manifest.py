@@ -9,15 +9,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from glisk.runtime.arguments import Slot
+from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
 from glisk.runtime.export.kernels import SUFFIXES, Compiler, Exported, identity
-from glisk.runtime.storage import PADDING, round_up
+from glisk.runtime.launch.arguments import Slot
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
-from glisk.transpiler.frontend.structs import Struct
-from glisk.transpiler.passes.reports import Reports
-from glisk.transpiler.types import SCALARS, ArrayType
+from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.ir.types import SCALARS, ArrayType
+from glisk.transpiler.lower.reports import Reports
 
 VERSION = 1
 

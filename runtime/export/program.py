@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.arguments import Slot
+from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.export.capture import Capture, Change, Launch
 from glisk.runtime.export.kernels import Compiler
 from glisk.runtime.export.manifest import Described, Json, Manifest
-from glisk.runtime.storage import Storage
+from glisk.runtime.launch.arguments import Slot
 from glisk.transpiler import ir
-from glisk.transpiler.types import SCALARS, ArrayType, u8
+from glisk.transpiler.ir.types import SCALARS, ArrayType, u8
 
 # A write of more scalars than this goes in a file.
 _LISTED_VALUES = 16

@@ -10,7 +10,7 @@ from typing import Any
 
 from glisk.runtime.reload.outline import Key, Outline, Statement
 from glisk.transpiler.errors import GliskError
-from glisk.transpiler.frontend.structs import StructType
+from glisk.transpiler.frontend.values.structs import StructType
 
 ABSENT: Any = object()
 

@@ -16,20 +16,20 @@ from unittest.mock import patch
 import numpy as np
 
 from glisk.runtime import session
-from glisk.runtime.arrays import NumericArray
-from glisk.runtime.fields import Field
+from glisk.runtime.arrays.fields import Field
+from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.launch.template_keys import template_key
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
 from glisk.runtime.reload.functions import define
 from glisk.runtime.reload.outline import Role, Statement, is_device_code
 from glisk.runtime.reload.shapes import shape_constants
-from glisk.runtime.template_keys import template_key
 from glisk.transpiler.errors import GliskError
-from glisk.transpiler.frontend.annotations import NDArray, Template
-from glisk.transpiler.frontend.datatypes import CompoundType
 from glisk.transpiler.frontend.function import Function
-from glisk.transpiler.frontend.matrix import Matrix
-from glisk.transpiler.frontend.structs import Struct
-from glisk.transpiler.types import Scalar
+from glisk.transpiler.frontend.values.annotations import NDArray, Template
+from glisk.transpiler.frontend.values.datatypes import CompoundType
+from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.ir.types import Scalar
 
 _DATA = (numbers.Number, str, bytes, range, enum.Enum, np.generic, np.ndarray, Matrix, Struct, type(None))
 _TYPES = (Scalar, CompoundType, NDArray, Template, type)

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
-from glisk.runtime.arguments import parameter_for
-from glisk.runtime.kernel import Kernel
+from glisk.runtime.launch.arguments import parameter_for
+from glisk.runtime.launch.kernel import Kernel
 from glisk.runtime.reload.attempt import Attempt, Source
 from glisk.runtime.reload.outline import Role, fingerprint, is_device_code, is_inert, mentions
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend.function import Definition, Function, live_functions
 from glisk.transpiler.ir import Position
-from glisk.transpiler.types import Scalar
+from glisk.transpiler.ir.types import Scalar
 
 
 class _Uncaptured(GliskError):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from glisk.runtime import frames, session
-from glisk.runtime.kernel import Kernel, Variant, call_observers
+from glisk.runtime.launch.kernel import Kernel, Variant, call_observers
 from glisk.runtime.reload import functions, host
 from glisk.runtime.reload.attempt import Attempt, Source
 from glisk.runtime.reload.constants import Launched, update_constants

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from unittest import mock
 
-from glisk.transpiler import ir, ops
-from glisk.transpiler.passes import access, batch, dead_code, hoist, merge, vectorise
+from glisk.transpiler import ir
+from glisk.transpiler.analysis import access
+from glisk.transpiler.ir import ops
+from glisk.transpiler.optimise import dead_code, hoist
+from glisk.transpiler.schedule import batch, merge, vectorise
 
 
 def always(result):
@@ -43,24 +46,24 @@ def _loops_read_nothing(node, observers=dead_code.observers):
 
 # Name -> (what is replaced, its replacement).
 FAULTS = {
-    "forward_past_store": ("forward.survives_store", always(True)),
-    "forward_past_loop": ("forward.clobbered_roots", always(())),
-    "hoist": ("hoist.stays_put", _arrays_never_change),
-    "cache": ("cache.distinct_elements", _elements_never_coincide),
-    "demote": ("access.one_thread_each", always(True)),
-    "fuse": ("fuse.independent", always(True)),
-    "reduce": ("reduce.only_accumulated", always(True)),
-    "privatise": ("privatise.accumulation", _every_atomic_adds),
-    "tile": ("sweeps.can_be_shadowed", always(True)),
-    "split": ("sweeps.accumulating_op", always(ops.ADD)),
-    "merge": ("merge.target_key", _last_index_is_ignored),
-    "vectorise": ("vectorise.is_streamed", _stores_are_never_skipped),
-    "search": ("searches.Search.is_strict", False),
-    "batch": ("batch.fetchable", _nothing_is_written),
-    "dead_store": ("dead_code.observers", _loops_read_nothing),
+    "forward_past_store": ("optimise.forward.survives_store", always(True)),
+    "forward_past_loop": ("optimise.forward.clobbered_roots", always(())),
+    "hoist": ("optimise.hoist.stays_put", _arrays_never_change),
+    "cache": ("optimise.cache.distinct_elements", _elements_never_coincide),
+    "demote": ("analysis.access.one_thread_each", always(True)),
+    "fuse": ("optimise.fuse.independent", always(True)),
+    "reduce": ("schedule.reduce.only_accumulated", always(True)),
+    "privatise": ("schedule.privatise.accumulation", _every_atomic_adds),
+    "tile": ("schedule.sweeps.can_be_shadowed", always(True)),
+    "split": ("schedule.sweeps.accumulating_op", always(ops.ADD)),
+    "merge": ("schedule.merge.target_key", _last_index_is_ignored),
+    "vectorise": ("schedule.vectorise.is_streamed", _stores_are_never_skipped),
+    "search": ("schedule.searches.Search.is_strict", False),
+    "batch": ("schedule.batch.fetchable", _nothing_is_written),
+    "dead_store": ("optimise.dead_code.observers", _loops_read_nothing),
 }
 
 
 def planted(name):
     target, replacement = FAULTS[name]
-    return mock.patch(f"glisk.transpiler.passes.{target}", replacement)
+    return mock.patch(f"glisk.transpiler.{target}", replacement)

@@ -88,7 +88,7 @@ def _compiling_as(mode, seed, fired):
 
     with (
         mock.patch.object(device, "capabilities", capabilities),
-        mock.patch("glisk.runtime.kernel.compile_kernel", recording),
+        mock.patch("glisk.runtime.launch.kernel.compile_kernel", recording),
         mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
         ti.init(advanced_optimization=mode != "unoptimised", **options)

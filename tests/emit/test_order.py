@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from glisk.transpiler import ir, ops
-from glisk.transpiler.types import i32
+from glisk.transpiler import ir
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import i32
 from tests.ops.harness import Program, as_gpu
 
 

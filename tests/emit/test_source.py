@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 
 import glisk as ti
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.emit import namer
 from glisk.transpiler.emit.templating import helper_names
 from glisk.transpiler.errors import CompilationError, KernelTypeError
-from glisk.transpiler.types import SCALARS, ArrayType, f32, i32, tensor
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import SCALARS, ArrayType, f32, i32, tensor
 from tests.metal import missing
 from tests.metal.compiler import compile_kernel
 from tests.ops import test_atomics, test_floats, test_integers

@@ -6,11 +6,12 @@ import numpy as np
 
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import ALIGNMENT, Span
-from glisk.transpiler import ir, ops
-from glisk.transpiler.builder import Builder
+from glisk.transpiler import ir
 from glisk.transpiler.emit import emit_task
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir.types import FROM_NUMPY, ArrayType, tensor
 from glisk.transpiler.options import Options
-from glisk.transpiler.types import FROM_NUMPY, ArrayType, tensor
 
 GROUP = 32
 

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from glisk.runtime.devices import open_device
-from glisk.transpiler import ir, ops
-from glisk.transpiler.types import SCALARS, f32, i32, u1
+from glisk.transpiler import ir
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import SCALARS, f32, i32, u1
 from tests.ops.harness import GROUP, Program, supported
 
 CELLS = 5

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from glisk.transpiler import ops
-from glisk.transpiler.types import SCALARS, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import SCALARS, f32, f64, i32, i64, u1, u32, u64
 from tests.ops import test_integers
 from tests.ops.harness import applying, evaluate, fold, supported
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from glisk.transpiler import ops
-from glisk.transpiler.types import f16, f32, f64
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import f16, f32, f64
 from tests.ops.harness import applying, evaluate, fold, pairs, supported
 from tests.ops.test_integers import COMPARISONS
 

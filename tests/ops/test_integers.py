@@ -5,8 +5,8 @@ import operator
 import numpy as np
 import pytest
 
-from glisk.transpiler import ops
-from glisk.transpiler.types import i8, i16, i32, i64, u1, u8, u16, u32, u64
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import i8, i16, i32, i64, u1, u8, u16, u32, u64
 from tests.ops.harness import Program, applying, evaluate, fold, pairs, supported
 
 INTEGERS = [i8, u8, i16, u16, i32, u32, i64, u64]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from glisk.transpiler import ir, ops
-from glisk.transpiler.types import FROM_NUMPY
+from glisk.transpiler import ir
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import FROM_NUMPY
 from tests.ops.harness import Program, as_gpu, supported
 
 

@@ -6,12 +6,13 @@ import pickle
 import numpy as np
 import pytest
 
-from glisk.transpiler import ir, ops, types
-from glisk.transpiler.builder import Builder
-from glisk.transpiler.printer import format_block
-from glisk.transpiler.rewrite import Rewriter
-from glisk.transpiler.types import f16, f32, f64, i8, i32, i64, tensor, u8, u32
-from glisk.transpiler.verify import InvalidIR, verify
+from glisk.transpiler import ir
+from glisk.transpiler.ir import ops, types
+from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir.dump import format_block
+from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.ir.types import f16, f32, f64, i8, i32, i64, tensor, u8, u32
+from glisk.transpiler.ir.verify import InvalidIR, verify
 
 
 def test_types_are_interned():

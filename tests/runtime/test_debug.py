@@ -97,7 +97,7 @@ def test_prints_carry_every_type_and_come_once(ti, capsys):
 
 
 def test_printing_too_much_says_so(ti, capsys, monkeypatch):
-    for module in ("glisk.transpiler.passes.reports", "glisk.runtime.plan"):
+    for module in ("glisk.transpiler.lower.reports", "glisk.runtime.launch.plan"):
         monkeypatch.setattr(f"{module}.PRINT_WORDS", 100)
 
     @ti.kernel

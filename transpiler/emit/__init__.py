@@ -5,10 +5,10 @@ from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.emit.dialect import Dialect
 from glisk.transpiler.emit.module import Module
+from glisk.transpiler.lower.addresses import lay_out
+from glisk.transpiler.lower.bindings import plan_storage
+from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.options import Options
-from glisk.transpiler.passes.legalise import legalise
-from glisk.transpiler.passes.memory import lay_out
-from glisk.transpiler.passes.storage import plan_storage
 
 __all__ = ["emit_task"]
 

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.emit import spellings
 from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import LANES, SUM, Expr, assignment, call, infix, lane
-from glisk.transpiler.passes.storage import Storage
-from glisk.transpiler.types import SCALARS, Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
+from glisk.transpiler.lower.bindings import Storage
 
 _METAL_NARROW = {"u1": "bool", "i8": "char", "u8": "uchar", "i16": "short", "u16": "ushort", "f16": "half"}
 _BITWISE = (ops.AND, ops.OR, ops.XOR)

@@ -15,7 +15,7 @@ from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
-from glisk.transpiler.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
 
 _SCALARS = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
 _GLSL_SCALARS = _SCALARS | {i64: "int64_t", u64: "uint64_t", f64: "double"}

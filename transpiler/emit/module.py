@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.emit import arrays
 from glisk.transpiler.emit.dialect import Dialect, widened
@@ -13,10 +13,11 @@ from glisk.transpiler.emit.namer import Namer, origin
 from glisk.transpiler.emit.printer import Printer
 from glisk.transpiler.emit.syntax import Expr, call, infix
 from glisk.transpiler.emit.templating import environment, helper_names
-from glisk.transpiler.passes.bounds import Range
-from glisk.transpiler.passes.storage import Storage
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import Scalar, i32, u1, u32
+from glisk.transpiler.lower.bindings import Storage
+from glisk.transpiler.lower.integers import Range
 from glisk.transpiler.shader import Shader, Uniform
-from glisk.transpiler.types import Scalar, i32, u1, u32
 
 # Each built-in variable, as GLSL names it, and as a Metal kernel asks for it.
 _BUILTINS = {

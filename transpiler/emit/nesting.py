@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from glisk.transpiler import ir, ops
-from glisk.transpiler.ir import Block, Node, Op, Value
-from glisk.transpiler.passes.memory import ADDRESS
+from glisk.transpiler import ir
+from glisk.transpiler.ir import Block, Node, Op, Value, ops
+from glisk.transpiler.lower.addresses import ADDRESS
 
 # The statements that lead to a node, outermost first, each with a number for the block that it stands in.
 _Trail = tuple[tuple[int, Node], ...]

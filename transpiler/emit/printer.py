@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.emit import spellings
 from glisk.transpiler.emit.arrays import Memory
 from glisk.transpiler.emit.dialect import Dialect
 from glisk.transpiler.emit.namer import Namer, describe, origin
 from glisk.transpiler.emit.nesting import Nesting, computes_floats
+from glisk.transpiler.emit.opaque import exposed_accesses
 from glisk.transpiler.emit.spellings import Operand
 from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
-from glisk.transpiler.ir import Block, Const, Op, Place, Value
-from glisk.transpiler.passes.legalise import is_native
-from glisk.transpiler.passes.opaque import exposed_accesses
-from glisk.transpiler.types import Numeric, tensor, u32
+from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
+from glisk.transpiler.ir.types import Numeric, tensor, u32
+from glisk.transpiler.lower.legalise import is_native
 
 # A longer expression gets a variable even if it is used once.
 _LONGEST_NESTED = 72

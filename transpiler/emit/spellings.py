@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glisk.transpiler import ir, ops
+from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.syntax import LANES, Expr, call, conditional, infix, lane, merge_lanes, prefix
-from glisk.transpiler.ir import Const, Op
-from glisk.transpiler.passes import bounds
-from glisk.transpiler.types import Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
+from glisk.transpiler.ir import Const, Op, ops
+from glisk.transpiler.ir.types import Numeric, Scalar, f16, f32, f64, i32, i64, tensor, u1, u32, u64
+from glisk.transpiler.lower import integers
 
 OPERATORS = {
     ops.ADD: "+",
@@ -27,10 +27,10 @@ OPERATORS = {
     ops.GE: ">=",
     ops.EQ: "==",
     ops.NE: "!=",
-    bounds.QUOTIENT: "/",
-    bounds.REMAINDER: "%",
-    bounds.SHIFT_LEFT: "<<",
-    bounds.SHIFT_RIGHT: ">>",
+    integers.QUOTIENT: "/",
+    integers.REMAINDER: "%",
+    integers.SHIFT_LEFT: "<<",
+    integers.SHIFT_RIGHT: ">>",
 }
 _LOGICAL = {ops.AND: "&&", ops.OR: "||", ops.XOR: "!="}
 _PREFIXES = {ops.NEG: "-", ops.NOT: "!", ops.INVERT: "~"}
@@ -77,7 +77,7 @@ _ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 # Ops whose result is already in a narrow type's range.
 _CLOSED = frozenset(
     (ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR, ops.SELECT, ops.SHR, ops.FLOOR, ops.CEIL, ops.ROUND, ops.EXTRACT)
-    + (ops.TRUNC_MOD, bounds.SHIFT_RIGHT)
+    + (ops.TRUNC_MOD, integers.SHIFT_RIGHT)
 )
 _WIDEST_CONSTRUCTOR = 90
 
@@ -201,7 +201,7 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
         return call(dialect.helper(name, type.with_scalar(scalar), len(operands)), *map(spread, operands))
     if op in OPERATORS:
         left, right = (_as_scalar(dialect, each, other) for each, other in zip(operands, operands[::-1], strict=True))
-        if op in (bounds.SHIFT_LEFT, bounds.SHIFT_RIGHT):
+        if op in (integers.SHIFT_LEFT, integers.SHIFT_RIGHT):
             left = spread(operands[0])
             if scalar.bits == 64 and not dialect.metal:
                 right = call(dialect.type(operands[1].value.type.with_scalar(i32)), right)

@@ -16,8 +16,8 @@ from typing import Any
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelNameError, KernelSyntaxError
 from glisk.transpiler.frontend import source
-from glisk.transpiler.frontend.annotations import Template, parameter_type, result_type
-from glisk.transpiler.frontend.context import active_tracer
+from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.values.annotations import Template, parameter_type, result_type
 
 NO_DEFAULT = inspect.Parameter.empty
 

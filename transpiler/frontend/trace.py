@@ -24,16 +24,17 @@ import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelTypeError
-from glisk.transpiler.frontend import calls, expr
-from glisk.transpiler.frontend.annotations import NDArray, Template
-from glisk.transpiler.frontend.context import Dependencies, Tracer, active_tracer, current
-from glisk.transpiler.frontend.datatypes import MatrixType
-from glisk.transpiler.frontend.expr import Expr
 from glisk.transpiler.frontend.function import Function
-from glisk.transpiler.frontend.hoisting import hoist_parallel_loops
-from glisk.transpiler.frontend.matrix import Matrix
-from glisk.transpiler.frontend.structs import Struct, StructType
-from glisk.transpiler.frontend.variables import describe, is_numeric, new_variable
+from glisk.transpiler.frontend.interpreter import calls
+from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_loops
+from glisk.transpiler.frontend.interpreter.variables import describe, is_numeric, new_variable
+from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active_tracer, current
+from glisk.transpiler.frontend.values import expr
+from glisk.transpiler.frontend.values.annotations import NDArray, Template
+from glisk.transpiler.frontend.values.datatypes import MatrixType
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.frontend.values.structs import Struct, StructType
 from glisk.transpiler.options import Options
 
 # Enough Python frames for the deepest nesting and calls that the limits allow.

@@ -1,0 +1,1 @@
+"""Fields and ndarrays, and the device memory behind them."""

@@ -1,0 +1,68 @@
+"""Gives each array that a kernel reaches one `ir.Array`, named as the program names it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from glisk.runtime.arrays.numeric import Contents
+from glisk.runtime.arrays.storage import Storage
+from glisk.transpiler import ir
+from glisk.transpiler.frontend.state.context import current
+from glisk.transpiler.frontend.values.arrays import ArrayView, Indexable
+
+# How many objects to look through for an array's name.
+_SEARCH_LIMIT = 2000
+
+
+class Captures:
+    """The fields and ndarrays that one trace has met. Their shapes are compiled in, and their storage is their key."""
+
+    def __init__(self, templates: dict[str, Any]) -> None:
+        self._templates = templates
+        self.arrays: dict[Storage, ir.Array] = {}
+        self.ndarrays: dict[Storage, Contents] = {}
+
+    def declare(self, contents: Contents, name: str) -> ir.Array:
+        storage = contents.storage
+        if storage not in self.arrays:
+            storage.check_alive()
+            extents = tuple(map(ir.integer, contents.shape))
+            self.arrays[storage] = ir.Array(contents.type, name, extents, key=storage)
+        return self.arrays[storage]
+
+    def view(self, owner: Indexable, contents: Contents, fallback: str) -> ArrayView:
+        name = "" if contents.storage in self.arrays else self._name_of(owner) or fallback
+        return ArrayView(self.declare(contents, name), contents.component)
+
+    def _name_of(self, array: Indexable) -> str | None:
+        """The nearest variable or attribute that holds it, starting from what the kernel has read."""
+        read = [(name, value) for _, name, value in current().dependencies.names.values()]
+        pending = deque([*self._templates.items(), *reversed(read)])
+        for _ in range(_SEARCH_LIMIT):
+            if not pending:
+                break
+            name, value = pending.popleft()
+            if value is array:
+                return name
+            pending.extend(_parts(name, value))
+        return None
+
+
+def _parts(name: str, value: Any) -> Iterable[tuple[str, Any]]:
+    if isinstance(value, list | tuple):
+        return _prefixed(name, enumerate(value[:64]))
+    if isinstance(value, Indexable):
+        return _prefixed(name, getattr(value, "_members", {}).items())
+    if isinstance(value, dict):
+        return ((key, part) for key, part in value.items() if isinstance(key, str) and key.isidentifier())
+    return () if callable(value) or type(value).__module__ == "builtins" else getattr(value, "__dict__", {}).items()
+
+
+def _prefixed(name: str, parts: Iterable[tuple[object, Any]]) -> Iterator[tuple[str, Any]]:
+    return ((f"{name}_{key}", part) for key, part in parts)
+
+
+captures: ContextVar[Captures] = ContextVar("captures")

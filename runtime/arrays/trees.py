@@ -1,0 +1,210 @@
+"""Taichi's way of giving fields a shape: `root.dense(ti.ij, 64).place(x)`.
+
+A tree decides each field's shape, offset and order of axes. Every field still gets memory of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+from weakref import WeakSet, ref
+
+from glisk.runtime import session
+from glisk.runtime.arrays.numeric import MAX_AXES, ShapeError, checked_shape, integers
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError
+from glisk.transpiler.frontend.values.arrays import Indexable, View
+from glisk.transpiler.frontend.values.matrix import Vector
+
+if TYPE_CHECKING:
+    from glisk.runtime.arrays.fields import Field
+    from glisk.runtime.arrays.storage import Storage
+
+_NO_DATA = "a block holds no data of its own: index the fields placed in it"
+
+
+@dataclass(frozen=True)
+class Axis:
+    number: int
+
+
+def axes(*numbers: int) -> list[Axis]:
+    """Axes by number, for `dense`: `ti.ij` is `axes(0, 1)`."""
+    for number in numbers:
+        if not 0 <= number < MAX_AXES:
+            raise ShapeError(f"axes are numbered from 0 to {MAX_AXES - 1}, so there is no axis {number}")
+    return [Axis(number) for number in numbers]
+
+
+class SNodeTree:
+    """The fields placed under one root."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, finalized: bool) -> None:
+        self._number = next(self._numbers)
+        self.finalized = finalized
+        self.destroyed = False
+        self.storages: WeakSet[Storage] = WeakSet()
+
+    @property
+    def id(self) -> int:
+        self._check_alive()
+        return self._number
+
+    def _check_alive(self) -> None:
+        if self.destroyed:
+            raise KernelRuntimeError("this tree of fields has already been destroyed")
+
+    def destroy(self) -> None:
+        """Free the fields' memory now."""
+        self._check_alive()
+        self.destroyed = True
+        for storage in list(self.storages):
+            storage.discard("belongs to a tree that has been destroyed")
+        session.current().forget_launches()
+
+
+class _Cells(View):
+    def __init__(self, shape: tuple[int, ...], offset: tuple[int, ...]) -> None:
+        self._ranges = list(zip(offset or (0,) * len(shape), shape, strict=True))
+
+    def bounds(self) -> list[tuple[ir.Value, ir.Value]]:
+        return [(ir.integer(start), ir.integer(start + extent)) for start, extent in self._ranges]
+
+    def element(self, indices: object) -> NoReturn:
+        raise KernelTypeError(_NO_DATA)
+
+
+class SNode(Indexable):
+    """A block of cells, each of which holds the blocks and fields placed under it. A kernel can loop over it."""
+
+    _offset: tuple[int, ...] = ()
+    # The field placed here, if this is a leaf.
+    _field: ref[Field] | None = None
+
+    def __init__(self, tree: SNodeTree, parent: SNode | None = None, splits: Iterable[tuple[int, int]] = ()) -> None:
+        self._tree = tree
+        self._parent = parent
+        # Each axis's extent so far, in the order that the axes were last split, outermost first.
+        self._extents: dict[int, int] = dict(parent._extents) if parent else {}
+        for axis, extent in splits:
+            self._extents[axis] = self._extents.pop(axis, 1) * extent
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._extents[axis] for axis in sorted(self._extents))
+
+    @property
+    def _order(self) -> tuple[int, ...]:
+        return tuple(map(sorted(self._extents).index, self._extents))
+
+    def dense(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
+        """A block with these extents along these axes; one extent serves for all."""
+        numbers = [axis.number for axis in ([axes] if isinstance(axes, Axis) else axes)]
+        extents = checked_shape(dimensions)
+        if len(extents) == 1:
+            extents *= len(numbers)
+        if len(extents) != len(numbers):
+            raise ShapeError(f"`dense` was given {len(numbers)} axes, but {len(extents)} extents")
+        return SNode(self._tree, self, zip(numbers, extents, strict=True))
+
+    def place(self, *fields: Any, offset: Any = None) -> SNode:
+        """Give fields this block's shape. `offset` is each axis's first index."""
+        starts = () if offset is None else integers(offset, "an offset")
+        if starts and len(starts) != len(self._extents):
+            raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
+        for field in _flattened(fields):
+            leaf = SNode(self._tree, self)
+            leaf._offset, leaf._field = starts, ref(field)
+            field._place(leaf)
+        return self
+
+    def parent(self, n: int = 1) -> SNode | None:
+        """The block `n` levels up, or None above the root."""
+        return self if n <= 0 else self._parent and self._parent.parent(n - 1)
+
+    def lazy_grad(self) -> None:
+        """Nothing to do: a field's `grad` and `dual` take its shape unless they are placed."""
+
+    lazy_dual = deactivate_all = lazy_grad
+
+    def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
+        _refuse("sparse fields (`pointer`, `bitmasked`, `dynamic`)")
+
+    bitmasked = dynamic = hash = pointer
+
+    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
+        _refuse("quantised types (`quant_array`)")
+
+    def _kernel_view(self) -> View:
+        return _Cells(self.shape, self._offset)
+
+    def _read(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise KernelTypeError(_NO_DATA)
+
+    _write = _fill = _read
+
+    def __repr__(self) -> str:
+        return "ti.root" if self is root else f"<ti.SNode of shape {self.shape}>"
+
+
+root = SNode(SNodeTree(finalized=True))
+
+
+class FieldsBuilder(SNode):
+    """A root of its own, whose fields can be used once it is finalised, and freed together."""
+
+    def __init__(self) -> None:
+        super().__init__(SNodeTree(finalized=False))
+
+    @property
+    def finalized(self) -> bool:
+        return self._tree.finalized
+
+    def dense(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
+        self._check_open()
+        return super().dense(axes, dimensions)
+
+    def place(self, *fields: Any, offset: Any = None) -> SNode:
+        self._check_open()
+        return super().place(*fields, offset=offset)
+
+    def finalize(self, raise_warning: bool = True) -> SNodeTree:
+        self._check_open()
+        self._tree.finalized = True
+        return self._tree
+
+    def _check_open(self) -> None:
+        if self.finalized:
+            raise KernelRuntimeError("this FieldsBuilder has already been finalized")
+
+
+def _refuse(feature: str) -> NoReturn:
+    from glisk._left_out import refuse
+
+    refuse(feature)
+
+
+def _flattened(fields: Iterable[Any]) -> Iterator[Field]:
+    for field in fields:
+        if isinstance(field, list | tuple):
+            yield from _flattened(field)
+        elif hasattr(type(field), "_place"):
+            yield field
+        else:
+            raise ValueError(f"only fields can be placed, not {field!r}")
+
+
+def deactivate_all_snodes() -> None:
+    """Nothing to do: dense fields are always active."""
+
+
+def rescale_index(a: Any, b: Any, index: Any) -> Any:
+    """The index into `b` that covers the same place as `index` does in `a`; each is a field or a block."""
+    scaled = list(index)
+    for axis, (old, new) in enumerate(zip(a.shape[: len(scaled)], b.shape, strict=False)):
+        scaled[axis] = scaled[axis] // (old // new) if old > new else scaled[axis] * (new // old)
+    return Vector(scaled)

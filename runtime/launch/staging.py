@@ -1,0 +1,47 @@
+"""NumPy arguments: copied to the device before a launch, and back after it if the kernel writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import combinations
+
+import numpy as np
+
+from glisk.runtime.arrays.storage import PADDING, Storage, round_up
+from glisk.runtime.launch.arguments import Call
+from glisk.runtime.launch.plan import Plan
+
+# Up to this size, an argument's device memory is kept for the kernel's next call.
+_KEPT_BYTES = 1 << 24
+
+
+@contextmanager
+def staged(call: Call, plan: Plan, kept: dict[int, Storage]) -> Iterator[None]:
+    """Give each NumPy array of `call` a storage for the length of a launch."""
+    identities = list(call.arrays)
+    # An array given twice is one array to the kernel, which knows it by its first place.
+    hosts = [host for host in call.hosts if identities.index(identities[host[0]]) == host[0]]
+    written = [host for host in hosts if host[0] in plan.written_arguments]
+    for _, parameter, array in written:
+        if not array.flags.writeable:
+            raise parameter.refusal("is a read-only array, but the kernel writes to it")
+    for (i, first, a), (j, second, b) in combinations(hosts, 2):
+        if {i, j} & plan.written_arguments and {i, j} <= plan.used_arguments and np.shares_memory(a, b):
+            raise second.refusal(f"overlaps `{first.name}` in memory, and the kernel writes to one: pass a copy")
+
+    for index, parameter, array in hosts:
+        size = array.nbytes if index in plan.used_arguments else 0
+        storage = kept.pop(index, None)
+        if storage is None or storage.size != round_up(size or 1, PADDING):
+            storage = Storage(plan.session, size, f"argument `{parameter.name}` of `{parameter.kernel}`")
+        if size:
+            storage.write(0, array.astype(array.dtype.newbyteorder("="), copy=False))
+        if size <= _KEPT_BYTES:
+            kept[index] = storage
+        call.arrays[index] = storage
+    for index, _, _ in call.hosts:
+        call.arrays[index] = call.arrays[identities.index(identities[index])]
+    yield
+    for index, _, array in written:
+        array[...] = call.arrays[index].read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)

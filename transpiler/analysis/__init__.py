@@ -1,0 +1,1 @@
+"""What passes can find out about the IR without changing it."""

@@ -1,0 +1,350 @@
+"""Evaluating expressions. The result is a Python object, or an `Expr` if it is only known at run time.
+
+A name or a subscript evaluates to a place, which is read when it is used. So an operand is
+settled first if something to its right might assign to it.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from types import BuiltinMethodType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.function import Function
+from glisk.transpiler.frontend.interpreter import intrinsics
+from glisk.transpiler.frontend.interpreter.conditionals import choose, condition_of, short_circuit, type_of
+from glisk.transpiler.frontend.interpreter.frame import Frame
+from glisk.transpiler.frontend.interpreter.variables import (
+    assign_name,
+    is_numeric,
+    new_variable,
+    pinned,
+    settled,
+    unpack,
+)
+from glisk.transpiler.frontend.values import expr, printing
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.host import OPERATIONS
+from glisk.transpiler.frontend.values.iteration import unrolled
+from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
+from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.tensors import Operand
+from glisk.transpiler.ir import types
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+    ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
+}  # fmt: skip
+
+_CHANGING_METHODS = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
+
+
+def evaluate(frame: Frame, node: ast.expr) -> Any:
+    if type(node) is ast.Constant:
+        return node.value
+    outer = frame.node
+    frame.move_to(node)
+    if type(node) not in _EVALUATORS:
+        raise KernelSyntaxError(f"a kernel cannot contain this kind of expression ({type(node).__name__})")
+    value = _EVALUATORS[type(node)](frame, node)
+    frame.move_to(outer)
+    return value
+
+
+def calls(frame: Frame, node: ast.expr, function: object) -> bool:
+    """Whether `node` is a call of `function`, under whatever name it was imported."""
+
+    def imported(name: ast.expr) -> Any:
+        if isinstance(name, ast.Attribute) and isinstance(imported(name.value), ModuleType):
+            return evaluate(frame, name)
+        return evaluate(frame, name) if isinstance(name, ast.Name) else None
+
+    return isinstance(node, ast.Call) and imported(node.func) is function
+
+
+def may_assign(node: ast.AST) -> bool:
+    """Whether evaluating it might change a variable or an array."""
+    known: bool | None = getattr(node, "may_assign", None)
+    if known is None:
+        known = isinstance(node, ast.Call | ast.NamedExpr) or any(map(may_assign, ast.iter_child_nodes(node)))
+        vars(node)["may_assign"] = known
+    return known
+
+
+def binary(operation: str, left: Any, right: Any) -> Any:
+    if operation == "%" and isinstance(left, str) and is_runtime(right):
+        return printing.format_percent(left, right)
+    if isinstance(left, Expr) and not isinstance(right, Struct):
+        return expr.apply(operation, left, right)
+    if operation in ("==", "!=") and isinstance(left, list | tuple) and is_runtime([left, right]):
+        return expr.apply("all" if operation == "==" else "any", expr.apply(operation, left, right))
+    return OPERATIONS[operation](left, right)
+
+
+def _binary_operation(frame: Frame, node: ast.BinOp) -> Any:
+    left = evaluate(frame, node.left)
+    if may_assign(node.right):
+        left = settled(left)
+    return binary(OPERATORS[type(node.op)], left, evaluate(frame, node.right))
+
+
+def _unary_operation(frame: Frame, node: ast.UnaryOp) -> Any:
+    value = evaluate(frame, node.operand)
+    if isinstance(node.op, ast.Not):
+        return apply("not", value) if isinstance(value, Operand) else not value
+    if isinstance(node.op, ast.Invert) and isinstance(value, bool):
+        return not value
+    return +value if isinstance(node.op, ast.UAdd) else OPERATIONS[OPERATORS[type(node.op)]](value)
+
+
+def _boolean_operation(frame: Frame, node: ast.BoolOp) -> Any:
+    value = evaluate(frame, node.values[0])
+    for operand in node.values[1:]:
+        value = short_circuit(OPERATORS[type(node.op)], value, functools.partial(evaluate, frame, operand))
+    return value
+
+
+def _comparison(frame: Frame, node: ast.Compare) -> Any:
+    def chain(left: Any, link: int) -> Any:
+        left = settled(left) if isinstance(left, Expr) else left
+        right = evaluate(frame, node.comparators[link])
+        right = settled(right) if isinstance(right, Expr) else right
+        result = _compare(frame, node.ops[link], left, right)
+        return result if link + 1 == len(node.ops) else short_circuit("and", result, lambda: chain(right, link + 1))
+
+    return chain(evaluate(frame, node.left), 0)
+
+
+def _compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        if (isinstance(left, Expr) or isinstance(right, Expr)) and left is not None and right is not None:
+            raise KernelSyntaxError("`is` cannot compare run-time values\nUse `==`.")
+        return (left is right) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn):
+        if not frame.in_static:
+            raise KernelSyntaxError("`in` is decided while compiling\nWrap the test in `ti.static(...)`, or use `==`.")
+        return (left in right) == isinstance(op, ast.In)
+    return binary(OPERATORS[type(op)], left, right)
+
+
+def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+    condition = condition_of(evaluate(frame, node.test), "a conditional expression")
+    if not isinstance(condition, bool):
+        return choose(condition, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+    taken, skipped = (node.body, node.orelse) if condition else (node.orelse, node.body)
+    value = evaluate(frame, taken)
+    if frame.in_static or calls(frame, node.test, intrinsics.static) or not is_numeric(value):
+        return value
+    # The type must not depend on the condition: `0 if k == 0 else x` is a float for every k.
+    other = frame.rehearse(lambda stand_in: type_of(evaluate(stand_in, skipped)))
+    if other is None or (scalar := types.promote(type_of(value).scalar, other.scalar)) is type_of(value).scalar:
+        return value
+    return expr.cast(value, scalar)
+
+
+def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+    owner, name = evaluate(frame, node.value), frame.mangled(node.attr)
+    value = getattr(owner, name)
+    if isinstance(owner, ModuleType | type):
+        module = owner.__module__ if isinstance(owner, type) else owner.__name__
+        if module.partition(".")[0] != "glisk" or module.startswith("glisk.demos"):
+            frame.tracer.dependencies.note(owner, name, value)
+    return value
+
+
+def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+    return subscript(evaluate(frame, node.value), evaluate(frame, node.slice))
+
+
+def subscript(container: Any, key: Any) -> Any:
+    if isinstance(container, list | tuple | np.ndarray) and is_runtime(key):
+        indices = expr.flat_indices(key)
+        if all(isinstance(expr.load(index), ir.Const) for index in indices):
+            known: Any = tuple(map(operator.index, indices))
+            return container[known[0] if len(known) == 1 else known]
+        table = expr.to_expr(container)
+        return table[indices + [slice(None)] * (table.ndim - len(indices))]
+    return container[key]
+
+
+def _slice(frame: Frame, node: ast.Slice) -> slice:
+    return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
+
+
+def _display(frame: Frame, node: ast.List | ast.Tuple, read: Callable[[Any], Any] = settled) -> Any:
+    items: list[Any] = []
+    for each in node.elts:
+        if isinstance(each, ast.Starred):
+            items += map(read, unrolled(evaluate(frame, each.value), 1))
+        else:
+            items.append(read(evaluate(frame, each)))
+    return items if isinstance(node, ast.List) else tuple(items)
+
+
+def _dictionary(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
+    entries: dict[Any, Any] = {}
+    for key, value in zip(node.keys, node.values, strict=True):
+        entries |= evaluate(frame, value) if key is None else {_key(frame, key): settled(evaluate(frame, value))}
+    return entries
+
+
+def _key(frame: Frame, node: ast.expr) -> Any:
+    return intrinsics.static(evaluate(frame, node))
+
+
+def bind(frame: Frame, target: ast.expr, value: Any, define: Callable[[str, Any], None]) -> None:
+    """Give the names of a loop's or a comprehension's target their values, without making variables."""
+    if isinstance(target, ast.Name):
+        define(target.id, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        for element, part in zip(target.elts, unpack(value, len(target.elts)), strict=True):
+            bind(frame, element, part, define)
+    else:
+        raise KernelSyntaxError("only names can stand here")
+
+
+def _rounds(frame: Frame, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
+    """Pauses once for each item of a comprehension, with its variables bound."""
+    if not clauses:
+        yield
+        return
+    tracer, clause, copies = frame.tracer, clauses[0], frame.tracer.copies
+    items = unrolled(evaluate(frame, clause.iter), copies)
+    tracer.copies *= max(len(items), 1)
+    for item in items:
+        with frame.scope():
+            bind(frame, clause.target, item, frame.define)
+            if all(evaluate(frame, test) for test in clause.ifs):
+                yield from _rounds(frame, clauses[1:])
+    tracer.copies = copies
+
+
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+    return [settled(evaluate(frame, node.elt)) for _ in _rounds(frame, node.generators)]
+
+
+def _dictionary_comprehension(frame: Frame, node: ast.DictComp) -> dict[Any, Any]:
+    return {_key(frame, node.key): settled(evaluate(frame, node.value)) for _ in _rounds(frame, node.generators)}
+
+
+def _named_expression(frame: Frame, node: ast.NamedExpr) -> Any:
+    assign_name(frame, node.target.id, evaluate(frame, node.value))
+    return settled(frame.look_up(node.target.id))
+
+
+def _formatted_value(frame: Frame, node: ast.FormattedValue) -> Any:
+    value = evaluate(frame, node.value)
+    spec = "" if node.format_spec is None else evaluate(frame, node.format_spec)
+    if node.conversion == ord("r") and isinstance(value, str):
+        value = repr(value)
+    return format(value, spec) if frame.in_static else printing.formatted(value, spec)
+
+
+def _yield(frame: Frame, node: ast.Yield) -> None:
+    if frame.on_yield is None:
+        raise KernelSyntaxError("a kernel cannot `yield`; a @ti.func can")
+    frame.on_yield(None if node.value is None else settled(evaluate(frame, node.value)))
+
+
+def _call(frame: Frame, node: ast.Call) -> Any:
+    callee, was_static = evaluate(frame, node.func), frame.in_static
+    frame.in_static = was_static or callee is intrinsics.static
+    if isinstance(callee, MethodType) and isinstance(callee.__self__, Expr) and any(map(may_assign, node.args)):
+        callee = MethodType(callee.__func__, callee.__self__._pinned())
+    arguments, keywords = _arguments(frame, node)
+    frame.in_static = was_static
+    if callee is super and not arguments:
+        arguments = [frame.look_up("__class__"), frame.look_up(frame.definition.parameters[0].name)]
+    return _invoke(frame, callee, arguments, keywords)
+
+
+def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+    given = [*node.args, *(keyword.value for keyword in node.keywords)]
+    last_effect = max((number for number, each in enumerate(given) if may_assign(each)), default=0)
+    values = []
+    for number, each in enumerate(given):
+        if isinstance(each, ast.List | ast.Tuple):  # Its items may be wanted by reference.
+            value = _display(frame, each, pinned)
+        else:
+            value = evaluate(frame, each.value if isinstance(each, ast.Starred) else each)
+        values.append(pinned(value) if number < last_effect else value)
+    arguments: list[Any] = []
+    for each, value in zip(node.args, values, strict=False):
+        arguments += unrolled(value, 1) if isinstance(each, ast.Starred) else [value]
+    keywords: dict[str, Any] = {}
+    for keyword, value in zip(node.keywords, values[len(node.args) :], strict=True):
+        keywords |= value if keyword.arg is None else {keyword.arg: value}
+    return arguments, keywords
+
+
+def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    function = callee.__func__ if isinstance(callee, MethodType) else callee
+    if isinstance(function, Function):
+        bound = [callee.__self__] if isinstance(callee, MethodType) else []
+        return frame.tracer.call(function, bound + arguments, keywords)
+    if isinstance(callee, types.Scalar):
+        if len(arguments) != 1 or keywords:
+            raise KernelSyntaxError(f"`ti.{callee}(...)` takes one value")
+        return intrinsics.typed(callee, arguments[0])
+    if id(callee) in intrinsics.BUILTINS:
+        return intrinsics.BUILTINS[id(callee)](*arguments, **keywords)
+    if isinstance(callee, BuiltinMethodType):
+        if isinstance(callee.__self__, str) and callee.__name__ == "format" and not frame.in_static:
+            return printing.format_braces(callee.__self__, arguments, keywords)
+        if isinstance(callee.__self__, list | dict) and callee.__name__ in _CHANGING_METHODS:
+            frame.tracer.note_change(callee.__self__)
+            arguments = [new_variable("item", x) if is_runtime(x) or isinstance(x, Struct) else x for x in arguments]
+    if not callable(callee):
+        raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
+    if (getattr(callee, "__module__", None) or "").startswith("glisk.transpiler"):
+        return callee(*arguments, **keywords)
+    with frame.tracer.running_python(True):
+        result = callee(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})
+    if type(result) is callee and hasattr(result, "__dict__"):
+        _adopt(frame, result)
+    return result
+
+
+def _handed_out(value: Any) -> Any:
+    return value._handed_out() if isinstance(value, Expr) else value
+
+
+def _adopt(frame: Frame, instance: object) -> None:
+    """An object made in a kernel keeps its run-time values in variables of its own, so they can be assigned."""
+    frame.tracer.objects[id(instance)] = instance, frame.tracer.region
+    for name, value in vars(instance).items():
+        if is_runtime(value) or isinstance(value, Struct | Matrix) or name in frame.definition.assigned_attributes:
+            vars(instance)[name] = new_variable(name, value)
+
+
+_EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Name: lambda frame, node: frame.look_up(node.id),
+    ast.BinOp: _binary_operation,
+    ast.UnaryOp: _unary_operation,
+    ast.BoolOp: _boolean_operation,
+    ast.Compare: _comparison,
+    ast.IfExp: _conditional,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.Call: _call,
+    ast.List: _display,
+    ast.Tuple: _display,
+    ast.Dict: _dictionary,
+    ast.ListComp: _comprehension,
+    ast.GeneratorExp: _comprehension,
+    ast.DictComp: _dictionary_comprehension,
+    ast.NamedExpr: _named_expression,
+    ast.JoinedStr: lambda frame, node: printing.join([evaluate(frame, part) for part in node.values]),
+    ast.FormattedValue: _formatted_value,
+    ast.Yield: _yield,
+}

@@ -1,0 +1,279 @@
+"""`for` and `while`: unrolled, serial or parallel."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.function import Kind
+from glisk.transpiler.frontend.interpreter import intrinsics
+from glisk.transpiler.frontend.interpreter.conditionals import condition_of
+from glisk.transpiler.frontend.interpreter.expressions import bind, calls, evaluate
+from glisk.transpiler.frontend.interpreter.frame import Flow, Frame, Loop
+from glisk.transpiler.frontend.interpreter.variables import describe, new_variable, settled
+from glisk.transpiler.frontend.state import exits
+from glisk.transpiler.frontend.state.context import LoopConfig
+from glisk.transpiler.frontend.state.limits import MAX_STATEMENTS
+from glisk.transpiler.frontend.state.nests import loop_nest, serial_loop
+from glisk.transpiler.frontend.values import expr, printing
+from glisk.transpiler.frontend.values.arrays import Indexable, View
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped, unrolled
+from glisk.transpiler.ir import ops, types
+
+Body = Callable[[], Flow]
+
+# Rounds of an unrolled loop from which the size of the rest is judged.
+_SAMPLE = 4
+
+
+class NestedArrayLoop(KernelSyntaxError, RuntimeError):
+    pass
+
+
+def run_while(frame: Frame, node: ast.While, body: Body) -> Flow:
+    _refuse_else(node)
+    builder, position = frame.tracer.builder, frame.tracer.builder.position
+    with exits.loop_body(lambda block: ir.While(block, position=position)) as loop, frame.scope():
+        condition = condition_of(evaluate(frame, node.test), "`while`")
+        if isinstance(condition, ir.Value):
+            builder.branch(builder.op(ops.NOT, condition), (ir.Break(position=position),))
+        elif not condition:
+            builder.emit(ir.Break(position=position))
+        with _jumps(frame):
+            body()
+    return Flow.LEFT if condition is True and not loop.has_break else Flow.ONWARD
+
+
+def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
+    _refuse_else(node)
+    _refuse_inner_static(frame, node.iter)
+    if calls(frame, node.iter, intrinsics.static):
+        return _unroll(frame, node, evaluate(frame, node.iter), body)
+    config, frame.tracer.loop_config = frame.tracer.loop_config, LoopConfig()
+    if isinstance(node.iter, ast.Call) and calls(frame, node.iter, range):
+        source: Any = slice(*_range_arguments(frame, node.iter))
+    else:
+        source = evaluate(frame, node.iter)
+    if isinstance(source, range | slice):
+        _run_range(frame, node, source, config, body)
+    elif isinstance(source, Generator):
+        _run_generator(frame, node, source, body)
+    elif isinstance(source, NDRange | Grouped | Indexable):
+        _run_nest(frame, node, source, config, body)
+    elif hasattr(source, "__iter__"):
+        return _unroll(frame, node, source, body)
+    else:
+        raise KernelTypeError(f"cannot loop over {describe(source)}")
+    return Flow.ONWARD
+
+
+def _refuse_else(node: ast.For | ast.While) -> None:
+    if node.orelse:
+        raise KernelSyntaxError("a kernel's loop cannot have an `else`\nSet a variable before each `break` instead.")
+
+
+def _refuse_inner_static(frame: Frame, header: ast.expr) -> None:
+    if isinstance(header, ast.Call) and len(header.args) == 1 and calls(frame, header.args[0], intrinsics.static):
+        if calls(frame, header, intrinsics.static) or calls(frame, header, grouped):
+            raise KernelSyntaxError("`ti.static` goes once, outermost: `ti.static(ti.grouped(ti.ndrange(...)))`")
+
+
+def _unroll(frame: Frame, node: ast.For, source: Any, body: Body) -> Flow:
+    tracer, copies, flow = frame.tracer, frame.tracer.copies, Flow.ONWARD
+    if isinstance(source, Grouped):
+        _index_names(node.target, 0, is_grouped=True, is_ndrange=True)
+    items = unrolled(source, copies)
+    tracer.copies *= max(len(items), 1)
+    frame.loops.append(Loop(frame.branch_depth))
+    cheapest = MAX_STATEMENTS
+    for left, item in zip(range(len(items) - 1, -1, -1), items, strict=True):
+        before = tracer.statement_count
+        with exits.unless_left(tracer), frame.scope():
+            bind(frame, node.target, item, frame.define_loop_variable)
+            flow = body()
+        if flow in (Flow.LEFT, Flow.STATIC_BREAK):
+            break
+        cheapest = min(cheapest, tracer.statement_count - before)
+        if len(items) - left >= _SAMPLE:  # Refuse now what would pass the limit much later.
+            tracer.count_statements(0, expected=left * cheapest)
+    frame.loops.pop()
+    tracer.copies = copies
+    return Flow.LEFT if flow is Flow.LEFT else Flow.ONWARD
+
+
+def _is_parallel(frame: Frame, node: ast.For, config: LoopConfig) -> bool:
+    if not frame.tracer.at_top_level or config.serial:
+        return False
+    # A function must work wherever it is called, and threads cannot leave a loop for one another.
+    leaves = _breaks(node.body) or any(isinstance(each, ast.Return) for each in ast.walk(node))
+    return frame.definition.kind is Kind.KERNEL or not leaves
+
+
+@contextlib.contextmanager
+def _jumps(frame: Frame, may_break: bool = True) -> Iterator[None]:
+    """Let `break` and `continue` act on the run-time loop that has just been opened."""
+    builder, loop = frame.tracer.builder, frame.tracer.loops[-1]
+
+    def on_break() -> None:
+        if loop.parallel or not may_break:
+            raise KernelSyntaxError(
+                "cannot break out of a parallel loop\n"
+                "Loop over a `range` or `ndrange`, with `ti.loop_config(serialize=True)` before it."
+            )
+        loop.has_break = True
+        builder.emit(ir.Break(position=builder.position))
+
+    def on_continue() -> None:
+        builder.emit(ir.Continue(position=builder.position))
+
+    frame.loops.append(Loop(frame.branch_depth, on_break, on_continue))
+    yield
+    frame.loops.pop()
+
+
+def _run_body(frame: Frame, node: ast.For, value: Any, body: Body) -> None:
+    def define(name: str, part: Any) -> None:
+        is_assigned = name in frame.definition.assigned_names
+        frame.define_loop_variable(name, new_variable(name, part) if is_assigned else part)
+
+    with frame.scope():
+        bind(frame, node.target, value, define)
+        body()
+
+
+def _range_arguments(frame: Frame, call: ast.Call) -> list[Any]:
+    arguments = evaluate(frame, ast.copy_location(ast.List(call.args, ast.Load()), call))
+    if not 1 <= len(arguments) <= 3 or call.keywords:
+        raise KernelSyntaxError(f"`range` takes one, two or three arguments, not {len(arguments)}")
+    return [0, arguments[0], 1] if len(arguments) == 1 else [*arguments, 1][:3]
+
+
+def _index_type(frame: Frame, bounds: Sequence[Any]) -> types.Scalar:
+    """i32, unless a bound may need more."""
+    wide = False
+    for bound in map(expr.term, bounds):
+        if isinstance(bound, ir.Value) and bound.type.shape:
+            raise KernelTypeError(f"`range` takes scalars, not {bound.type}\nFor several indices, use `ti.ndrange`.")
+        if bound.type.scalar.is_float if isinstance(bound, ir.Value) else isinstance(bound, float):
+            where = frame.definition.position(frame.node)
+            warnings.warn_explicit("a float bound of `range` is truncated", UserWarning, where.file, where.line)
+        else:
+            wide |= bound.type.scalar.bits == 64 if isinstance(bound, ir.Value) else abs(bound) > types.i32.max
+    return types.i64 if wide else types.i32
+
+
+def _run_range(frame: Frame, node: ast.For, source: range | slice, config: LoopConfig, body: Body) -> None:
+    if not isinstance(node.target, ast.Name):
+        raise KernelSyntaxError("a `range` loop has one variable\nFor several, use `ti.ndrange`.")
+    b, name, parallel = frame.tracer.builder, node.target.id, _is_parallel(frame, node, config)
+    scalar = _index_type(frame, (source.start, source.stop, source.step))
+    start, stop, step = (expr.load(bound, scalar) for bound in (source.start, source.stop, source.step))
+    if isinstance(step, ir.Const) and step.value == 0:
+        raise KernelSyntaxError("the step of `range` cannot be zero")
+    with contextlib.ExitStack() as loop:
+        if not parallel and _cannot_wrap(stop, step):
+            index = loop.enter_context(serial_loop(name, start, stop, step))
+        elif step is ir.integer(1):
+            (index,) = loop.enter_context(loop_nest([name], [(start, stop)], True, group_size=config.group_size))
+        else:
+            bounds = [(ir.integer(0), _trip_count(frame, start, stop, step))]
+            (trip,) = loop.enter_context(loop_nest([f"{name}_trip"], bounds, parallel, group_size=config.group_size))
+            index = b.op(ops.ADD, start, b.op(ops.MUL, b.cast(trip, scalar), step)).label(name)
+        with _jumps(frame):
+            _run_body(frame, node, Expr(index), body)
+
+
+def _trip_count(frame: Frame, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
+    b = frame.tracer.builder
+
+    def check(fault: ir.Value, message: str) -> None:
+        if isinstance(fault, ir.Const) and fault.value:
+            raise KernelSyntaxError(message)
+        if frame.tracer.options.debug:
+            with b.when(fault):
+                printing.report(message, KernelAssertionError)
+
+    check(b.op(ops.EQ, step, 0), "the step of `range` is zero")
+    # Unsigned, the distance between any two bounds fits.
+    unsigned, ascends = types.SCALARS[f"u{step.type.scalar.bits}"], b.op(ops.GT, step, 0)
+    low, high = b.op(ops.SELECT, ascends, start, stop), b.op(ops.SELECT, ascends, stop, start)
+    distance = b.op(ops.SUB, b.cast(high, unsigned), b.cast(low, unsigned))
+    stride = b.op(ops.MAX, b.cast(b.op(ops.ABS, step), unsigned), 1)
+    count = b.op(ops.ADD, b.op(ops.TRUNC_DIV, b.op(ops.SUB, distance, 1), stride), 1)
+    count = b.op(ops.SELECT, b.op(ops.AND, b.op(ops.LT, low, high), b.op(ops.NE, step, 0)), count, 0)
+    check(b.op(ops.GT, count, types.i32.max), f"the loop has more than {types.i32.max:,} iterations")
+    return b.cast(b.op(ops.MIN, count, types.i32.max), types.i32)
+
+
+def _cannot_wrap(stop: ir.Value, step: ir.Value) -> bool:
+    """Whether adding the step until the index passes `stop` stays within the index's type."""
+    if not isinstance(step, ir.Const):
+        return False
+    scalar = stop.type.scalar
+    return abs(step.value) == 1 or isinstance(stop, ir.Const) and scalar.min <= stop.value + step.value <= scalar.max
+
+
+def _run_nest(frame: Frame, node: ast.For, source: Any, config: LoopConfig, body: Body) -> None:
+    tracer, is_grouped = frame.tracer, isinstance(source, Grouped)
+    source = source.source if is_grouped else source
+    if isinstance(source, NDRange):
+        bounds = [(expr.index_value(start), expr.index_value(stop)) for start, stop in source.bounds]
+    elif not isinstance(source, Indexable):
+        raise KernelTypeError(f"`grouped` takes a field, an ndarray or an `ndrange`, not {describe(source)}")
+    elif not tracer.at_top_level and not isinstance(source, View):
+        raise NestedArrayLoop(
+            "a loop over a field must be outermost, under no `if` or other loop\n"
+            "Here, loop over `ti.ndrange(*x.shape)`."
+        )
+    else:
+        bounds = source._kernel_view().bounds()
+    names = _index_names(node.target, len(bounds), is_grouped, isinstance(source, NDRange))
+    parallel = _is_parallel(frame, node, config)
+    with loop_nest(names, bounds, parallel, _breaks(node.body), config.group_size) as indices:
+        value: Any = [Expr(index) for index in indices]
+        value = expr.to_expr(value) if is_grouped else value[0] if isinstance(node.target, ast.Name) else value
+        with _jumps(frame, may_break=isinstance(source, NDRange)):
+            _run_body(frame, node, value, body)
+
+
+def _index_names(target: ast.expr, rank: int, is_grouped: bool, is_ndrange: bool) -> list[str]:
+    names = [ast.unparse(each) for each in (target.elts if isinstance(target, ast.Tuple | ast.List) else [target])]
+    if is_grouped:
+        if len(names) != 1:
+            raise KernelSyntaxError("a `grouped` loop has one variable, which holds all the indices")
+        return [f"{names[0]}_{axis}" for axis in range(rank)]
+    if len(names) != rank:
+        raise (KernelSyntaxError if is_ndrange else KernelIndexError)(
+            f"the loop has {rank} dimensions, but {len(names)} variables\nFor one vector of indices, use `ti.grouped`."
+        )
+    return names
+
+
+def _breaks(statements: Sequence[ast.stmt]) -> bool:
+    """Whether a loop with this body has a `break` of its own."""
+    return any(
+        isinstance(node, ast.Break) or isinstance(node, ast.If) and _breaks(node.body + node.orelse)
+        for node in statements
+    )
+
+
+def _run_generator(frame: Frame, node: ast.For, generator: Generator, body: Body) -> None:
+    """The loop's body runs at each `yield`, inside the generator's own loops."""
+    tracer = frame.tracer
+    whole_loop = exits.Exit(tracer)
+
+    def on_yield(value: Any) -> None:
+        one_round = exits.Exit(tracer)
+        frame.loops.append(Loop(frame.branch_depth, whole_loop.take, one_round.take))
+        with one_round.stretch(), frame.blamed():
+            _run_body(frame, node, settled(value), body)
+        frame.loops.pop()
+
+    with whole_loop.stretch(), tracer.serial():
+        generator.run(on_yield)

@@ -1,0 +1,1 @@
+"""The trace in progress: its open branches and loops, and its limits."""

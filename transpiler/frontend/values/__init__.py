@@ -1,0 +1,1 @@
+"""What user code holds: numbers, tensors, structs, arrays and their types."""

@@ -1,0 +1,105 @@
+"""What a parameter or result may be annotated with."""
+
+from __future__ import annotations
+
+import typing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from glisk.transpiler.errors import KernelSyntaxError
+from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType
+from glisk.transpiler.frontend.values.matrix import Matrix, Vector
+from glisk.transpiler.frontend.values.scalars import is_scalar_type
+from glisk.transpiler.frontend.values.structs import ArgPackType, Struct
+
+
+class Template:
+    """The argument is a Python object that the code is compiled for; to a function, a reference."""
+
+    def __init__(self, tensor: object = None, dim: object = None) -> None:
+        pass
+
+    def __class_getitem__(cls, hint: object) -> type:
+        return cls
+
+
+class NDArray:
+    """The argument is an ndarray or a NumPy array. `dtype` is the type of an element, and None matches any.
+
+    `NDArray[dtype, ndim]` means the same as `NDArray(dtype, ndim)`, and `ndim` may be written `Literal[2]`.
+    """
+
+    def __init__(
+        self,
+        dtype: Any = None,
+        ndim: int | None = None,
+        element_dim: int | None = None,
+        element_shape: tuple[int, ...] | None = None,
+        field_dim: int | None = None,
+        needs_grad: bool | None = None,
+        boundary: str = "unsafe",
+    ) -> None:
+        if field_dim is not None:
+            raise ValueError("`field_dim` is now called `ndim`")
+        if element_dim is not None or element_shape is not None:
+            raise ValueError("give the element's shape in `dtype`, as in `dtype=ti.types.vector(3, ti.f32)`")
+        if boundary not in ("unsafe", "clamp"):
+            raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {boundary!r}")
+        if dtype in (Vector, Matrix):
+            dtype = MatrixType(None, None, None, ndim=1 if dtype is Vector else 2)
+        if not (dtype is None or is_scalar_type(dtype) or isinstance(dtype, CompoundType)):
+            raise KernelSyntaxError(f"{dtype!r} is not a type that an ndarray can hold")
+        self.dtype = dtype
+        self.ndim = ndim
+        self.needs_grad = needs_grad
+        self.boundary = boundary
+
+    def __class_getitem__(cls, parameters: Any) -> NDArray:
+        return cls(*map(_plain, parameters if isinstance(parameters, tuple) else (parameters,)))
+
+    def __repr__(self) -> str:
+        return f"ndarray(dtype={self.dtype}, ndim={self.ndim})"
+
+
+def _plain(parameter: Any) -> Any:
+    if typing.get_origin(parameter) == Literal:
+        return typing.get_args(parameter)[0]
+    return None if parameter is Any else parameter
+
+
+@dataclass(frozen=True)
+class Ref:
+    """The argument is a variable of type `target`, which the function may assign to."""
+
+    target: Any
+
+
+def parameter_type(annotation: Any) -> Any:
+    """A Template, NDArray, Ref, scalar or compound type; or None, for any value passed by copy.
+
+    `float` and `int` stay as they are, as their meaning depends on `init`.
+    """
+    if typing.get_origin(annotation) is typing.Annotated:
+        return parameter_type(annotation.__metadata__[0])
+    if annotation is Template or annotation is NDArray:
+        return annotation()
+    if isinstance(annotation, Template | NDArray | Ref | CompoundType) or is_scalar_type(annotation):
+        return annotation
+    if annotation is None or annotation is Any or annotation in (Vector, Matrix, Struct):
+        return None
+    if isinstance(annotation, type) and hasattr(annotation, "_annotates"):
+        return annotation._annotates()
+    if getattr(annotation, "_data_oriented", False) is True:
+        return Template()
+    raise KernelSyntaxError(f"{annotation!r} is not a type that kernels know")
+
+
+def result_type(annotation: Any) -> Any:
+    """A scalar or compound type, or a tuple of results; None where the annotation fixes no type."""
+    if typing.get_origin(annotation) is tuple:
+        annotation = typing.get_args(annotation)
+    if isinstance(annotation, ArgPackType):
+        raise KernelSyntaxError("an argument pack cannot be a result\nUse a struct.")
+    if isinstance(annotation, tuple | list):
+        return None if ... in annotation else tuple(map(result_type, annotation))
+    return annotation if is_scalar_type(annotation) or isinstance(annotation, CompoundType) else None

@@ -1,0 +1,318 @@
+"""Run-time values, as Python objects that compute by emitting IR."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.state.context import active_tracer, current
+from glisk.transpiler.frontend.values import arithmetic
+from glisk.transpiler.frontend.values.arithmetic import Literals, Term
+from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
+from glisk.transpiler.frontend.values.tensors import Operand, describe_shape, is_sequence, swizzle_indices
+from glisk.transpiler.ir import ops, types
+
+
+def apply(operation: str, *operands: Any) -> Expr:
+    return Expr(arithmetic.compute(operation, *map(term, operands)))
+
+
+def term(value: Any) -> Term:
+    """An IR value or a literal, from a number, a tensor of any kind, or nested lists of those."""
+    if isinstance(value, Expr):
+        return value._load()
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        value = value.item()
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, Operand | np.ndarray) and (data := np.asarray(value)).dtype.kind in "biuf":
+        return _literals(data)
+    if isinstance(value, list | tuple | range | Operand | np.ndarray):
+        return _tensor(value, None)
+    advice = "\nIndex it, as in `x[i]`, or `x[None]` if it has no axes." if hasattr(value, "_kernel_view") else ""
+    raise KernelTypeError(f"expected a number, a vector or a matrix, not {type(value).__name__}{advice}")
+
+
+def _literals(data: np.ndarray[Any, Any]) -> Literals:
+    if data.ndim > 2:
+        raise KernelTypeError(f"a constant array has one or two dimensions, not {data.ndim}\nPass it as an ndarray.")
+    check_element_shape(*data.shape)
+    return Literals.of(data)
+
+
+def _tensor(rows: Any, scalar: types.Scalar | None) -> ir.Value:
+    check_element_shape(len(rows))
+    rows = [list(row) if is_sequence(row) else row for row in rows]
+    shape: tuple[int, ...] = (len(rows),)
+    if any(isinstance(row, list) for row in rows):
+        if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
+            raise KernelTypeError("the rows of a matrix must all have the same length")
+        shape, rows = check_element_shape(len(rows), len(rows[0])), [x for row in rows for x in row]
+    terms = [term(x) for x in rows]
+    if any(map(arithmetic.shape_of, terms)):
+        raise KernelTypeError("a matrix has at most two dimensions")
+    scalar = scalar or (arithmetic.promoted(*terms) if terms else scalar_type(int))
+    if not terms:
+        return ir.const(types.tensor(scalar, shape), [])
+    return current().builder.make(shape, [arithmetic.convert(x, scalar) for x in terms])
+
+
+def load(value: Any, scalar: types.Scalar | None = None) -> ir.Value:
+    """The IR value of anything numeric, converted to `scalar` if that is given."""
+    return _tensor(value, scalar) if isinstance(value, list | tuple) else arithmetic.convert(term(value), scalar)
+
+
+def to_expr(components: Any) -> Expr:
+    return Expr(load(components))
+
+
+def cast(value: Any, scalar: types.Scalar, saturate: bool = False) -> Expr:
+    if not saturate:
+        return Expr(load(value, scalar))
+    return Expr(current().builder.op(ops.SATURATE, load(value), attribute=scalar))
+
+
+def variable(name: str, value: Any) -> Expr:
+    tracer, initial = current(), load(value)
+    place = tracer.new_cell(initial.type, name)
+    tracer.builder.store(place, initial.label(name))
+    return Expr.at(place)
+
+
+def index_value(index: Any) -> ir.Value:
+    value = term(index)
+    if arithmetic.shape_of(value) or arithmetic.scalar_of(value).is_float:
+        found = types.tensor(arithmetic.scalar_of(value), arithmetic.shape_of(value))
+        raise KernelTypeError(f"an index must be an integer, not {found}\nConvert it with `int(...)`.")
+    return arithmetic.convert(value, types.i32)
+
+
+def flat_indices(key: Any) -> list[Any]:
+    """A subscript with its vectors, tuples and lists spread out."""
+    if is_sequence(key):
+        return [index for part in key for index in flat_indices(part)]
+    return [] if key is None else [key]
+
+
+class Expr(Operand):
+    """A value that is known only when the kernel runs; or a place that holds one, which is read at each use.
+
+    It has one place for all of it or, if it is a swizzle or a slice, one for each component.
+    """
+
+    __slots__ = ("_places", "_region", "_type", "_value")
+    _apply = staticmethod(apply)
+    _gather = staticmethod(to_expr)
+
+    _value: ir.Value | None
+    _places: Sequence[ir.Place]
+    _type: types.Numeric
+
+    def __init__(self, value: ir.Value | None, places: Sequence[ir.Place] = (), type: Any = None) -> None:
+        initialise = object.__setattr__
+        initialise(self, "_value", value)
+        initialise(self, "_places", places)
+        initialise(self, "_type", type if value is None else value.type)
+        initialise(self, "_region", None if isinstance(value, ir.Const) else current().region)
+
+    @staticmethod
+    def at(place: ir.Place) -> Expr:
+        return Expr(None, (place,), place.target)
+
+    @property
+    def dtype(self) -> Any:
+        """The scalar type."""
+        return self._type.scalar
+
+    def get_shape(self) -> tuple[int, ...]:
+        return self._type.shape
+
+    @property
+    def _is_place(self) -> bool:
+        return bool(self._places)
+
+    @property
+    def _is_whole(self) -> bool:
+        return len(self._places) == 1 and self._places[0].target is self._type
+
+    def _check_alive(self) -> None:
+        if self._region is not None and self._region.ended:
+            raise KernelSyntaxError(
+                "this value was computed in a branch, loop or kernel that has ended\n"
+                "To carry it out of a block, assign it to a variable that is defined before the block."
+            )
+
+    def _load(self) -> ir.Value:
+        self._check_alive()
+        if self._value is not None:
+            return self._value
+        builder = current().builder
+        if self._is_whole:
+            return builder.load(self._places[0])
+        return builder.make(self._type.shape, [builder.load(place) for place in self._places])
+
+    def _snapshot(self) -> Expr:
+        return Expr(self._load()) if self._places else self
+
+    def _pinned(self) -> Expr:
+        """Read now, but still assignable."""
+        return Expr(self._load(), self._places) if self._places else self
+
+    def _handed_out(self) -> Expr:
+        """As plain Python code expects it: a number stays as it is, while a vector can change in place."""
+        return self._pinned() if current().in_python and not self._type.shape else self
+
+    def _unpinned(self) -> Expr:
+        if self._places:
+            object.__setattr__(self, "_value", None)
+        return self
+
+    def _spread(self, value: Any, what: str) -> list[tuple[ir.Place, ir.Value]]:
+        """Each place, with its share of `value`."""
+        self._check_alive()
+        if not self._places:
+            raise KernelSyntaxError(f"{what} needs a variable or an array's element, not a computed value")
+        builder, new = current().builder, load(value, self.dtype)
+        if new.type.shape not in ((), self._type.shape):
+            shapes = describe_shape(new.type.shape), describe_shape(self._type.shape)
+            raise KernelTypeError("cannot put {} in {}\nA variable keeps the type of its first value.".format(*shapes))
+        object.__setattr__(self, "_value", None)
+        parts = [new] * len(self._places) if self._is_whole or not new.type.shape else builder.components(new)
+        return list(zip(self._places, parts, strict=True))
+
+    def _assign(self, value: Any) -> None:
+        for place, part in self._spread(value, "assignment"):
+            current().builder.store(place, part.label(place.root.name) if isinstance(place.root, ir.Cell) else part)
+
+    def _update(self, operation: str, value: Any, what: str) -> Expr:
+        """Combine `value` into the place, atomically if other threads can reach it, and give what was there."""
+        tracer, builder, before = current(what), current().builder, []
+        if operation in "&|^" and (self.dtype.is_float or arithmetic.scalar_of(term(value)).is_float):
+            raise KernelTypeError(f"{what} takes integers")
+        for place, part in self._spread(value, what):
+            if tracer.is_shared(place):
+                op = _ATOMIC_ON_TRUTH[operation] if self.dtype is types.u1 else _ATOMIC[operation]
+                negate = operation == "-" and op is ops.ADD
+                before.append(builder.atomic(op, place, builder.op(ops.NEG, part) if negate else part))
+            else:
+                before.append(builder.load(place))
+                builder.store(place, builder.cast(arithmetic.compute(operation, before[-1], part), self.dtype))
+        return Expr(before[0] if self._is_whole else builder.make(self._type.shape, before))
+
+    def __getitem__(self, key: Any) -> Expr:
+        shape, indices = self._type.shape, flat_indices(key)
+        if not shape:
+            raise KernelTypeError(f"a scalar of type {self._type} cannot be indexed")
+        if len(indices) != len(shape):
+            advice = "\nFor a row, write `m[i, :]`." if len(shape) == 2 else ""
+            wanted = "one index" if len(shape) == 1 else "two indices"
+            raise KernelIndexError(f"{describe_shape(shape)} takes {wanted}, not {len(indices)}{advice}")
+        steps = [self._steps(index, extent) for index, extent in zip(indices, shape, strict=True)]
+        picked = tuple(len(each) for each, index in zip(steps, indices, strict=True) if isinstance(index, slice))
+        return self._pick(list(itertools.product(*steps)), picked)
+
+    def _steps(self, index: Any, extent: int) -> list[ir.Value]:
+        if isinstance(index, slice):
+            return [ir.integer(k) for k in range(extent)[index]]
+        step, tracer = index_value(index), current()
+        if self._places and self._places[0].root in tracer.clamped:
+            step = tracer.builder.op(ops.MAX, tracer.builder.op(ops.MIN, step, extent - 1), 0)
+        if isinstance(step, ir.Const) and step.value < 0:
+            raise NegativeIndex(f"the index {step.value} is negative\nCount from the start: {step.value % extent}.")
+        if isinstance(step, ir.Const) and step.value >= extent:
+            raise KernelIndexError(f"the index {step.value} is out of range for {describe_shape(self._type.shape)}")
+        return [step]
+
+    def _pick(self, paths: Sequence[tuple[ir.Value, ...]], shape: tuple[int, ...]) -> Expr:
+        self._check_alive()
+        builder, result_type = current().builder, types.tensor(self.dtype, shape)
+        if not paths:
+            return Expr(ir.const(result_type, []))
+        numbers: list[Any] = [ir.component(self._type.shape, path) for path in paths]
+        places: list[ir.Place] = []
+        if self._is_whole:
+            places = [self._places[0]._replace(path=path) for path in paths]
+        elif self._places:
+            places = [self._place_of(path) for path in paths]
+        if places and self._value is None:
+            return Expr(None, places, result_type)._handed_out()
+        whole = self._load()
+        if len(shape) == 1 and None not in numbers:
+            return Expr(builder.op(ops.SWIZZLE, whole, attribute=tuple(numbers)), places)
+        return Expr(builder.make(shape, [builder.extract(whole, path) for path in paths]), places)
+
+    def _place_of(self, path: tuple[ir.Value, ...]) -> ir.Place:
+        """One component of a swizzle or a slice, whose places differ only in their paths."""
+        builder, steps = current().builder, zip(*(place.path for place in self._places), strict=True)
+        return self._places[0]._replace(
+            path=tuple(builder.extract(builder.make(self._type.shape, axis), path) for axis in steps)
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._unpinned()[key]._assign(value)
+
+    def __getattr__(self, name: str) -> Any:
+        indices = swizzle_indices(name, self._type.shape)
+        if indices is None:
+            advice = "\nUse `.n`, `.m` or `.get_shape()`." if name == "shape" else ""
+            raise AttributeError(f"a value of type {self._type} has no attribute `{name}`{advice}")
+        return self._pick([(ir.integer(index),) for index in indices], (len(indices),) if len(indices) > 1 else ())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._unpinned().__getattr__(name)._assign(value)
+
+    def cast(self, dtype: Any) -> Expr:
+        return cast(self, scalar_type(dtype))
+
+    def _constant(self) -> Any:
+        """The Python number, where one is needed while compiling."""
+        if isinstance(self._value, ir.Const) and not self._type.shape:
+            return self._value.value
+        raise KernelTypeError(
+            "this value is only known when the kernel runs, but is needed while compiling\n"
+            "Use a constant, a `ti.template()` argument or the variable of a `ti.static` loop. "
+            "To compute with run-time values, use the `ti.` functions and put helpers in a @ti.func."
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self._constant())
+
+    def __index__(self) -> int:
+        return operator.index(self._constant())
+
+    def __float__(self) -> float:
+        return float(self._constant())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._constant(), spec) if active_tracer.get() else repr(self)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """NumPy's arrays and scalars hand their arithmetic over to this."""
+        if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
+            return NotImplemented
+        return apply(_UFUNCS[ufunc.__name__], *operands)
+
+    def __repr__(self) -> str:
+        return f"<run-time {self._type}>"
+
+
+class NegativeIndex(KernelSyntaxError, IndexError):
+    pass
+
+
+_ATOMIC = {"+": ops.ADD, "-": ops.ADD, "*": ops.MUL, "min": ops.MIN, "max": ops.MAX}
+_ATOMIC_ON_TRUTH = {"+": ops.OR, "-": ops.XOR, "*": ops.AND, "min": ops.AND, "max": ops.OR}
+for _table in (_ATOMIC, _ATOMIC_ON_TRUTH):
+    _table.update({"&": ops.AND, "|": ops.OR, "^": ops.XOR})
+
+_UFUNCS = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**",
+    "matmul": "@", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>",
+    "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">=", "equal": "==", "not_equal": "!=",
+}  # fmt: skip

@@ -1,0 +1,285 @@
+"""Vectors and matrices of Python numbers, and the operations that take either those or run-time values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelTypeError
+from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.values import expr, host
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
+from glisk.transpiler.frontend.values.tensors import (
+    Operand,
+    common_shape,
+    describe_shape,
+    product_shape,
+    swizzle_indices,
+)
+from glisk.transpiler.ir import ops
+
+
+def is_runtime(value: Any) -> bool:
+    """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
+    if isinstance(value, list | tuple):
+        return any(map(is_runtime, value))
+    return isinstance(value, Expr) or isinstance(value, Matrix) and value.entries.dtype == object
+
+
+def apply(operation: str, *operands: Any) -> Any:
+    """An operator or built-in function by name, computed now if every operand is known."""
+    if is_runtime(operands):
+        return expr.apply(operation, *operands)
+    arrays = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
+    has_matrix = any(isinstance(x, Matrix) for x in operands)
+    if not all(isinstance(x, int | float | np.generic | np.ndarray) for x in arrays):
+        if has_matrix and operation in ("==", "!="):
+            return NotImplemented
+        raise KernelTypeError(f"cannot apply `{operation}` to {' and '.join(type(x).__name__ for x in operands)}")
+    if has_matrix and operation in ("==", "!=") and any(np.result_type(x) == np.float32 for x in arrays):
+        arrays = [np.asarray(x, np.float32) for x in arrays]  # A literal equals its f32, as it does in a kernel.
+    if has_matrix and operation == "@" and not any(isinstance(x, np.ndarray) for x in operands):
+        product_shape(*map(np.shape, arrays))
+    if has_matrix and active_tracer.get() is not None and not _numpy_agrees(operation, arrays):
+        return expr.apply(operation, *operands)
+    result = host.OPERATIONS[operation](*arrays)
+    if isinstance(result, np.ndarray) and result.ndim:
+        return _from_array(result) if has_matrix else result
+    return result.item() if isinstance(result, np.ndarray | np.generic) else result
+
+
+def _numpy_agrees(operation: str, arrays: Sequence[Any]) -> bool:
+    """Whether NumPy gives what a kernel would. It broadcasts further, and has other ideas about integers."""
+    shapes, kinds = [np.shape(x) for x in arrays], {np.result_type(x).kind for x in arrays}
+    if operation == "@":
+        product_shape(*shapes)
+    elif operation != "outer":
+        common_shape(operation, shapes)
+    return "b" not in kinds and ("f" in kinds or operation not in ("**", "<<", "//", "%", "bit_shr"))
+
+
+def gather(components: Any, dtype: Any = None) -> Any:
+    """A vector from numbers, or a matrix from rows; a run-time one if any component is."""
+    return Matrix(components, dtype)
+
+
+def cast(obj: Any, dtype: Any, saturate: bool = False) -> Any:
+    """Convert a scalar, or each component. `saturate` clamps to the type's range instead of wrapping."""
+    target = scalar_type(dtype)
+    if active_tracer.get() is not None:
+        return expr.cast(obj, target, saturate)
+    array = np.asarray(obj)
+    if saturate and ops.SATURATE.fold is not None:
+        array = np.asarray(ops.SATURATE.fold(array, target))
+    converted = array.astype(target.numpy)
+    if isinstance(obj, Matrix | list | tuple):
+        return _from_array(converted)
+    return converted if converted.ndim else converted.item()
+
+
+def _from_array(entries: np.ndarray[Any, Any]) -> Matrix:
+    matrix = object.__new__(Vector if entries.ndim == 1 else Matrix)
+    vars(matrix)["entries"] = entries
+    return matrix
+
+
+class Matrix(Operand):
+    """A matrix, from a list of rows; or a vector, from a list of numbers. `dt` converts the components."""
+
+    entries: np.ndarray[Any, Any]
+    _write: Callable[[tuple[int, ...], Any], None] | None = None
+    _apply = staticmethod(apply)
+    _gather = staticmethod(gather)
+
+    def __new__(cls, arr: Any, dt: Any = None) -> Any:
+        if not isinstance(arr, list | tuple | range | np.ndarray | Operand):
+            raise KernelTypeError(f"a {cls.__name__} is made from a list, tuple or array, not {type(arr).__name__}")
+        in_kernel = active_tracer.get() is not None
+        if in_kernel or isinstance(arr, range):
+            check_element_shape(len(arr))
+        if in_kernel and (dt is not None or is_runtime(arr)):
+            return expr.to_expr(arr) if dt is None else expr.cast(arr, scalar_type(dt))
+        try:
+            entries = np.array(arr)
+        except ValueError:
+            raise KernelTypeError("the rows of a matrix must all have the same length") from None
+        if entries.ndim not in (1, 2) or entries.dtype.kind not in "biuf":
+            raise KernelTypeError(f"a {cls.__name__} holds numbers in one or two dimensions, not {arr!r}")
+        return _from_array(entries if dt is None else entries.astype(scalar_type(dt).numpy))
+
+    def __init__(self, arr: Any, dt: Any = None) -> None:
+        """All is done in `__new__`, which may have to make a run-time value instead."""
+
+    @staticmethod
+    def _linked(entries: np.ndarray[Any, Any], write: Callable[[tuple[int, ...], Any], None]) -> Matrix:
+        """A copy of an array's element that reports each component assigned to it: `write(index, value)`."""
+        matrix = _from_array(entries)
+        vars(matrix)["_write"] = write
+        return matrix
+
+    def get_shape(self) -> tuple[int, ...]:
+        return tuple(self.entries.shape)
+
+    @property
+    def dtype(self) -> Any:
+        """The component type that a kernel gives it."""
+        return scalar_type({"f": float, "b": bool}.get(self.entries.dtype.kind, int))
+
+    def __getitem__(self, index: Any) -> Any:
+        if is_runtime(index):
+            return expr.to_expr(self)[index]
+        part = self.entries[self._checked(index)]
+        if isinstance(part, np.ndarray):
+            return _from_array(part.copy())
+        return part.item() if self._write and isinstance(part, np.generic) else part  # as a scalar field gives it
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if is_runtime(value):
+            vars(self)["entries"] = self.entries.astype(object)
+        index = self._checked(index)
+        self.entries[index] = value
+        if self._write is not None:
+            touched = np.zeros(self.entries.shape, bool)
+            touched[index] = True
+            for component in map(tuple, np.argwhere(touched).tolist()):
+                self._write(component, self.entries[component])
+
+    def _checked(self, index: Any) -> tuple[Any, ...]:
+        indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
+        if len(indices) != self.entries.ndim:
+            raise IndexCountError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
+        return indices
+
+    def __getattr__(self, name: str) -> Any:
+        indices = None if name == "entries" else swizzle_indices(name, self.entries.shape)
+        if indices is None:
+            raise AttributeError(f"a {type(self).__name__} has no attribute `{name}`")
+        return self[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        indices = swizzle_indices(name, self.entries.shape) if name != "entries" else None
+        if indices is None:
+            return super().__setattr__(name, value)
+        values = list(value) if isinstance(value, Matrix | list | tuple | np.ndarray) else [value] * len(indices)
+        if len(values) != len(indices):
+            raise KernelRuntimeError(f"`.{name}` takes {len(indices)} components, not {len(values)}")
+        for index, component in zip(indices, values, strict=True):
+            self[index] = component
+
+    def to_list(self) -> list[Any]:
+        return list(self.entries.tolist())
+
+    def to_numpy(self) -> np.ndarray[Any, Any]:
+        return self.entries.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.entries, dtype)
+
+    def __pos__(self) -> Any:
+        return _from_array(self.entries.copy())
+
+    def __bool__(self) -> bool:
+        """A comparison holds if it does for every component. Any other matrix is true, like a list."""
+        return self.entries.dtype != bool or bool(self.entries.all())
+
+    def __ne__(self, other: object) -> Any:
+        differs = apply("!=", self, other)
+        if isinstance(differs, Matrix):
+            differs.__class__ = _Differences
+        return differs
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_array, (self.entries.copy(),)
+
+    def __repr__(self) -> str:
+        return str(self.entries)
+
+    def cast(self, dtype: Any) -> Any:
+        return cast(self, dtype)
+
+    @staticmethod
+    def zero(dt: Any, n: int, m: int | None = None) -> Any:
+        return Matrix(np.zeros(check_element_shape(n, m), int), dt)
+
+    @staticmethod
+    def one(dt: Any, n: int, m: int | None = None) -> Any:
+        return Matrix(np.ones(check_element_shape(n, m), int), dt)
+
+    @staticmethod
+    def identity(dt: Any, n: int) -> Any:
+        return Matrix(np.eye(*check_element_shape(n, n), dtype=int), dt)
+
+    @staticmethod
+    def unit(n: int, i: Any, dt: Any = None) -> Any:
+        """The vector of length `n` that is 1 at `i` and 0 elsewhere."""
+        (length,) = check_element_shape(n)
+        if not is_runtime(i) and not 0 <= i < length:
+            raise KernelIndexError(f"a {length}-vector has no component {i}")
+        return Matrix(Matrix(range(length)) == i, int if dt is None else dt)
+
+    @staticmethod
+    def diag(dim: int, val: Any) -> Any:
+        """The square matrix with `val` all along its diagonal."""
+        size, _ = check_element_shape(dim, dim)
+        zero = expr.cast(0, val.dtype) if is_runtime(val) else 0
+        return Matrix([[val if i == j else zero for j in range(size)] for i in range(size)])
+
+    @staticmethod
+    def rows(rows: Sequence[Any]) -> Any:
+        matrix = Matrix(list(rows))
+        if matrix.ndim != 2:
+            raise KernelTypeError("`rows` and `cols` take a list of vectors, not of scalars")
+        return matrix
+
+    @staticmethod
+    def cols(cols: Sequence[Any]) -> Any:
+        return Matrix.rows(cols).transpose()
+
+    @staticmethod
+    def field(n: int, m: int, dtype: Any, *arguments: Any, ndim: int = 2, **options: Any) -> Any:
+        """A field of matrices; takes `shape` and the other options of `ti.field`."""
+        return _matrix_type(n, m if ndim == 2 else None, dtype).field(*arguments, **options)
+
+    @staticmethod
+    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+        return _matrix_type(n, m, dtype).ndarray(shape)
+
+
+class Vector(Matrix):
+    """A vector, from a list of numbers. `dt` converts the components."""
+
+    @staticmethod
+    def field(n: int, dtype: Any, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+        """A field of vectors; takes `shape` and the other options of `ti.field`."""
+        return _matrix_type(n, None, dtype).field(*arguments, **options)
+
+    @staticmethod
+    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+        return _matrix_type(n, None, dtype).ndarray(shape)
+
+
+class IndexCountError(KernelIndexError, AssertionError):
+    pass
+
+
+class _Differences(Matrix):
+    """What `a != b` gives: true if any component differs."""
+
+    def __bool__(self) -> bool:
+        return bool(self.entries.any())
+
+
+def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
+    from glisk.transpiler.frontend.values.datatypes import MatrixType  # Which is built on this module.
+
+    if isinstance(dtype, list | tuple | np.ndarray):  # One for each component.
+        dtypes = {scalar_type(each) for each in np.array(dtype, object).flat}
+        if len(dtypes) != 1:
+            raise KernelRuntimeError("the components of a vector or matrix must all have the same type")
+        (dtype,) = dtypes
+    return MatrixType(n, m, dtype)

@@ -1,0 +1,62 @@
+"""The ways to name a scalar type, and the defaults that `float` and `int` stand for."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.state.limits import MAX_COMPONENTS
+from glisk.transpiler.ir import types
+from glisk.transpiler.ir.types import Scalar
+
+
+@dataclass
+class Defaults:
+    fp: Scalar = types.f32
+    ip: Scalar = types.i32
+
+
+# For Python scope; `init` sets them. A kernel being compiled has its own, in its options.
+defaults = Defaults()
+
+
+class InvalidType(KernelTypeError, ValueError):
+    """Something that is not a type stands where one should."""
+
+
+def is_scalar_type(name: Any) -> bool:
+    return isinstance(name, Scalar) or name is float or name is int or name is bool
+
+
+def scalar_type(name: Any) -> Scalar:
+    """The type that `ti.f32`, `float`, `int`, `bool` or a NumPy dtype names."""
+    if isinstance(name, Scalar):
+        return name
+    tracer = active_tracer.get()
+    if name is float:
+        return defaults.fp if tracer is None else tracer.options.default_fp
+    if name is int:
+        return defaults.ip if tracer is None else tracer.options.default_ip
+    if name is bool:
+        return types.u1
+    is_numpy = isinstance(name, np.dtype) or isinstance(name, type) and issubclass(name, np.generic)
+    if is_numpy and np.dtype(name) in types.FROM_NUMPY:
+        return types.FROM_NUMPY[np.dtype(name)]
+    raise InvalidType(f"{name!r} is not a scalar type, such as `ti.f32` or `int`")
+
+
+def check_element_shape(*extents: Any) -> tuple[int, ...]:
+    """The shape of a vector or matrix with these extents, leaving out None."""
+    shape = tuple(operator.index(extent) for extent in extents if extent is not None)
+    if min(shape, default=0) < 0:
+        raise KernelSyntaxError(f"a vector or matrix cannot have the shape {shape}")
+    if math.prod(shape) > MAX_COMPONENTS:
+        raise KernelSyntaxError(
+            f"a vector or matrix of shape {shape} has more than {MAX_COMPONENTS:,} components, which is the limit\n"
+            "Keep that much data in a field."
+        )
+    return shape

@@ -1,0 +1,298 @@
+"""Structs and argument packs. In a kernel too they are Python objects, with one value or place for each member."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, ItemsView, Mapping
+from typing import Any
+
+import numpy as np
+
+from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType, convert
+from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.frontend.values.scalars import is_scalar_type, scalar_type
+
+
+class Struct:
+    """Named members, from keywords or one dictionary. Lists become vectors, and dictionaries structs."""
+
+    _entries: dict[str, Any]
+    _type: StructType | None = None
+    _write: Callable[[str, Any], None] | None = None
+
+    def __init__(self, *dictionary: Mapping[str, Any], **members: Any) -> None:
+        if dictionary and (members or len(dictionary) > 1 or not isinstance(dictionary[0], dict)):
+            raise KernelSyntaxError(f"a {type(self).__name__} is made from keywords, or from one dictionary")
+        given = dictionary[0] if dictionary else members
+        vars(self)["_entries"] = {name: self._member(value) for name, value in given.items()}
+
+    @classmethod
+    def _member(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return Matrix(value)
+        return cls(value) if isinstance(value, dict) else snapshot(value)
+
+    @staticmethod
+    def _linked(struct_type: StructType, entries: dict[str, Any], write: Callable[[str, Any], None] | None) -> Any:
+        """A struct over `entries` as they are. `write(name, value)` hears of each member assigned in Python scope."""
+        struct: Struct = object.__new__(struct_type.instance_class)
+        vars(struct).update(_entries=entries, _write=write)
+        return struct
+
+    def _map(self, function: Callable[[str, Any], Any]) -> Any:
+        """A struct of the same kind, with `function(name, value)` for each member."""
+        struct = object.__new__(type(self))
+        vars(struct)["_entries"] = {name: function(name, value) for name, value in self._entries.items()}
+        return struct
+
+    def __getattribute__(self, name: str) -> Any:
+        entries = object.__getattribute__(self, "__dict__").get("_entries", ())
+        return self[name] if name in entries else object.__getattribute__(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the struct has no member `{name}`: it has {', '.join(vars(self).get('_entries', ()))}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._entries:
+            self[name] = value
+        else:
+            object.__setattr__(self, name, value)
+
+    def __getitem__(self, name: str) -> Any:
+        member = self._entries[name]
+        return member._handed_out() if isinstance(member, Expr) else member
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        current = self._entries[name]
+        if isinstance(current, Expr | Struct) and is_place(current):
+            current._assign(value)
+            return
+        value = self._member(value) if self._type is None else self._type.cast_member(name, value)
+        if self._write is None:
+            self._entries[name] = value
+            return
+        self._write(name, value)
+        if isinstance(current, Matrix):  # Linked itself, and must stay so.
+            current.entries[...] = value
+        elif isinstance(current, Struct):
+            current._assign(value)
+        else:
+            self._entries[name] = value
+
+    def _assign(self, value: Any) -> None:
+        for name, member in members_of(snapshot(value), list(self._entries)).items():
+            self[name] = member
+
+    __iter__ = None
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @property
+    def entries(self) -> dict[str, Any]:
+        return self._entries
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self._entries)
+
+    @property
+    def items(self) -> ItemsView[str, Any]:
+        return self._entries.items()
+
+    @property
+    def methods(self) -> dict[str, Any]:
+        return {} if self._type is None else self._type.methods
+
+    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
+        """The members as nested dictionaries and lists."""
+        return {
+            name: x.to_dict() if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
+            for name, x in self._entries.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (Struct if self._type is None else self._type.cast), (dict(self._entries),)
+
+    def __repr__(self) -> str:
+        return str(Struct.to_dict(self))
+
+    @staticmethod
+    def field(members: Mapping[str, Any], methods: Mapping[str, Any] | None = None, *rest: Any, **options: Any) -> Any:
+        """A field of structs with these member types; takes `shape` and the other options of `ti.field`."""
+        return StructType(members, methods).field(*rest, **options)
+
+
+class ArgPack(Struct):
+    """Kernel arguments bundled under one name. Unlike a struct, it may hold arrays."""
+
+
+class StructType(CompoundType):
+    """Member types by name, in order. Calling it takes the members by position or name; those left out are zero."""
+
+    value_class = Struct
+
+    def __init__(self, members: Mapping[str, Any], methods: Mapping[str, Any] | None = None, name: str = "") -> None:
+        self._members = {key: self._checked(key, member) for key, member in members.items()}
+        self.methods = dict(methods or {})
+        self.__name__ = name or self.value_class.__name__
+        self.instance_class = type(self.__name__, (self.value_class,), {**self.methods, "_type": self})
+
+    def _checked(self, name: str, member: Any) -> Any:
+        if not (is_scalar_type(member) or isinstance(member, CompoundType)) or isinstance(member, ArgPackType):
+            raise InvalidMember(f"member `{name}` needs a scalar, vector, matrix or struct type, not {member!r}")
+        return member
+
+    @property
+    def members(self) -> dict[str, Any]:
+        """The member types, with `float` and `int` meaning today's defaults."""
+        return {name: scalar_type(x) if is_scalar_type(x) else x for name, x in self._members.items()}
+
+    def __call__(self, *values: Any, **named: Any) -> Any:
+        if len(values) > len(self._members):
+            raise KernelSyntaxError(f"{self.__name__} has {len(self._members)} members, but got {len(values)} values")
+        given = dict(zip(self._members, values, strict=False))
+        for name in named:
+            if name in given or name not in self._members:
+                problem = "is given twice" if name in given else f"is not one of {', '.join(self._members)}"
+                raise KernelSyntaxError(f"{self.__name__}'s member `{name}` {problem}")
+        return self.cast(self._defaults() | given | named)
+
+    def _defaults(self) -> dict[str, Any]:
+        return dict.fromkeys(self._members, 0)
+
+    def cast(self, value: Any) -> Any:
+        entries = members_of(value, list(self._members))
+        return Struct._linked(self, {name: self.cast_member(name, x) for name, x in entries.items()}, None)
+
+    def cast_member(self, name: str, value: Any) -> Any:
+        member = self._members[name]
+        if isinstance(member, StructType) and not isinstance(value, Struct | dict):
+            return member(value)
+        if isinstance(value, int | float) and is_scalar_type(member) and active_tracer.get() is None:
+            return float(value) if scalar_type(member).is_float else int(value)
+        return convert(value, member)
+
+    def filled_with_scalar(self, value: Any) -> Any:
+        members = self._members.items()
+        return self.cast(
+            {name: x.filled_with_scalar(value) if isinstance(x, StructType) else value for name, x in members}
+        )
+
+    def __instancecheck__(self, value: object) -> bool:
+        if not isinstance(value, Struct) or list(value._entries) != list(self._members):
+            return False
+        if value._type is not None:
+            return self._layout() == value._type._layout()
+        return all(_fits(value[name], member) for name, member in self.members.items())
+
+    def _layout(self) -> list[Any]:
+        return [(name, x._layout() if isinstance(x, StructType) else x) for name, x in self.members.items()]
+
+    def __getattr__(self, name: str) -> Any:
+        """A dataclass's static methods and constants."""
+        if name not in vars(self).get("methods", ()):
+            raise AttributeError(f"the struct type has no attribute `{name}`")
+        return getattr(self.instance_class, name)
+
+    def __reduce__(self) -> Any:
+        return self.__name__ if "__module__" in vars(self) else (type(self), (self._members, self.methods))
+
+    def __repr__(self) -> str:
+        return f"{self.__name__}({', '.join(f'{name}={member}' for name, member in self.members.items())})"
+
+
+class ArgPackType(StructType):
+    """The type of an `ArgPack`: members may be ndarrays and other packs too."""
+
+    value_class = ArgPack
+
+    def _defaults(self) -> dict[str, Any]:
+        return {}
+
+    def _checked(self, name: str, member: Any) -> Any:
+        from glisk.transpiler.frontend.values.annotations import (  # Which is built on this module.
+            NDArray,
+            parameter_type,
+        )
+
+        member = parameter_type(member)
+        return member if isinstance(member, ArgPackType | NDArray) else super()._checked(name, member)
+
+    def cast_member(self, name: str, value: Any) -> Any:
+        member = self._members[name]
+        if not is_scalar_type(member) and not isinstance(member, CompoundType):
+            return value
+        if is_scalar_type(member) and isinstance(value, float | np.floating) and not scalar_type(member).is_float:
+            raise KernelRuntimeTypeError(f"member `{name}` has type {scalar_type(member)}, but got {value!r}")
+        return super().cast_member(name, value)
+
+
+class InvalidMember(KernelTypeError, ValueError):
+    """A struct type was given something that is not a member type."""
+
+
+def members_of(value: Any, names: list[str]) -> dict[str, Any]:
+    """The members of a struct or dictionary, which must be exactly `names`, in that order."""
+    entries = value._entries if isinstance(value, Struct) else value
+    if not isinstance(entries, dict):
+        raise KernelTypeError(f"expected a struct or a dictionary with members {', '.join(names)}")
+    if set(entries) != set(names):
+        raise MemberMismatch(f"expected a struct with members {', '.join(names)}, not {', '.join(entries)}")
+    return {name: entries[name] for name in names}
+
+
+class MemberMismatch(KernelTypeError, KernelSyntaxError):
+    """Two structs have different members."""
+
+
+def _fits(value: Any, member: Any) -> bool:
+    if isinstance(member, MatrixType):
+        return isinstance(value, Matrix | Expr) and value.get_shape() == member.get_shape()
+    return member.__instancecheck__(value) if isinstance(member, StructType) else np.ndim(value) == 0
+
+
+def is_place(value: Any) -> bool:
+    """Whether a kernel can assign to it."""
+    if isinstance(value, Struct):
+        return any(map(is_place, value._entries.values()))
+    return isinstance(value, Expr) and value._is_place
+
+
+def snapshot(value: Any) -> Any:
+    """The value as it is now, whatever is assigned later to the variables and array elements in it."""
+    if isinstance(value, Expr):
+        return value._snapshot()
+    if isinstance(value, Struct):
+        return value._map(lambda _, member: snapshot(member))
+    if isinstance(value, Matrix) and value._write is not None:
+        return Matrix(value)
+    return value
+
+
+def struct(**members: Any) -> Any:
+    """The type of structs with these members."""
+    return StructType(members)
+
+
+def argpack(**members: Any) -> Any:
+    """The type of argument packs with these members."""
+    return ArgPackType(members)
+
+
+def from_class(cls: type, annotations: Mapping[str, Any]) -> StructType:
+    """The struct type of a `@ti.dataclass`, with the methods and constants of the class and its bases."""
+    body = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
+    for name in annotations.keys() & body.keys():
+        raise KernelSyntaxError(f"`{cls.__name__}.{name}` cannot have a default value: members start at zero")
+    methods = {
+        name: value
+        for name, value in body.items()
+        if name != "__init__" and (not name.startswith("__") or callable(value) or inspect.ismethoddescriptor(value))
+    }
+    struct_type = StructType(annotations, methods, cls.__name__)
+    vars(struct_type).update(__module__=cls.__module__, __doc__=cls.__doc__)
+    return struct_type

@@ -1,0 +1,87 @@
+"""Checks the IR's invariants. Tests run it after every pass."""
+
+from __future__ import annotations
+
+from glisk.transpiler import ir
+from glisk.transpiler.ir import Block, Node, Value
+from glisk.transpiler.ir.dump import format_block
+from glisk.transpiler.ir.types import i32, u1
+
+
+class InvalidIR(AssertionError):
+    """A fault in the compiler, not in the user's program."""
+
+
+class _Verifier:
+    def __init__(self) -> None:
+        self.visible: set[Value] = set()
+        self._initialised: set[ir.Root] = set()
+        self._functions: set[ir.Function] = set()
+
+    def block(self, block: Block, loop: ir.Repeat | None, top: bool = False) -> None:
+        for number, node in enumerate(block):
+            for operand in node.operands:
+                _require(isinstance(operand, ir.Const | ir.Param) or operand in self.visible, node, "is out of scope")
+            _require(not isinstance(node, ir.Jump) or number == len(block) - 1, node, "has code after it")
+            _require(top or not isinstance(node, ir.Parallel), node, "is not at the top level")
+            self._node(node, loop)
+            if isinstance(node, Value):
+                _require(node not in self.visible, node, "is defined twice")
+                self.visible.add(node)
+        if not top:
+            self.visible.difference_update(block)
+
+    def _node(self, node: Node, loop: ir.Repeat | None) -> None:
+        if isinstance(node, ir.Op):
+            _require(node.type is node.op.typing([arg.type for arg in node.args], node.attribute), node, "is mistyped")
+        elif isinstance(node, ir.Access):
+            self._access(node)
+        elif isinstance(node, ir.Call):
+            self._call(node)
+        elif isinstance(node, ir.If):
+            _require(node.condition.type is u1, node, "tests something other than a truth value")
+            self.block(node.then, loop)
+            self.block(node.otherwise, loop)
+        elif isinstance(node, ir.Repeat):
+            indices = (node.index,) if isinstance(node, ir.For) else getattr(node, "indices", ())
+            counter = node.index.type if isinstance(node, ir.For) else i32
+            _require(all(each.type is counter for each in node.operands + indices), node, "has mistyped bounds")
+            self.visible.update(indices)
+            self.block(node.body, node)
+            self.visible.difference_update(indices)
+        elif isinstance(node, ir.Break | ir.Continue):
+            allowed = isinstance(node, ir.Continue) or not isinstance(loop, ir.Parallel)
+            _require(loop is not None and allowed, node, "has no loop to act on")
+
+    def _access(self, node: ir.Access) -> None:
+        root, indices, path = node.place
+        rank = 0 if isinstance(root, ir.Cell) else len(root.shape if isinstance(root, ir.Shared) else root.extents)
+        _require(len(indices) == rank and len(path) in (0, len(root.element.shape)), node, "has the wrong rank")
+        _require(all(step.type is i32 for step in indices + path), node, "has an index that is not an i32")
+        moved = [node.type] if isinstance(node, ir.Load) else [node.value.type]
+        _require(moved == [node.place.type.target], node, "moves the wrong type")
+        if isinstance(root, ir.Cell) and root not in self._initialised:
+            _require(isinstance(node, ir.Store) and not path, node, "comes before its cell has a value")
+            self._initialised.add(root)
+
+    def _call(self, node: ir.Call) -> None:
+        function = node.function
+        _require([arg.type for arg in node.args] == [each.type for each in function.params], node, "is mistyped")
+        if function not in self._functions:
+            self._functions.add(function)
+            inner = _Verifier()
+            inner._functions = self._functions
+            inner.block((*function.body, ir.Report((), function.results)), None)
+
+
+def _require(condition: bool, node: Node, complaint: str) -> None:
+    if not condition:
+        raise InvalidIR(f"`{format_block((node,)).splitlines()[0]}` {complaint} (from {node.position})")
+
+
+def verify(body: Block, after: str) -> None:
+    try:
+        _Verifier().block(body, None, top=True)
+    except InvalidIR as error:
+        error.add_note(f"after {after}, in:\n{format_block(body)}")
+        raise

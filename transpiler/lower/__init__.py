@@ -1,0 +1,1 @@
+"""Passes that take the IR down to what shaders have."""

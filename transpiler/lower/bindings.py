@@ -1,0 +1,104 @@
+"""Decides how a task declares each array that it touches, and which of them share a buffer."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from glisk.transpiler import ir
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.compiled import Binding
+from glisk.transpiler.errors import CompilationError
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import i32
+from glisk.transpiler.lower.legalise import is_native
+
+
+@dataclass(eq=False)
+class Storage:
+    """What one task does with an array in device or shared memory."""
+
+    root: ir.Array | ir.Shared
+    position: ir.Position | None
+    read: bool = False
+    stored: bool = False
+    atomics: set[ops.OpDef] = field(default_factory=set)
+    # Whether a component is written alone, or chosen at run time.
+    piecemeal: bool = False
+    # Components in each declared slot: 1 for flat scalars, else an element is a slot, and is one access.
+    lanes: int = 1
+    # Where it starts in the pool, in words, if it is pooled.
+    offset: ir.Param | None = None
+
+    @property
+    def written(self) -> bool:
+        return self.stored or bool(self.atomics)
+
+    @property
+    def slots(self) -> int:
+        """The declared length of a shared array."""
+        assert isinstance(self.root, ir.Shared)
+        return math.prod(self.root.shape) * (self.root.element.size if self.lanes == 1 else 1)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.slots * self.lanes * max(self.root.element.scalar.bits // 8, 4)
+
+
+def plan_storage(body: ir.Block, capabilities: Capabilities) -> tuple[dict[ir.Root, Storage], tuple[Binding, ...]]:
+    """Each array's storage, in order of first use, and the buffers to bind."""
+    storages = _survey(body)
+    for storage in storages.values():
+        element = storage.root.element
+        if is_native(element) and len(element.shape) == 1 and not (storage.atomics or storage.piecemeal):
+            if isinstance(storage.root, ir.Shared):
+                storage.lanes = 2 if element.size == 2 else 4
+            elif element.size != 3 and not storage.root.type.planar and element.scalar.bits == 32:
+                storage.lanes = element.size
+    _fit_shared([each for each in storages.values() if isinstance(each.root, ir.Shared)], capabilities)
+
+    arrays = [root for root in storages if isinstance(root, ir.Array)]
+    surplus = len(arrays) - capabilities.max_buffers
+    smallest = set(sorted(arrays, key=lambda array: _reluctance(array, storages[array]))[: surplus + 1])
+    pooled = tuple(array for array in arrays if surplus > 0 and array in smallest)
+    bindings = [Binding((array,), storages[array].written) for array in arrays if array not in pooled]
+    if pooled:
+        offsets = tuple(ir.Param(i32, name=f"{array.name}_start") for array in pooled)
+        for array, offset in zip(pooled, offsets, strict=True):
+            storages[array].offset, storages[array].lanes = offset, 1
+        bindings.append(Binding(pooled, any(storages[array].written for array in pooled), offsets))
+    return storages, tuple(bindings)
+
+
+def _survey(body: ir.Block) -> dict[ir.Root, Storage]:
+    storages: dict[ir.Root, Storage] = {}
+    for node in ir.walk(body):
+        if not isinstance(node, ir.Access) or isinstance(root := node.place.root, ir.Cell):
+            continue
+        storage = storages.get(root) or storages.setdefault(root, Storage(root, node.position))
+        storage.read |= not isinstance(node, ir.Store)
+        storage.stored |= isinstance(node, ir.Store)
+        if isinstance(node, ir.Atomic):
+            storage.atomics.add(node.op)
+        if path := node.place.path:
+            storage.piecemeal |= not isinstance(node, ir.Load) or ir.component(root.element.shape, path) is None
+    return storages
+
+
+def _reluctance(array: ir.Array, storage: Storage) -> tuple[bool, bool, float]:
+    """A pool is 32-bit integers, so arrays with atomics of another type join it last; and the large, late."""
+    scalar = array.element.scalar
+    size = math.inf if array.type.count is None else array.type.count * array.element.size * scalar.bits
+    return bool(storage.atomics) and scalar.bits == 64, bool(storage.atomics) and scalar.is_float, size
+
+
+def _fit_shared(shared: list[Storage], capabilities: Capabilities) -> None:
+    if sum(each.shared_bytes for each in shared) > capabilities.shared_bytes:
+        for storage in shared:
+            storage.lanes = 1
+    needed = sum(each.shared_bytes for each in shared)
+    if needed > capabilities.shared_bytes:
+        raise CompilationError(
+            f"the shared arrays take {needed} bytes, and the device has {capabilities.shared_bytes} for a block",
+            max(shared, key=lambda each: each.shared_bytes).position,
+        )

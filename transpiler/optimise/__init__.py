@@ -1,0 +1,1 @@
+"""Passes that make a kernel do less, on any device."""

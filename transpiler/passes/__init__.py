@@ -1,1 +1,0 @@
-"""Transformations of the IR, one a file."""

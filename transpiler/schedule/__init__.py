@@ -1,0 +1,1 @@
+"""Passes that give a task's iterations to a device's threads."""

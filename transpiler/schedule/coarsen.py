@@ -1,0 +1,67 @@
+"""Give each thread of a short loop several iterations."""
+
+from __future__ import annotations
+
+from glisk.transpiler import ir
+from glisk.transpiler.analysis import access, sizes
+from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler.ir import Const, ops
+from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.ir.types import i32, u1
+from glisk.transpiler.optimise.simplify import simplify
+from glisk.transpiler.options import Options
+from glisk.transpiler.schedule.threads import with_axes
+
+COARSE_GROUP_SIZE = 512
+_ROWS_PER_THREAD = 4
+# A thread that loads more already keeps the bus busy: with one index, and on a grid, where neighbours share loads.
+_FEW_SCALARS, _FEW_SCALARS_ON_A_GRID = 4, 10
+_LONGEST_COARSENED = 120
+
+
+def _is_light(loop: ir.Parallel, capabilities: Capabilities) -> bool:
+    """Whether a thread for each iteration would be over before its start-up had paid off."""
+    nodes, size = list(ir.walk(loop.body)), sizes.iterations(loop)
+    if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
+        return False
+    if len(nodes) > _LONGEST_COARSENED or any(isinstance(node, ir.Atomic | ir.Repeat) for node in nodes):
+        return False
+    loads = (node for node in nodes if isinstance(node, ir.Load) and isinstance(node.place.root, ir.Array))
+    few = _FEW_SCALARS_ON_A_GRID if len(loop.indices) > 1 else _FEW_SCALARS
+    return bool(loop.indices) and sum(load.type.size for load in loads) <= few
+
+
+def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
+    """Give each thread of a short loop several rows: fewer groups start, and more loads are in flight."""
+    if not _is_light(loop, capabilities):
+        return task
+    b = Rewriter(options.fast_math)
+    b.splice(access.around(task, loop)[0])
+    # A loop with one index is cut into rows of its own.
+    axis, pitch = (-2, 1) if len(loop.indices) > 1 else (-1, COARSE_GROUP_SIZE)
+    row, start, stop = loop.indices[axis], loop.starts[axis], loop.stops[axis]
+    extent, span = b.op(ops.SUB, stop, start), _ROWS_PER_THREAD * pitch
+    band = ir.Index(i32, name="band")
+    bands = band, ir.integer(0), b.op(ops.ADD, b.op(ops.FLOOR_DIV, b.op(ops.SUB, extent, 1), span), 1)
+    b.open()
+    first = b.op(ops.ADD, b.op(ops.MUL, band, span), start)
+    columns = loop.indices[-1], loop.starts[-1], loop.stops[-1]
+    if pitch > 1:
+        columns = ir.Index(i32), ir.integer(0), ir.integer(pitch)
+        first = b.op(ops.ADD, first, columns[0])
+    left = b.op(ops.SUB, stop, first.label(row.name)).label("left")
+    # The last band may be short, and `continue` needs a real loop to act on.
+    rolled = b.op(ops.LE, left, span - pitch)
+    if access.effects(loop.body).jumps or (isinstance(extent, Const) and extent.value % span == 0):
+        rolled = ir.const(u1, bool(access.effects(loop.body).jumps))
+    b.copying = True
+    with b.when(rolled):
+        with b.counting("step", 0, b.op(ops.MIN, left, span), pitch) as step:
+            b.values[row] = b.op(ops.ADD, first, step)
+            b.replay(loop.body)
+        b.emit(ir.Continue())
+    for step_size in range(0, span, pitch):
+        b.values[row] = b.op(ops.ADD, first, step_size)
+        b.replay(loop.body)
+    b.emit(with_axes(loop, b.close(), [bands, columns]))
+    return task.with_body(simplify(b.close(), options, lambda _: None))
