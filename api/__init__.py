@@ -38,6 +38,7 @@ from glisk.transpiler.errors import (
     TaichiSyntaxError,
     TaichiTypeError,
 )
+from glisk.transpiler.frontend.values import allocation as _allocation
 from glisk.transpiler.language import *  # noqa: F403
 from glisk.types import float16, float32, float64, int8, int16, int32, int64, uint1, uint8, uint16, uint32, uint64
 
@@ -117,4 +118,5 @@ for _name in ("clz", "fma", "isinf", "isnan", "matrix", "popcnt", "vector"):
     __all__.remove(_name)
     del globals()[_name]
 
+_allocation.install(_allocation.Allocator(field, ndarray))
 _keep_sources()

@@ -2,15 +2,7 @@
 
 from typing import Any, NoReturn
 
-from glisk.transpiler.errors import CompilationError
-
-
-class NotSupported(CompilationError, NotImplementedError):
-    """The program uses a part of Taichi that Glisk leaves out."""
-
-
-def refuse(feature: str, name: str | None = None) -> NoReturn:
-    raise NotSupported(f"Glisk does not support {feature}" + (f", which `{name}` needs" if name else ""))
+from glisk.transpiler.errors import refuse
 
 
 class LeftOut:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from glisk.transpiler.ir import Position
@@ -66,6 +66,14 @@ class KernelTypeError(CompilationError, TypeError):
 
 class KernelIndexError(CompilationError, IndexError):
     """A subscript is wrong in a way that shows while compiling."""
+
+
+class NotSupported(CompilationError, NotImplementedError):
+    """The program uses a part of Taichi that Glisk leaves out."""
+
+
+def refuse(feature: str, name: str | None = None) -> NoReturn:
+    raise NotSupported(f"Glisk does not support {feature}" + (f", which `{name}` needs" if name else ""))
 
 
 class KernelRuntimeError(GliskError, RuntimeError):

@@ -31,7 +31,6 @@ from glisk.transpiler.errors import KernelRuntimeError, KernelRuntimeTypeError, 
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values.annotations import Template
 from glisk.transpiler.frontend.values.arrays import Indexable, StructArrayView, View
-from glisk.transpiler.frontend.values.datatypes import CompoundType
 from glisk.transpiler.frontend.values.expr import flat_indices
 from glisk.transpiler.frontend.values.matrix import cast
 from glisk.transpiler.frontend.values.structs import Struct, StructType, members_of
@@ -400,6 +399,3 @@ def _unplaced(dtype: Any, name: str, layout: Layout | None) -> Field:
     if element.size == 0:
         raise ShapeError(f"a field's elements cannot have the shape {element.shape}")
     return (MatrixField if element.shape else ScalarField)(element, name, layout)
-
-
-CompoundType.create_field = staticmethod(create_field)

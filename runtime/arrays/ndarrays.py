@@ -17,7 +17,7 @@ from glisk.runtime.arrays.numeric import (
 from glisk.transpiler.errors import KernelRuntimeError
 from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.frontend.values.arrays import View
-from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType
+from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.scalars import InvalidType
 from glisk.transpiler.ir.types import ArrayType, Numeric
 
@@ -104,6 +104,3 @@ def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
             raise KernelRuntimeError(f"an ndarray of {array.dtype} cannot have `needs_grad`")
         array.grad = create_ndarray(dtype, shape)
     return array
-
-
-CompoundType.create_ndarray = staticmethod(create_ndarray)

@@ -14,7 +14,7 @@ from weakref import WeakSet, ref
 from glisk.runtime import session
 from glisk.runtime.arrays.numeric import MAX_AXES, ShapeError, checked_shape, integers
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError
+from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError, refuse
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.matrix import Vector
 
@@ -132,12 +132,12 @@ class SNode(Indexable):
     lazy_dual = deactivate_all = lazy_grad
 
     def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
-        _refuse("sparse fields (`pointer`, `bitmasked`, `dynamic`)")
+        refuse("sparse fields (`pointer`, `bitmasked`, `dynamic`)")
 
     bitmasked = dynamic = hash = pointer
 
     def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
-        _refuse("quantised types (`quant_array`)")
+        refuse("quantised types (`quant_array`)")
 
     def _kernel_view(self) -> View:
         return _Cells(self.shape, self._offset)
@@ -180,12 +180,6 @@ class FieldsBuilder(SNode):
     def _check_open(self) -> None:
         if self.finalized:
             raise KernelRuntimeError("this FieldsBuilder has already been finalized")
-
-
-def _refuse(feature: str) -> NoReturn:
-    from glisk._left_out import refuse
-
-    refuse(feature)
 
 
 def _flattened(fields: Iterable[Any]) -> Iterator[Field]:

@@ -21,7 +21,7 @@ from glisk.runtime.launch.repeats import Repeats
 from glisk.runtime.launch.staging import staged
 from glisk.runtime.launch.template_keys import remember
 from glisk.transpiler.capabilities import Capabilities
-from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError
+from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
 from glisk.transpiler.frontend.function import Function, Kind
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.trace import Trace, trace
@@ -114,8 +114,6 @@ class Kernel(Function):
 
     @property
     def grad(self) -> Any:
-        from glisk._left_out import refuse
-
         refuse("autodiff (`kernel.grad`)")
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.values.allocation import allocator
 from glisk.transpiler.frontend.values.matrix import Matrix, cast
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import Operand, describe_shape, is_sequence
@@ -18,20 +18,16 @@ from glisk.transpiler.ir import types
 class CompoundType:
     """A vector, matrix or struct type. Calling it makes a value."""
 
-    # The runtime fills these in: `(element_type, ...)`, then the options of `ti.field` or `ti.ndarray`.
-    create_field: ClassVar[Callable[..., Any]]
-    create_ndarray: ClassVar[Callable[..., Any]]
-
     def cast(self, value: Any) -> Any:
         """`value` as this type."""
         raise NotImplementedError
 
     def field(self, *arguments: Any, **options: Any) -> Any:
         """A field of this type; takes `shape` and the other options of `ti.field`."""
-        return CompoundType.create_field(self, *arguments, **options)
+        return allocator().field(self, *arguments, **options)
 
     def ndarray(self, shape: Any) -> Any:
-        return CompoundType.create_ndarray(self, shape)
+        return allocator().ndarray(self, shape)
 
 
 class MatrixType(CompoundType):
