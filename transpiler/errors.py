@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import unicodedata
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-if TYPE_CHECKING:
-    from glisk.transpiler.ir import Position
+from glisk.transpiler.ir import Position
+from glisk.transpiler.public import is_internal, public
 
 
+@public("glisk")
 class GliskError(Exception):
     """The base of every error that Glisk raises. The message's first line is the cause, and the rest advice."""
 
@@ -26,6 +27,32 @@ class GliskError(Exception):
         parts = [_quote(self.position, cause), *([advice] if advice else [])]
         calls = list(dict.fromkeys(self.calls))  # Recursion would repeat itself.
         return "\n".join(parts + [_quote(call, "called from here") for call in calls])
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle names public classes alone, and holds positions as plain tuples."""
+        kind = type(self)
+        state = vars(self) | {"position": self.position and tuple(self.position), "calls": list(map(tuple, self.calls))}
+        if is_internal(kind):
+            return GliskError.of_kind, (kind.__name__, _public_bases(kind), self.message), state
+        return kind, self.args, state
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        vars(self).update(state or {})
+        self.position = self.position and Position(*self.position)
+        self.calls = [Position(*call) for call in self.calls]
+
+    @classmethod
+    def of_kind(cls, name: str, bases: tuple[type[GliskError], ...], message: str) -> GliskError:
+        """An error that each of `bases` catches. Its class is the one called `name`, made anew if there is none."""
+        known = [kind for kind in bases[0].__subclasses__() if kind.__name__ == name and is_internal(kind)]
+        kind = known[0] if known else type(name, bases, {})
+        error: GliskError = kind(message)
+        return error
+
+
+def _public_bases(kind: type) -> tuple[type, ...]:
+    bases = [each for base in kind.__bases__ for each in (_public_bases(base) if is_internal(base) else (base,))]
+    return tuple(dict.fromkeys(bases))
 
 
 def _quote(position: Position, remark: str) -> str:
@@ -46,24 +73,29 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
 
 
+@public("glisk")
 class CompilationError(GliskError):
     """A kernel cannot be compiled."""
 
 
+@public("glisk")
 class KernelSyntaxError(CompilationError, SyntaxError):
     """A construct is not allowed where it stands."""
 
     msg: Any = property(str)  # What tracebacks show of a SyntaxError.
 
 
+@public("glisk")
 class KernelNameError(CompilationError, NameError):
     """A name is not defined."""
 
 
+@public("glisk")
 class KernelTypeError(CompilationError, TypeError):
     """An operation does not apply to the types or shapes it was given."""
 
 
+@public("glisk")
 class KernelIndexError(CompilationError, IndexError):
     """A subscript is wrong in a way that shows while compiling."""
 
@@ -76,18 +108,22 @@ def refuse(feature: str, name: str | None = None) -> NoReturn:
     raise NotSupported(f"Glisk does not support {feature}" + (f", which `{name}` needs" if name else ""))
 
 
+@public("glisk")
 class KernelRuntimeError(GliskError, RuntimeError):
     """A kernel cannot be launched, or failed as it ran."""
 
 
+@public("glisk")
 class KernelRuntimeTypeError(KernelRuntimeError, TypeError):
     """An argument does not match its annotation."""
 
 
+@public("glisk")
 class KernelAssertionError(KernelRuntimeError, AssertionError):
     """An `assert` or a debug check failed in a kernel."""
 
 
+@public("glisk")
 class DeviceError(KernelRuntimeError):
     """The device or its driver cannot do what was asked."""
 

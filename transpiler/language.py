@@ -16,7 +16,6 @@ from glisk.transpiler.frontend.interpreter.variables import map_numbers
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import annotations as _annotations
 from glisk.transpiler.frontend.values import arithmetic, expr, structs
-from glisk.transpiler.frontend.values.datatypes import matrix, vector
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import grouped, ndrange
 from glisk.transpiler.frontend.values.matrix import Matrix, Vector, apply, cast, is_runtime
@@ -284,12 +283,13 @@ def block_local(*fields: Any) -> None:
 
 cache_read_only = no_activate = block_local
 
+# What `glisk` itself exports. The other functions belong to `glisk.math`.
 __all__ = [
     "ArgPack", "Matrix", "Struct", "Template", "Vector", "abs", "acos", "asin", "assume_in_range", "atan2",
     "atomic_add", "atomic_and", "atomic_max", "atomic_min", "atomic_mul", "atomic_or", "atomic_sub", "atomic_xor",
-    "bit_cast", "bit_shr", "block_local", "cache_read_only", "cast", "ceil", "clz", "cos", "dataclass", "exp",
-    "f16", "f32", "f64", "floor", "fma", "frexp", "func", "global_thread_idx", "grouped", "i8", "i16", "i32", "i64",
-    "isinf", "isnan", "log", "loop_config", "matrix", "max", "min", "ndrange", "no_activate", "one", "popcnt", "pow",
-    "pyfunc", "random", "raw_div", "raw_mod", "real_func", "ref", "round", "rsqrt", "select", "sin", "sqrt", "static",
-    "static_assert", "static_print", "tan", "tanh", "template", "u1", "u8", "u16", "u32", "u64", "vector", "zero",
+    "bit_cast", "bit_shr", "block_local", "cache_read_only", "cast", "ceil", "cos", "dataclass", "exp", "f16", "f32",
+    "f64", "floor", "frexp", "func", "global_thread_idx", "grouped", "i8", "i16", "i32", "i64", "log", "loop_config",
+    "max", "min", "ndrange", "no_activate", "one", "pow", "pyfunc", "random", "raw_div", "raw_mod", "real_func",
+    "ref", "round", "rsqrt", "select", "sin", "sqrt", "static", "static_assert", "static_print", "tan", "tanh",
+    "template", "u1", "u8", "u16", "u32", "u64", "zero",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import math
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import glisk as ti
+from glisk import _core as ti
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
 MAX_SPANS = 1024  # about as many groups as a large GPU runs at once

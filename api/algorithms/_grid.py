@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import glisk as ti
+from glisk import _core as ti
 from glisk.algorithms._arrays import MAX_SPANS, index, require_array
 from glisk.algorithms._primitives import method
 from glisk.transpiler.errors import KernelRuntimeTypeError

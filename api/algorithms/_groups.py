@@ -5,7 +5,7 @@ One task sums up every span and the next uses those results, so no group ever wa
 
 from typing import Any
 
-import glisk as ti
+from glisk import _core as ti
 from glisk.algorithms._arrays import DIGITS, add, digit, index, neutral, split
 
 GROUP = DIGITS  # so that each thread can look after one digit

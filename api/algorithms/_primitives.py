@@ -3,7 +3,7 @@
 from types import ModuleType
 from typing import Any, Literal
 
-import glisk as ti
+from glisk import _core as ti
 from glisk.algorithms import _groups, _solo
 from glisk.algorithms._arrays import DIGITS, MAX_SPANS, add, key_bits, length, require_array, scratch, split, widened
 from glisk.transpiler.errors import KernelRuntimeTypeError

@@ -3,7 +3,7 @@
 The functions mean what their namesakes in `_groups` do.
 """
 
-import glisk as ti
+from glisk import _core as ti
 from glisk.algorithms._arrays import DIGITS, MAX_SPANS, add, digit, index, neutral, split
 
 GROUP = 8  # small, so that there is work for every core

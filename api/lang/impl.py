@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from glisk import axes, field, grouped, ndarray, one, root, static, static_assert, static_print, zero
+from glisk._core import axes, field, grouped, ndarray, one, root, static, static_assert, static_print, zero
 from glisk.runtime import session
 from glisk.runtime.session import configuration as current_cfg
 

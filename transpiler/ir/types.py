@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -60,15 +61,25 @@ class Scalar:
 
     def __call__(self, value: Any) -> Any:
         """`f32(x)` is a cast."""
-        from glisk.transpiler.language import cast
+        return _cast(value, self)
 
-        return cast(value, self)
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__module__", "glisk")  # A pickle names it `glisk.f32`.
 
     def __reduce__(self) -> str:
         return self.name
 
     def __repr__(self) -> str:
         return self.name
+
+
+_cast: Callable[[Any, Scalar], object]
+
+
+def cast_with(cast: Callable[[Any, Scalar], object]) -> None:
+    """Say what calling a scalar type does. The values that it converts belong to the front end, above the IR."""
+    global _cast
+    _cast = cast
 
 
 u1 = Scalar("u", 1)

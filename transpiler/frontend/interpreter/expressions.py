@@ -45,6 +45,8 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 
+# With `glisk` itself, the homes of the language's own callables, which take places as they are.
+_OWN_MODULES = ("glisk.transpiler", "glisk.types", "glisk.lang")
 _CHANGING_METHODS = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
 
 
@@ -305,7 +307,8 @@ def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str,
             arguments = [new_variable("item", x) if is_runtime(x) or isinstance(x, Struct) else x for x in arguments]
     if not callable(callee):
         raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
-    if (getattr(callee, "__module__", None) or "").startswith("glisk.transpiler"):
+    module = getattr(callee, "__module__", None) or ""
+    if module.startswith(_OWN_MODULES) or module == "glisk":
         return callee(*arguments, **keywords)
     with frame.tracer.running_python(True):
         result = callee(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
@@ -14,18 +14,23 @@ from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.options import Options
 
-if TYPE_CHECKING:
-    from glisk.transpiler.frontend.function import Definition, Function
-    from glisk.transpiler.frontend.state.exits import Exit, RuntimeLoop
-
 T = TypeVar("T")
+
+
+class Callee(Protocol):
+    """A kernel or function, as far as this layer knows it."""
+
+    @property
+    def definition(self) -> Any:
+        """Its code as it is today."""
 
 
 @dataclass
 class Dependencies:
     """What a specialisation took from Python, for hot reload to compare."""
 
-    functions: dict[Function, Definition] = field(default_factory=dict)
+    # Each that was called, with the definition it had.
+    functions: dict[Callee, object] = field(default_factory=dict)
     # (holder, name, value) by (id(holder), name). A holder is a namespace, a closure cell, a module or a class.
     names: dict[tuple[int, str], tuple[Any, str, Any]] = field(default_factory=dict)
 
@@ -41,6 +46,22 @@ class Region:
     depth: int
     block: ir.Block = ()
     ended: bool = False
+
+
+@dataclass(eq=False)
+class Escape:
+    """A way out of a stretch of code that lies in `loop_depth` loops. Once it can be taken, `flag` says if it was."""
+
+    loop_depth: int
+    flag: ir.Place | None = None
+
+
+@dataclass(eq=False)
+class RuntimeLoop:
+    parallel: bool
+    # The exits that break out through this loop.
+    escapes: list[Escape] = field(default_factory=list)
+    has_break: bool = False
 
 
 @dataclass
@@ -59,11 +80,11 @@ class Tracer:
         self.call = call
         self.dependencies = Dependencies()
         self.region = Region(0)
-        self.callers: list[Function] = []
+        self.callers: list[Callee] = []
         self.loops: list[RuntimeLoop] = []
         self.loop_config = LoopConfig()
         # Exits that control may have taken by now, so that whatever comes next must be guarded.
-        self.pending: list[Exit] = []
+        self.pending: list[Escape] = []
         # How many branches and loops of the source are open. A loop is parallel only if none is.
         self.serial_depth = 0
         # Every cell, numbered in the order they were made.

@@ -9,31 +9,21 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
-from glisk.transpiler.frontend.state.context import Tracer, current
+from glisk.transpiler.frontend.state.context import Escape, RuntimeLoop, Tracer, current
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Numeric, u1
 
 
-@dataclass(eq=False)
-class RuntimeLoop:
-    parallel: bool
-    # The exits that break out through this loop.
-    escapes: list[Exit] = field(default_factory=list)
-    has_break: bool = False
-
-
-class Exit:
+class Exit(Escape):
     """The end of a function's body, or of a stretch like one."""
 
     def __init__(self, tracer: Tracer) -> None:
+        super().__init__(len(tracer.loops))
         self.tracer = tracer
-        self.loop_depth = len(tracer.loops)
         self.region = tracer.region
-        self.flag: ir.Place | None = None
         self._cells: list[ir.Place] = []
 
     @property
@@ -75,11 +65,11 @@ class Exit:
             self.tracer.pending.remove(self)
 
 
-def _add(exits: list[Exit], *more: Exit) -> None:
+def _add(exits: list[Escape], *more: Escape) -> None:
     exits.extend(each for each in more if each not in exits)
 
 
-def _taken(tracer: Tracer, exits: list[Exit]) -> ir.Value:
+def _taken(tracer: Tracer, exits: list[Escape]) -> ir.Value:
     flags = [tracer.builder.load(each.flag) for each in exits if each.flag is not None]
     return functools.reduce(functools.partial(tracer.builder.op, ops.OR), flags)
 

@@ -10,9 +10,10 @@ from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType
 from glisk.transpiler.frontend.values.matrix import Matrix, Vector
 from glisk.transpiler.frontend.values.scalars import is_scalar_type
-from glisk.transpiler.frontend.values.structs import ArgPackType, Struct
+from glisk.transpiler.public import public
 
 
+@public("glisk")
 class Template:
     """The argument is a Python object that the code is compiled for; to a function, a reference."""
 
@@ -23,6 +24,7 @@ class Template:
         return cls
 
 
+@public("glisk.types")
 class NDArray:
     """The argument is an ndarray or a NumPy array. `dtype` is the type of an element, and None matches any.
 
@@ -85,7 +87,7 @@ def parameter_type(annotation: Any) -> Any:
         return annotation()
     if isinstance(annotation, Template | NDArray | Ref | CompoundType) or is_scalar_type(annotation):
         return annotation
-    if annotation is None or annotation is Any or annotation in (Vector, Matrix, Struct):
+    if annotation is None or annotation is Any or annotation in (Vector, Matrix):
         return None
     if isinstance(annotation, type) and hasattr(annotation, "_annotates"):
         return annotation._annotates()
@@ -98,7 +100,7 @@ def result_type(annotation: Any) -> Any:
     """A scalar or compound type, or a tuple of results; None where the annotation fixes no type."""
     if typing.get_origin(annotation) is tuple:
         annotation = typing.get_args(annotation)
-    if isinstance(annotation, ArgPackType):
+    if isinstance(annotation, CompoundType) and annotation.is_pack:
         raise KernelSyntaxError("an argument pack cannot be a result\nUse a struct.")
     if isinstance(annotation, tuple | list):
         return None if ... in annotation else tuple(map(result_type, annotation))

@@ -1,25 +1,29 @@
-"""Vectors and matrices of Python numbers, and the operations that take either those or run-time values."""
+"""Vectors and matrices of Python numbers, their types, and the operations that take those or run-time values."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelTypeError
+from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values import expr, host
+from glisk.transpiler.frontend.values.compound import CompoundType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import (
     Operand,
     common_shape,
     describe_shape,
+    is_sequence,
     product_shape,
     swizzle_indices,
 )
-from glisk.transpiler.ir import ops
+from glisk.transpiler.ir import ops, types
+from glisk.transpiler.public import public
 
 
 def is_runtime(value: Any) -> bool:
@@ -80,12 +84,13 @@ def cast(obj: Any, dtype: Any, saturate: bool = False) -> Any:
     return converted if converted.ndim else converted.item()
 
 
-def _from_array(entries: np.ndarray[Any, Any]) -> Matrix:
-    matrix = object.__new__(Vector if entries.ndim == 1 else Matrix)
+def _from_array(entries: np.ndarray[Any, Any], kind: type[Matrix] | None = None) -> Matrix:
+    matrix = object.__new__(kind or (Vector if entries.ndim == 1 else Matrix))
     vars(matrix)["entries"] = entries
     return matrix
 
 
+@public("glisk")
 class Matrix(Operand):
     """A matrix, from a list of rows; or a vector, from a list of numbers. `dt` converts the components."""
 
@@ -187,14 +192,12 @@ class Matrix(Operand):
 
     def __ne__(self, other: object) -> Any:
         differs = apply("!=", self, other)
-        if isinstance(differs, Matrix):
-            differs.__class__ = _Differences
-        return differs
+        return _from_array(differs.entries, _Differences) if isinstance(differs, Matrix) else differs
 
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_array, (self.entries.copy(),)
+        return (Vector if self.ndim == 1 else Matrix), (self.entries,)
 
     def __repr__(self) -> str:
         return str(self.entries)
@@ -250,6 +253,7 @@ class Matrix(Operand):
         return _matrix_type(n, m, dtype).ndarray(shape)
 
 
+@public("glisk")
 class Vector(Matrix):
     """A vector, from a list of numbers. `dt` converts the components."""
 
@@ -274,12 +278,98 @@ class _Differences(Matrix):
         return bool(self.entries.any())
 
 
-def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
-    from glisk.transpiler.frontend.values.datatypes import MatrixType  # Which is built on this module.
+@public("glisk.lang.matrix")
+class MatrixType(CompoundType):
+    """`n` rows of `m` components, or a vector of `n`. In an ndarray annotation, None matches any size or dtype."""
 
+    def __init__(self, n: int | None, m: int | None, dtype: Any, ndim: int | None = None) -> None:
+        self.ndim = ndim or (1 if m is None else 2)
+        self.n: Any = n
+        self.m: Any = m if self.ndim == 2 else 1
+        if n is not None and self.m is not None:
+            check_element_shape(n, m)
+        if dtype is not None:
+            scalar_type(dtype)
+        self._dtype = dtype
+
+    @property
+    def dtype(self) -> Any:
+        """The scalar type, with `float` and `int` meaning today's defaults."""
+        return None if self._dtype is None else scalar_type(self._dtype)
+
+    @property
+    def ir_type(self) -> types.Numeric:
+        return types.tensor(self.dtype, self.get_shape())
+
+    def get_shape(self) -> tuple[int, ...]:
+        return (self.n, self.m)[: self.ndim]
+
+    def __call__(self, *parts: Any) -> Any:
+        """From one scalar for all components, or from any mix of scalars, lists, vectors and rows, in order."""
+        if not parts:
+            raise KernelSyntaxError(f"{self} needs its components, or one value for all of them")
+        shape = self.get_shape()
+        if len(parts) == 1 and isinstance(parts[0], Operand) and parts[0].get_shape() == shape:
+            return Matrix(parts[0], self._dtype)
+        components = _flatten(parts)
+        if len(parts) == 1 and not is_sequence(parts[0]):
+            components *= math.prod(shape)
+        if len(components) != math.prod(shape):
+            raise KernelTypeError(f"{describe_shape(shape)} has {math.prod(shape)} components, not {len(components)}")
+        if self.ndim == 2:
+            components = [components[row * self.m : (row + 1) * self.m] for row in range(self.n)]
+        return Matrix(components, self._dtype)
+
+    def cast(self, value: Any) -> Any:
+        if isinstance(value, Operand) and value.get_shape() not in ((), self.get_shape()):
+            raise KernelTypeError(
+                f"expected {describe_shape(self.get_shape())}, not {describe_shape(value.get_shape())}"
+            )
+        return self(value)
+
+    def _key(self) -> tuple[Any, ...]:
+        return self.get_shape(), self.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, MatrixType) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self.get_shape())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return (vector, (self.n, self._dtype)) if self.ndim == 1 else (matrix, (self.n, self.m, self._dtype))
+
+    def to_string(self) -> str:
+        name = "VectorType" if self.ndim == 1 else "MatrixType"
+        return f"{name}[{','.join(map(str, self.get_shape()))}, {self.dtype or ''}]"
+
+    __repr__ = to_string
+
+
+@public("glisk.types")
+def vector(n: int | None = None, dtype: Any = None) -> Any:
+    """The type of vectors with `n` components of `dtype`."""
+    return MatrixType(n, None, dtype, ndim=1)
+
+
+@public("glisk.types")
+def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> Any:
+    """The type of matrices with `n` rows and `m` columns of `dtype`."""
+    return MatrixType(n, m, dtype, ndim=2)
+
+
+def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
     if isinstance(dtype, list | tuple | np.ndarray):  # One for each component.
         dtypes = {scalar_type(each) for each in np.array(dtype, object).flat}
         if len(dtypes) != 1:
             raise KernelRuntimeError("the components of a vector or matrix must all have the same type")
         (dtype,) = dtypes
     return MatrixType(n, m, dtype)
+
+
+def _flatten(parts: Any) -> list[Any]:
+    return [x for part in parts for x in (_flatten(part) if is_sequence(part) else [_settled(part)])]
+
+
+def _settled(value: Any) -> Any:
+    return value._snapshot() if isinstance(value, Operand) else value

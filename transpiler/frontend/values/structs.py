@@ -10,12 +10,15 @@ import numpy as np
 
 from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.values.annotations import NDArray, parameter_type
 from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType, convert
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.scalars import is_scalar_type, scalar_type
+from glisk.transpiler.public import public
 
 
+@public("glisk")
 class Struct:
     """Named members, from keywords or one dictionary. Lists become vectors, and dictionaries structs."""
 
@@ -34,6 +37,10 @@ class Struct:
         if isinstance(value, list | tuple):
             return Matrix(value)
         return cls(value) if isinstance(value, dict) else snapshot(value)
+
+    @staticmethod
+    def _annotates() -> None:
+        """As a parameter's annotation, the class fixes no type."""
 
     @staticmethod
     def _linked(struct_type: StructType, entries: dict[str, Any], write: Callable[[str, Any], None] | None) -> Any:
@@ -115,7 +122,8 @@ class Struct:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Struct if self._type is None else self._type.cast), (dict(self._entries),)
+        untyped = ArgPack if isinstance(self, ArgPack) else Struct
+        return (untyped if self._type is None else self._type.cast), (dict(self._entries),)
 
     def __repr__(self) -> str:
         return str(Struct.to_dict(self))
@@ -126,10 +134,12 @@ class Struct:
         return StructType(members, methods).field(*rest, **options)
 
 
+@public("glisk")
 class ArgPack(Struct):
     """Kernel arguments bundled under one name. Unlike a struct, it may hold arrays."""
 
 
+@public("glisk.lang.struct")
 class StructType(CompoundType):
     """Member types by name, in order. Calling it takes the members by position or name; those left out are zero."""
 
@@ -205,20 +215,17 @@ class StructType(CompoundType):
         return f"{self.__name__}({', '.join(f'{name}={member}' for name, member in self.members.items())})"
 
 
+@public("glisk.lang.argpack")
 class ArgPackType(StructType):
     """The type of an `ArgPack`: members may be ndarrays and other packs too."""
 
     value_class = ArgPack
+    is_pack = True
 
     def _defaults(self) -> dict[str, Any]:
         return {}
 
     def _checked(self, name: str, member: Any) -> Any:
-        from glisk.transpiler.frontend.values.annotations import (  # Which is built on this module.
-            NDArray,
-            parameter_type,
-        )
-
         member = parameter_type(member)
         return member if isinstance(member, ArgPackType | NDArray) else super()._checked(name, member)
 
