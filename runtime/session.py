@@ -17,12 +17,12 @@ from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
 from glisk.runtime.launch.compiler import warm_up
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
 from glisk.transpiler.shader import Shader
+from glisk.transpiler.target import METAL, Capabilities
 
 if TYPE_CHECKING:
     from glisk.runtime.arrays.fields import NumericField
@@ -177,7 +177,7 @@ def sync() -> None:
 def configuration() -> SimpleNamespace:
     """A copy of the options in force, which Taichi calls `cfg`. Its `arch` names the interface really in use."""
     session = current()
-    arch = Arch.metal if session.opened and session.opened.target == "metal" else Arch.opengl
+    arch = Arch.metal if session.opened and session.opened.target.language is METAL else Arch.opengl
     own = {name: getattr(session, name) for name in ("random_seed", "kernel_profiler", "print_ir")}
     unsigned = types.SCALARS[f"u{session.options.default_ip.bits}"]
     return SimpleNamespace(**session.ignored | vars(session.options) | own, arch=arch, default_up=unsigned)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.emit import emit_task
 from glisk.transpiler.ir.verify import verify
@@ -24,6 +23,7 @@ from glisk.transpiler.optimise.simplify import simplify, simplify_functions
 from glisk.transpiler.optimise.tasks import split_into_tasks
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.scheduler import Scheduler
+from glisk.transpiler.target import Target
 
 _TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
     "hoist": hoist_invariants,
@@ -39,8 +39,8 @@ OPTIONAL_PASSES = (
 class _Run:
     """One kernel's trip through the passes."""
 
-    def __init__(self, options: Options, capabilities: Capabilities) -> None:
-        self.options, self.capabilities = options, capabilities
+    def __init__(self, options: Options, target: Target) -> None:
+        self.options, self.target, self.capabilities = options, target, target.capabilities
         self.applied: set[str] = set()
 
     def checked(self, body: ir.Block, after: str) -> ir.Block:
@@ -73,14 +73,14 @@ class _Run:
         return task if task.body is original else self._tidied(task)
 
     def scheduled(self, task: ir.Task, number: int) -> Iterator[ir.Task]:
-        scheduler = Scheduler(self.options, self.capabilities, self.applied.add)
+        scheduler = Scheduler(self.options, self.target, self.applied.add)
         for version in scheduler.schedule(lower_random(task, number, self.options)):
             version = version.with_body(self.checked(remove_dead_code(version.body), "scheduling"))
             yield probe_loop_limit(version, self.capabilities) if self.capabilities.loop_limit else version
 
 
-def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabilities, target: str) -> CompiledKernel:
-    run = _Run(options, capabilities)
+def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> CompiledKernel:
+    run = _Run(options, target)
     tasks = [run.optimised(task) for task in run.tasks(kernel)]
     if len(tasks) > 1:
         tasks = [replace(task, name=f"{kernel.name}_{number}") for number, task in enumerate(tasks)]
@@ -89,7 +89,7 @@ def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabiliti
     written = {root for task in lowered for root in access.effects(task.body).writes if isinstance(root, ir.Array)}
     return CompiledKernel(
         kernel.name,
-        tuple(emit_task(task, options, capabilities, target) for task in lowered),
+        tuple(emit_task(task, options, target) for task in lowered),
         frozenset(written),
         frozenset(run.applied),
         tuple(scheduled),

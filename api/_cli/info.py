@@ -19,7 +19,7 @@ def main(options: argparse.Namespace) -> None:
         "Device": {
             "name": device.name,
             "driver": device.driver,
-            "shaders": device.target,
+            "shaders": device.target.language.name,
             "software": can.software,
             "memory from": device.allocator,
         },

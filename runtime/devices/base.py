@@ -8,8 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.shader import Shader
+from glisk.transpiler.target import Capabilities, Target
 
 # Every device can bind a buffer from a multiple of this offset.
 ALIGNMENT = 256
@@ -36,14 +36,23 @@ class Span:
     size: int
 
 
+# A program, its buffers, its scalars, and how many work groups to run.
+Dispatch = tuple[Program, Sequence[Span], Sequence[int | float], int]
+# A buffer, a byte offset in it, and the C-contiguous array to fill from there.
+Download = tuple[Buffer, int, NDArray[Any]]
+
+
 class Device(ABC):
     """Commands take effect in the order given; only `read` and `wait` block."""
 
     name: str
     driver: str = ""
     allocator: str = "the driver"
-    target: str  # "glsl" or "metal"
-    capabilities: Capabilities
+    target: Target
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.target.capabilities
 
     @abstractmethod
     def allocate(self, size: int) -> Buffer:
@@ -56,6 +65,11 @@ class Device(ABC):
     @abstractmethod
     def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
         """Fill the C-contiguous `out` from any byte offset."""
+
+    def read_all(self, downloads: Sequence[Download]) -> None:
+        """Several reads, for the price of one wait."""
+        for download in downloads:
+            self.read(*download)
 
     @abstractmethod
     def copy(self, target: Span, source: Span) -> None:
@@ -75,6 +89,12 @@ class Device(ABC):
 
         Beyond `max_groups`, run rows of `max_groups` along y; the shader ignores the last row's surplus.
         """
+
+    def launch(self, dispatches: Sequence[Dispatch]) -> None:
+        """Run a kernel's dispatches in order, skipping any of fewer than 1 group."""
+        for dispatch in dispatches:
+            if dispatch[3] > 0:
+                self.dispatch(*dispatch)
 
     @abstractmethod
     def wait(self) -> None:

@@ -17,9 +17,9 @@ import objc
 from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Program, Span
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
+from glisk.transpiler.target import METAL, Capabilities, Target
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -103,7 +103,6 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 class MetalDevice(Device):
     """Gathers commands into batches, and waits for them only when the host needs the memory."""
 
-    target = "metal"
     driver = "Metal"
 
     def __init__(self, index: int | None = None) -> None:
@@ -117,7 +116,7 @@ class MetalDevice(Device):
         self._encoder_kind = ""
         self._in_flight: deque[Any] = deque()
         self.name = str(self._gpu.name())
-        self.capabilities = Capabilities(
+        capabilities = Capabilities(
             max_buffers=30,  # The last of the 31 slots may be needed for the scalars.
             max_buffer_bytes=self._gpu.maxBufferLength(),
             max_group_size=self._gpu.maxThreadsPerThreadgroup().width,
@@ -126,6 +125,7 @@ class MetalDevice(Device):
             # On other GPUs the width varies from shader to shader.
             subgroup_size=32 if self._gpu.supportsFamily_(Metal.MTLGPUFamilyApple7) else 0,
         )
+        self.target = Target(METAL, capabilities)
         # Metal aborts the process if an encoder is freed while it is open.
         atexit.register(self._end_encoding)
 

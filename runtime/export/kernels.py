@@ -11,14 +11,12 @@ from glisk.runtime import session
 from glisk.runtime.launch.arguments import Slot
 from glisk.runtime.launch.kernel import BoundKernel, Kernel, Variant
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend.trace import Trace
 from glisk.transpiler.frontend.values.annotations import Template
 from glisk.transpiler.pipeline import compile_kernel
-
-SUFFIXES = {"glsl": ".comp", "vulkan": ".comp", "metal": ".metal"}
+from glisk.transpiler.target import LANGUAGES, Target, portable
 
 
 class ExportError(GliskError, ValueError):
@@ -53,21 +51,24 @@ def identity(array: ir.Array) -> object:
 
 
 class Compiler:
-    def __init__(self, target: str, native: bool) -> None:
-        if target not in SUFFIXES:
-            raise ExportError(f"`target` is one of {', '.join(SUFFIXES)}, not {target!r}")
-        self.target, self._native = target, native
+    def __init__(self, language: str, native: bool) -> None:
+        if language not in LANGUAGES:
+            raise ExportError(f"`target` is one of {', '.join(LANGUAGES)}, not {language!r}")
+        self.language, self._native = LANGUAGES[language], native
 
     @cached_property
-    def capabilities(self) -> Capabilities:
-        # Only a kernel that cannot do without them gets 64-bit types or atomics, and it declares their extensions.
-        portable = Capabilities(float64=self.target != "metal", int64_atomics=self.target != "metal")
+    def target(self) -> Target:
+        general = portable(self.language)
         if not self._native:
-            return portable
+            return general
         device = session.current().device
-        if (device.target == "metal") != (self.target == "metal"):
-            raise ExportError(f"a native export is for this device, and {device.name} does not run {self.target}")
-        return replace(device.capabilities, software=False, loop_limit=0)
+        if device.target.language.suffix != self.language.suffix:
+            raise ExportError(
+                f"a native export is for this device, and {device.name} does not run {self.language.name}"
+            )
+        if device.capabilities.software:  # the export is for a GPU that has this driver's features
+            return replace(device.target.as_gpu().having(loop_limit=0), language=self.language, faults=general.faults)
+        return replace(device.target, language=self.language)
 
     def compile_variant(self, variant: Variant) -> Exported:
         return self._compile(
@@ -88,5 +89,5 @@ class Compiler:
         return self._compile(traced, declaration.params)
 
     def _compile(self, traced: Trace, params: Sequence[ir.Param]) -> Exported:
-        compiled = compile_kernel(traced.kernel, session.current().options, self.capabilities, self.target)
+        compiled = compile_kernel(traced.kernel, session.current().options, self.target)
         return Exported(traced, params, compiled)

@@ -11,13 +11,14 @@ from typing import Any
 
 from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
-from glisk.runtime.export.kernels import SUFFIXES, Compiler, Exported, identity
+from glisk.runtime.export.kernels import Compiler, Exported, identity
 from glisk.runtime.launch.arguments import Slot
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import SCALARS, ArrayType
 from glisk.transpiler.lower.reports import Reports
+from glisk.transpiler.target import GLSL, METAL
 
 VERSION = 1
 
@@ -104,8 +105,8 @@ class Manifest:
             offset = round_up(buffers.get(buffer, 0), ALIGNMENT)
             array |= {"buffer": buffer, "offset": offset}
             buffers[buffer] = offset + array["size"]
-        head = {"version": VERSION, "generator": "glisk", "target": self._compiler.target}
-        body = {"max_groups": self._compiler.capabilities.max_groups, "buffers": buffers, "arrays": self.arrays}
+        head = {"version": VERSION, "generator": "glisk", "target": self._compiler.language.name}
+        body = {"max_groups": self._compiler.target.capabilities.max_groups, "buffers": buffers, "arrays": self.arrays}
         return head | body | {"kernels": self._kernels} | program, self.files
 
     def _array_use(self, kernel: Exported, array: ir.Array, names: Described) -> Json:
@@ -129,13 +130,13 @@ class Manifest:
         for location, (uniform, param) in enumerate(zip(shader.uniforms, task.params, strict=True)):
             size = SCALARS[uniform.dtype].numpy.itemsize
             offset = round_up(offset, size)
-            place = {"location": location} if self._compiler.target == "glsl" else {"offset": offset}
+            place = {"location": location} if self._compiler.language is GLSL else {"offset": offset}
             uniforms.append({"name": uniform.name, "dtype": uniform.dtype, "scalar": names.scalars[param]} | place)
             offset += size
         stem = names.name if total == 1 else f"{names.name}_{number}"
         return {
-            "file": self.add_file(stem, SUFFIXES[self._compiler.target], shader.source.encode()),
-            "entry": shader.name if self._compiler.target == "metal" else "main",
+            "file": self.add_file(stem, self._compiler.language.suffix, shader.source.encode()),
+            "entry": shader.name if self._compiler.language is METAL else "main",
             "source": _source(shader.file, shader.line),
             "extensions": list(shader.extensions),
             "fast_math": shader.fast_math,

@@ -9,18 +9,18 @@ from functools import cache
 
 from glisk.runtime.devices.base import Device, Span
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import f32, i32
 from glisk.transpiler.options import Options
+from glisk.transpiler.target import Target
 
 
-def compile_kernel(kernel: ir.Kernel, options: Options, capabilities: Capabilities, target: str) -> CompiledKernel:
+def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> CompiledKernel:
     from glisk.transpiler import pipeline
 
-    return pipeline.compile_kernel(kernel, options, capabilities, target)
+    return pipeline.compile_kernel(kernel, options, target)
 
 
 def sources(compiled: CompiledKernel, target: str) -> list[str]:
@@ -55,7 +55,7 @@ def warm_up(device: Device) -> None:
     builder.store(place, builder.op(ops.ADD, builder.load(place), 1))
     loop = ir.Parallel(builder.close(), (index,), (ir.integer(0),), array.extents)
     kernel = ir.Kernel("warm_up", (loop,), ir.Position(__name__, 1))
-    (task,) = compile_kernel(kernel, Options(), device.capabilities, device.target).tasks
+    (task,) = compile_kernel(kernel, Options(), device.target).tasks
     (program,) = device.compile([task.shader])
     if not device.capabilities.software:  # whose every shader costs the same, the first included
         device.dispatch(program, [Span(device.allocate(16), 0, 16)], [], 1)

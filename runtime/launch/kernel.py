@@ -20,17 +20,17 @@ from glisk.runtime.launch.plan import Launch, Plan
 from glisk.runtime.launch.repeats import Repeats
 from glisk.runtime.launch.staging import staged
 from glisk.runtime.launch.template_keys import remember
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
 from glisk.transpiler.frontend.function import Function, Kind
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.trace import Trace, trace
 from glisk.transpiler.frontend.values.annotations import NDArray
+from glisk.transpiler.target import GLSL, LANGUAGES, portable
 
 Key = tuple[Hashable, ...]
 ClassT = TypeVar("ClassT", bound=type)
 
-TARGETS = ("glsl", "vulkan", "metal", "ir")
+TARGETS = (*LANGUAGES, "ir")
 
 _tracer = active_tracer.get
 
@@ -104,13 +104,12 @@ class Kernel(Function):
         """
         if target not in TARGETS:
             raise ValueError(f"`target` is one of {', '.join(TARGETS)}, not {target!r}")
-        current, capabilities = session.current(), Capabilities()
-        language = "glsl" if target == "ir" else target
+        current, chosen = session.current(), portable(LANGUAGES.get(target, GLSL))
         device = None if any(isinstance(a, NDArray) for a in (*arguments, *keywords.values())) else current.opened
-        if device is not None and target in ("ir", device.target):
-            capabilities, language = device.capabilities, device.target
+        if device is not None and target in ("ir", device.target.language.name):
+            chosen = device.target
         traced, _ = self._trace_call(arguments, keywords)
-        return sources(compile_kernel(traced.kernel, current.options, capabilities, language), target)
+        return sources(compile_kernel(traced.kernel, current.options, chosen), target)
 
     @property
     def grad(self) -> Any:
@@ -207,7 +206,7 @@ class Kernel(Function):
         traced, declaration = self._trace(key, templates)
         traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
         device = current.device
-        compiled = compile_kernel(traced.kernel, current.options, device.capabilities, device.target)
+        compiled = compile_kernel(traced.kernel, current.options, device.target)
         if current.print_ir:
             print(*sources(compiled, "ir"), sep="\n")
         plan = Plan(current, compiled, declaration.params, len(declaration.arrays))

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -80,7 +79,7 @@ def test_fills_and_copies_take_effect_in_order_even_when_they_overlap(device):
 
 @pytest.mark.parametrize("piece", [1 << 26, 50_000])
 def test_large_fills_and_copies_by_shader_touch_exactly_their_bytes(device, monkeypatch, piece):
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, software=False))
+    monkeypatch.setattr(device, "target", device.target.as_gpu())
     monkeypatch.setattr(device._bulk, "_piece", piece)
     monkeypatch.setattr(device._gl, "fill", None)  # the driver's own
     buffer, expected = device.allocate(400_000), np.arange(100_000, dtype=np.uint32)
@@ -199,7 +198,7 @@ def test_a_lost_context_raises_from_then_on(device, monkeypatch, entry, answer):
 
 
 def test_timer_queries_run_the_work_and_give_a_time(device, monkeypatch):
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, software=False))
+    monkeypatch.setattr(device, "target", device.target.as_gpu())
     (program,) = device.compile([shader("x[0] += 1;")])
     buffer = device.allocate(16)
     timers = [device.timed(lambda: device.dispatch(program, [whole(buffer)], [], 1)) for _ in range(3)]

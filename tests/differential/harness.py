@@ -7,7 +7,7 @@ import tempfile
 import traceback
 import zlib
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
@@ -76,10 +76,10 @@ def expected(source, order=list):
 @contextmanager
 def _compiling_as(mode, seed, fired):
     device = open_device()
-    capabilities = device.capabilities
+    target = device.target
     options, limits = VARIATIONS[seed % len(VARIATIONS)] if mode == "varied" else ({}, {})
     if mode in ("gpu-like", "varied"):
-        capabilities = replace(capabilities, software=False, resident_threads=RESIDENT_THREADS[seed % 2], **limits)
+        target = target.as_gpu().having(resident_threads=RESIDENT_THREADS[seed % 2], **limits)
 
     def recording(*arguments):
         compiled = compile_kernel(*arguments)
@@ -87,12 +87,12 @@ def _compiling_as(mode, seed, fired):
         return compiled
 
     with (
-        mock.patch.object(device, "capabilities", capabilities),
+        mock.patch.object(device, "target", target),
         mock.patch("glisk.runtime.launch.kernel.compile_kernel", recording),
         mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
         ti.init(advanced_optimization=mode != "unoptimised", **options)
-        yield capabilities
+        yield target.capabilities
 
 
 def actual(source, mode, fired):

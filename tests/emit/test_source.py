@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,12 @@ import pytest
 
 import glisk as ti
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.emit import namer
 from glisk.transpiler.emit.templating import helper_names
 from glisk.transpiler.errors import CompilationError, KernelTypeError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import SCALARS, ArrayType, f32, i32, tensor
+from glisk.transpiler.target import GLSL, LANGUAGES, portable
 from tests.metal import missing
 from tests.metal.compiler import compile_kernel
 from tests.ops import test_atomics, test_floats, test_integers
@@ -72,7 +71,7 @@ def attraction():
 @pytest.mark.parametrize("target", ["glsl", "vulkan", "metal"])
 def test_snapshot(target, tmp_path):
     """After a deliberate change, run with UPDATE_SNAPSHOTS=1 and read the difference."""
-    shader = attraction().compile(target, Capabilities()).shader
+    shader = attraction().compile(portable(LANGUAGES[target])).shader
     path = SNAPSHOTS / f"attraction.{target}"
     if os.environ.get("UPDATE_SNAPSHOTS"):
         path.write_text(shader.source)
@@ -95,8 +94,10 @@ def test_every_helper_and_extension_is_valid(target, fast_math, tmp_path):
     p.outputs([p.op(ops.SHUFFLE, p.i, lane), p.op(ops.BALLOT, p.op(ops.LT, lane, 3))])
     p.emit(ir.Barrier(fence=True))
     # The reference compiler does not know NVIDIA's float atomics, only Vulkan's.
-    rich = Capabilities(max_buffers=45, int64_atomics=True, float_atomics=target == "vulkan", subgroup_size=32)
-    validate(p.compile(target, rich).shader, target, tmp_path)
+    rich = portable(LANGUAGES[target]).having(
+        max_buffers=45, int64_atomics=True, float_atomics=target == "vulkan", subgroup_size=32
+    )
+    validate(p.compile(rich).shader, target, tmp_path)
 
 
 AWKWARD = [
@@ -129,7 +130,7 @@ def test_any_name_is_made_legal(target, tmp_path):
         param = ir.Param(total.type, name=name)
         total = p.call(ir.Function(name, (param,), (), (param,)), [total])[0].label(name)
     p.outputs([p.op(ops.MOD, total, ir.Param(f32, name="floor_mod"))])
-    shader = p.compile(target, Capabilities(max_buffers=30)).shader
+    shader = p.compile(portable(LANGUAGES[target]).having(max_buffers=30)).shader
     assert shader.source.isascii() and "theta" in shader.source
     validate(shader, target, tmp_path)
 
@@ -140,7 +141,7 @@ def test_any_name_is_made_legal(target, tmp_path):
         ("f8", "metal", {}, "Metal has no f64"),
         ("f8", "glsl", {"float64": False}, "this device has no f64"),
         ("u8", "glsl", {"int64": False}, "this device has no u64"),
-        ("i8", "glsl", {}, "no 64-bit atomics, which updating `total`"),
+        ("i8", "glsl", {"int64_atomics": False}, "no 64-bit atomics, which updating `total`"),
         ("i8", "metal", {"int64_atomics": True}, "Metal has no 64-bit atomics"),
     ],
 )
@@ -151,7 +152,7 @@ def test_missing_features_are_refused_by_name(dtype, target, lacking, message):
     p.position = ir.Position("program.py", 12)
     p.atomic(ops.ADD, ir.Place(array, (p.i,)), ir.const(array.element, 1))
     with pytest.raises(KernelTypeError, match=message) as caught:
-        p.compile(target, replace(Capabilities(), **lacking))
+        p.compile(portable(LANGUAGES[target]).having(**lacking))
     assert caught.value.position.line == 12
 
 
@@ -159,7 +160,7 @@ def test_too_much_shared_memory_is_refused():
     p = Program(8)
     p.store(ir.Place(ir.Shared(f32, "tile", (8193,)), (p.i,)), ir.const(f32, 0))
     with pytest.raises(CompilationError, match="32772 bytes"):
-        p.compile("glsl", Capabilities())
+        p.compile(portable(GLSL).having(int64_atomics=False))
 
 
 @pytest.mark.usefixtures("ti")

@@ -39,8 +39,8 @@ def export_everywhere(folder, run, monkeypatch):
         stack.push(lambda kind, *_: kind is Stop)
         run()
     for compiler, capture in zip(compilers, captures, strict=True):
-        write_folder(folder / compiler.target, *describe_program(capture, compiler))
-        manifest = validated(folder / compiler.target)
+        write_folder(folder / compiler.language.name, *describe_program(capture, compiler))
+        manifest = validated(folder / compiler.language.name)
         assert not any(task["extensions"] for kernel in manifest["kernels"].values() for task in kernel["tasks"])
 
     results = {}

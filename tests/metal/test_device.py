@@ -55,7 +55,7 @@ def test_commands_take_effect_in_order(device):
 
 
 def test_thousands_of_dispatches_in_rows(device, monkeypatch):
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, max_groups=3))
+    monkeypatch.setattr(device, "target", device.target.having(max_groups=3))
     [program] = device.compile([ADD])
     buffer = device.allocate(512)
     for _ in range(3000):

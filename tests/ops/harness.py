@@ -1,7 +1,5 @@
 """Runs hand-built IR on the device, with no front end or optimiser to hide an emitter's fault."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from glisk.runtime.devices import open_device
@@ -22,7 +20,7 @@ def supported(scalar):
 
 
 def as_gpu():
-    return replace(open_device().capabilities, software=False)
+    return open_device().target.as_gpu()
 
 
 class Program(Builder):
@@ -61,13 +59,13 @@ class Program(Builder):
                 found[value] = self.contents[array][k]
         return [found[value] for value in values]
 
-    def compile(self, target, capabilities):
+    def compile(self, target):
         task = ir.Task("program", tuple(self.current), self.position, GROUP, -(-self.count // GROUP))
-        return emit_task(task, Options(fast_math=self.fast_math), capabilities, target)
+        return emit_task(task, Options(fast_math=self.fast_math), target)
 
-    def run(self, capabilities=None):
+    def run(self, target=None):
         device = open_device()
-        task = self.compile(device.target, capabilities or device.capabilities)
+        task = self.compile(target or device.target)
         spans, scalars, homes = [], {}, []
         for binding in task.bindings:
             sizes = [-(-self.contents[array].nbytes // ALIGNMENT) * ALIGNMENT for array in binding.arrays]

@@ -1,7 +1,5 @@
 """Atomics and neighbouring stores of every type, in buffers of their own, in a pool and in shared memory."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -37,8 +35,7 @@ def test_contended_updates_in_device_memory(scalar, pooled):
     arrays = {op: p.array(start) for op in meanings(scalar)}
     for op, array in arrays.items():
         p.atomic(op, ir.Place(array, (cell,)), value)
-    capabilities = open_device().capabilities
-    task = p.run(replace(capabilities, max_buffers=1) if pooled else capabilities)
+    task = p.run(open_device().target.having(max_buffers=1) if pooled else None)
     assert len(task.bindings) == (1 if pooled else len(arrays) + 1)
     for op, array in arrays.items():
         expected = start.copy()
@@ -75,7 +72,7 @@ def test_each_thread_gets_its_own_old_value(scalar, float_atomics):
     (tickets,) = p.outputs(
         [p.atomic(ops.ADD, ir.Place(counter, (ir.integer(0),)), ir.const(counter.element, [1, 2, 0]))]
     )
-    p.run(replace(capabilities, float_atomics=float_atomics and capabilities.float_atomics))
+    p.run(open_device().target.having(float_atomics=float_atomics and capabilities.float_atomics))
     assert_array_equal(np.sort(tickets, 0), np.arange(100)[:, None] * [1, 2, 0])
     assert p.contents[counter].tolist() == [[100, 200, 0]]
 
@@ -102,6 +99,6 @@ def test_a_pool_holds_arrays_of_every_type():
     p = Program(37)
     data = [operands(scalar, 37, 2) for scalar in SCALARS.values() if supported(scalar)]
     results = p.outputs([p.op(ops.SWIZZLE, p.input(each), attribute=(1, 0)) for each in data])
-    assert len(p.run(replace(open_device().capabilities, max_buffers=2)).bindings) == 2
+    assert len(p.run(open_device().target.having(max_buffers=2)).bindings) == 2
     for result, each in zip(results, data, strict=True):
         assert_array_equal(result, each[:, ::-1])

@@ -15,9 +15,9 @@ def numbers(dtype, *shape, seed=0):
     return np.random.default_rng(seed).integers(-4, 5, (8, *shape)).astype(dtype)
 
 
-def check(program, cases, capabilities=None):
+def check(program, cases, target=None):
     results = program.outputs([value for value, _ in cases])
-    program.run(capabilities)
+    program.run(target)
     for number, (result, (_, expected)) in enumerate(zip(results, cases, strict=True)):
         assert_array_equal(result, expected, f"case {number}")
 

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from glisk.runtime.devices import open_device
@@ -40,4 +38,4 @@ def compiled(monkeypatch):
 def like_a_gpu(ti, monkeypatch):
     """Schedule as for a small GPU, whatever the device is."""
     device = open_device()
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, software=False, resident_threads=2048))
+    monkeypatch.setattr(device, "target", device.target.as_gpu().having(resident_threads=2048))

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from glisk.runtime.devices import open_device
+from glisk.transpiler import policy
 
 pytestmark = pytest.mark.usefixtures("like_a_gpu")
 random = np.random.default_rng(0)
@@ -247,7 +248,8 @@ def test_a_grid_with_inner_loops_is_walked_in_blocks(ti, compiled):
 @pytest.mark.parametrize("software", [True, False])
 def test_64_bit_reductions_need_no_64_bit_atomics(ti, monkeypatch, software):
     device = open_device()
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, int64_atomics=False, software=software))
+    target = device.target.as_gpu().having(int64_atomics=False, software=software)
+    monkeypatch.setattr(device, "target", replace(target, policy=policy.SOFTWARE if software else policy.GPU))
 
     @ti.kernel
     def squares(n: ti.i32) -> ti.i64:
@@ -309,7 +311,9 @@ def test_a_histogram_of_all_pairs_gets_private_bins(ti, compiled):
 
 def test_a_cpu_without_64_bit_atomics_scatters_in_one_thread(ti, monkeypatch):
     device = open_device()
-    monkeypatch.setattr(device, "capabilities", replace(device.capabilities, int64_atomics=False, software=True))
+    monkeypatch.setattr(
+        device, "target", replace(device.target.having(int64_atomics=False, software=True), policy=policy.SOFTWARE)
+    )
     sums = ti.field(ti.i64, 7)
 
     @ti.kernel

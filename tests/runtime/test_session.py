@@ -39,7 +39,7 @@ def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
 
 
 def test_init_from_another_thread_leaves_the_session_alone(ti):
-    if open_device().target == "metal":
+    if open_device().target.language.name == "metal":
         pytest.skip("only an OpenGL context belongs to one thread")
     x = ti.ndarray(ti.i32, 2)
     x.fill(3)

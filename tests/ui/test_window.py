@@ -82,7 +82,7 @@ def test_a_small_image_is_stretched_smoothly(window):
 
 def test_arrays_are_drawn_without_visiting_the_host(window, camera, monkeypatch):
     device = session.current().device
-    if device.target != "glsl":
+    if device.target.language.name != "glsl":
         pytest.skip("only OpenGL arrays can be drawn in place")
     points, indices, pixels = field(SQUARE), field(SQUARE_INDICES, ti.i32), ti.field(float, (8, 8))
     pixels.fill(0.2)

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
 from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.target import Target
 
 _SCALARS = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
 _GLSL_SCALARS = _SCALARS | {i64: "int64_t", u64: "uint64_t", f64: "double"}
@@ -51,9 +51,10 @@ def widened(scalar: Scalar) -> Scalar:
 
 
 class Dialect:
-    def __init__(self, target: str, fast_math: bool, capabilities: Capabilities) -> None:
-        self.metal = target == "metal"
-        self.vulkan = target == "vulkan"
+    def __init__(self, target: Target, fast_math: bool) -> None:
+        capabilities, self.faults = target.capabilities, target.faults
+        self.metal = target.language.name == "metal"
+        self.vulkan = target.language.name == "vulkan"
         self.language = "metal" if self.metal else "glsl"
         self.fast_math = fast_math
         self.capabilities = capabilities

@@ -18,6 +18,7 @@ from glisk.transpiler.ir.types import Scalar, i32, u1, u32
 from glisk.transpiler.lower.bindings import Storage
 from glisk.transpiler.lower.integers import Range
 from glisk.transpiler.shader import Shader, Uniform
+from glisk.transpiler.target import Fault
 
 # Each built-in variable, as GLSL names it, and as a Metal kernel asks for it.
 _BUILTINS = {
@@ -103,7 +104,7 @@ class Module:
         context = {
             "name": name,
             "title": task.name,
-            "readonly": dialect.capabilities.trusts_readonly or not _writes_twice(body),
+            "readonly": Fault.READONLY_COPIES not in dialect.faults or not _writes_twice(body),
             "origin": origin(task.position),
             "group_size": task.group_size,
             "fast_math": dialect.fast_math,

@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.lower.legalise import is_native
+from glisk.transpiler.target import Capabilities
 
 
 @dataclass(eq=False)

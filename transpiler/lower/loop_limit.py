@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 
 from glisk.transpiler import ir
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.ir import Block, Node, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32
+from glisk.transpiler.target import Capabilities
 
 # The host supplies the probe's length, so that the driver cannot unroll it.
 PROBE = ir.Param(i32, "probe", name="probe_trips")

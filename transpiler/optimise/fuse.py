@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.options import Options
+from glisk.transpiler.target import Capabilities
 
 
 def _is_simple(loop: ir.Parallel) -> bool:

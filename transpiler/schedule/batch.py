@@ -7,12 +7,12 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.speculation import is_harmless
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, tensor, u1
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.threads import Grid
+from glisk.transpiler.target import Capabilities
 
 _BATCH = 4
 # Batching multiplies the code, and the registers that hold what was fetched.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Const, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u1
 from glisk.transpiler.optimise.simplify import simplify
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.threads import with_axes
+from glisk.transpiler.target import Capabilities
 
 COARSE_GROUP_SIZE = 512
 _ROWS_PER_THREAD = 4

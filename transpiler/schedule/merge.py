@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Block, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import f32, i32, u32
@@ -16,6 +15,7 @@ from glisk.transpiler.lower.legalise import is_native
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.threads import Grid
 from glisk.transpiler.schedule.transpose import Quads, Row, Word, plan_rows
+from glisk.transpiler.target import Capabilities
 
 # Runs of up to 2**ROUNDS lanes become one atomic. Each round costs a shuffle for every scalar scattered.
 _ROUNDS = 2

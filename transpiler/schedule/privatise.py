@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.access import accumulation
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import u32
@@ -15,6 +14,7 @@ from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.merge import sums_rows
 from glisk.transpiler.schedule.threads import Grid, unravel
+from glisk.transpiler.target import Capabilities
 
 # Room for an array whose size is known only at launch; a larger one is updated in place.
 _UNSIZED_BYTES = 8192

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Block, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
@@ -16,6 +15,7 @@ from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.optimise.demote import update_plainly
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.threads import Grid
+from glisk.transpiler.target import Capabilities
 
 # With groups of 256, this many words a thread leave half of the smallest shared memory free.
 _ACCUMULATED_WORDS = 16

@@ -8,7 +8,6 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.sizes import formula
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.optimise.demote import without_atomics
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.batch import batch_gathers
@@ -22,6 +21,7 @@ from glisk.transpiler.schedule.sweeps import Sweeps, find_sweeps
 from glisk.transpiler.schedule.threads import Grid, as_virtual_threads, distribute, flatten
 from glisk.transpiler.schedule.tile import tile
 from glisk.transpiler.schedule.vectorise import vectorise
+from glisk.transpiler.target import Capabilities, Target
 
 GridPass = Callable[[Grid, Options, Capabilities], Grid]
 
@@ -42,11 +42,12 @@ def _has_wide_atomics(grid: Grid) -> bool:
 
 
 class Scheduler:
-    def __init__(self, options: Options, capabilities: Capabilities, note: Callable[[str], None]) -> None:
+    def __init__(self, options: Options, target: Target, note: Callable[[str], None]) -> None:
+        capabilities = target.capabilities
         self._target = options, capabilities
         self._options, self._software, self._note = options, capabilities.software, note
         # Passes that repeat the user's code are tuned to a device, and would make an export hard to read.
-        self._unrolls = not (capabilities.software or capabilities.is_portable)
+        self._unrolls = not target.policy.skipped
         suitable = _GRID_PASSES if self._unrolls else ["reduce"] if self._software else ["reduce", "privatise"]
         self._chosen = set(filter(options.enables, suitable))
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Const, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.threads import with_axes
+from glisk.transpiler.target import Capabilities
 
 # Rows by columns: loops of uneven length want the cells of a warp close together.
 _BLOCK = (16, 8)

@@ -6,10 +6,10 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.sizes import at_least, formula, host_size
 from glisk.transpiler.analysis.speculation import trips
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Size
 from glisk.transpiler.schedule.sweeps import FEWEST_TRIPS, Sweeps
 from glisk.transpiler.schedule.threads import Grid
+from glisk.transpiler.target import Capabilities
 
 # Costs a large loop little, and fills the device with a small one.
 _UNSIZED_LANES = 8

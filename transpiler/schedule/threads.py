@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import Block, Size, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u32
 from glisk.transpiler.options import Options
+from glisk.transpiler.target import Capabilities
 
 # Where the driver limits a thread's loops, striding may use only this much of the allowance.
 _TURNS_UNDER_A_LIMIT = 64

@@ -7,7 +7,6 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
 from glisk.transpiler.analysis.speculation import clamped, trips
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u1
@@ -15,6 +14,7 @@ from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.reduce import combine, folding
 from glisk.transpiler.schedule.sweeps import Sweep, Sweeps
 from glisk.transpiler.schedule.threads import Grid, has_surplus
+from glisk.transpiler.target import Capabilities
 
 
 class _Tiler(Rewriter):

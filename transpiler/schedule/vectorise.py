@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
-from glisk.transpiler.capabilities import Capabilities
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import ArrayType, i32, tensor, u1
@@ -14,6 +13,7 @@ from glisk.transpiler.optimise.demote import update_plainly
 from glisk.transpiler.options import Options
 from glisk.transpiler.schedule.merge import sums_rows
 from glisk.transpiler.schedule.threads import Grid
+from glisk.transpiler.target import Capabilities
 
 _WIDTH = 4
 # A longer body is bound by its arithmetic, and would only take four times as long to compile.

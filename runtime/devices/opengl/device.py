@@ -5,7 +5,6 @@ import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_uint, c_uint64
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -29,8 +28,6 @@ LOST = (
 
 
 class GLDevice(Device):
-    target = "glsl"
-
     def __init__(self, context: GLContext) -> None:
         self.context = context
         self.name = context.gl.info["GL_RENDERER"]
@@ -44,7 +41,7 @@ class GLDevice(Device):
         self._reports_resets = "GL_ARB_robustness" in extensions
         self._allocated = 0
         self._program = 0
-        self.capabilities = features.query_capabilities(gl, self.name, extensions)
+        self.target = features.query_target(gl, self.name, extensions)
         self._max_groups = self.capabilities.max_groups
         self._max_rows = gl.integer(features.MAX_GROUP_COUNT, 1)
         self._max_bytes = self.capabilities.max_buffer_bytes
@@ -59,7 +56,7 @@ class GLDevice(Device):
         # Through the class, so that the profiler does not take this work for a kernel's.
         self._bulk = bulk.Bulk(self, partial(GLDevice.dispatch, self))
         if self.capabilities.software:
-            self.capabilities = replace(self.capabilities, loop_limit=features.probe_loop_limit(self))
+            self.target = features.with_loop_limit(self)
             _announce_software(self.name)
 
     def allocate(self, size: int) -> Buffer:

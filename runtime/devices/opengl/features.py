@@ -1,13 +1,15 @@
 """Finding out what an OpenGL driver can do."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from glisk.runtime.devices.base import Device, Span
 from glisk.runtime.devices.opengl.calls import Calls
-from glisk.transpiler.capabilities import Capabilities
+from glisk.transpiler import policy
 from glisk.transpiler.shader import Shader, Uniform
+from glisk.transpiler.target import GLSL, Capabilities, Fault, Target
 
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
 MAX_GROUP_COUNT, MAX_GROUP_SIZE, MAX_GROUP_INVOCATIONS, MAX_SHARED_MEMORY = 0x91BE, 0x91BF, 0x90EB, 0x8262
@@ -25,7 +27,16 @@ void main() { for (int i = 0; i < wanted; i++) atomicAdd(reached, 1); }
 """
 
 
-def query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capabilities:
+def query_target(gl: Calls, renderer: str, extensions: set[str]) -> Target:
+    capabilities = _query_capabilities(gl, renderer, extensions)
+    if capabilities.software:
+        return Target(GLSL, capabilities, policy.SOFTWARE, Fault.MESA)
+    return Target(
+        GLSL, capabilities, faults=Fault.NVIDIA if "GL_NV_shader_thread_group" in extensions else Fault.ANY_GPU
+    )
+
+
+def _query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capabilities:
     software = any(name in renderer.lower() for name in SOFTWARE_RENDERERS)
     if software:
         resident_threads = 256 * (os.cpu_count() or 1)
@@ -47,15 +58,16 @@ def query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capabi
         subgroup_size=gl.integer(SUBGROUP_SIZE) if subgroups else 0,
         resident_threads=resident_threads,
         software=software,
-        trusts_readonly="GL_NV_shader_thread_group" in extensions,
     )
 
 
-def probe_loop_limit(device: Device) -> int:
-    """After how many iterations the driver abandons a loop, as older Mesa does; 0 if it goes on."""
+def with_loop_limit(device: Device) -> Target:
+    """The device's target, saying after how many iterations the driver abandons a loop, if it is old Mesa."""
     wanted = 100_000
     (program,) = device.compile([Shader("loop_probe", LOOP_PROBE, 1, 1, (Uniform("wanted", "i32"),), __file__, 1)])
     buffer, reached = device.allocate(16), np.zeros(1, np.int32)
     device.dispatch(program, [Span(buffer, 0, 16)], [wanted], 1)
     device.read(buffer, 0, reached)
-    return 0 if reached[0] == wanted else int(reached[0])
+    if reached[0] == wanted:
+        return device.target
+    return replace(device.target.having(loop_limit=int(reached[0])), faults=Fault.OLD_MESA)

@@ -1,0 +1,66 @@
+"""How to schedule for a kind of device: which passes pay there, and from what size."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The defaults were tuned on an NVIDIA H100."""
+
+    # The scheduling passes that are not worth running.
+    skipped: frozenset[str] = frozenset()
+    group_size: int = 256
+    # Whether a group adds up its threads' partial results, across barriers, before one atomic.
+    reduces_in_groups: bool = True
+    # Whether a group that takes several turns keeps to one stretch of the loop, instead of striding over all of it.
+    keeps_to_a_stretch: bool = False
+    # Whether one thread may run a whole loop that needs atomics which the device lacks.
+    may_run_serially: bool = False
+
+    # tile, split: an inner loop is worth barriers from this many iterations, and a lane from this many.
+    fewest_swept_trips: int = 128
+    fewest_trips_a_lane: int = 8
+    # split: costs a large loop little, and fills the device with a small one.
+    unsized_lanes: int = 8
+    # split: enough for lanes that walk along a row together to read whole cache lines.
+    row_lanes: int = 32
+
+    # privatise: room for an array whose size is known only at launch; a larger one is updated in place.
+    unsized_private_bytes: int = 8192
+    # privatise: clearing and flushing the copies must be small change beside the updates.
+    updates_per_private_element: int = 64
+
+    # merge: runs of up to 2**rounds lanes become one atomic. Each round costs a shuffle for every scalar scattered.
+    merge_rounds: int = 2
+    # merge: finding the runs costs about as much as this many atomics.
+    fewest_merged_scalars: int = 4
+    # transpose: beyond this, the extra statements cost the driver most of a second to compile.
+    most_transposed_words: int = 64
+
+    # batch: it multiplies the code, and the registers that hold what was fetched.
+    longest_batched: int = 400
+    most_fetched_scalars: int = 8
+    # vectorise: a longer body is bound by its arithmetic, and would only take four times as long to compile.
+    longest_vectorised: int = 64
+
+    coarse_group_size: int = 512
+    longest_coarsened: int = 120
+    # coarsen: a thread that loads more keeps the bus busy already. On a grid, neighbours share their loads.
+    few_loaded_scalars: int = 4
+    few_loaded_scalars_on_a_grid: int = 10
+    # shape: rows by columns, as loops of uneven length want the cells of a warp close together.
+    block: tuple[int, int] = (16, 8)
+
+
+GPU = Policy()
+
+# The other passes are tuned to a device, and most repeat the user's code, which would make an export hard to read.
+PORTABLE = Policy(skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape"}))
+
+# On a CPU, barriers are dear and the caches make tiling pointless. One thread is slow there, but not absurd.
+SOFTWARE = Policy(
+    skipped=PORTABLE.skipped | {"tile", "privatise"},
+    reduces_in_groups=False,
+    keeps_to_a_stretch=True,
+    may_run_serially=True,
+)

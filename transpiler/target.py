@@ -1,0 +1,99 @@
+"""All that the transpiler knows about where a shader will run."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+
+from glisk.transpiler import policy
+from glisk.transpiler.policy import Policy
+
+
+@dataclass(frozen=True)
+class Language:
+    """A shading language, as far as the passes care. Its spellings are in `emit/targets`."""
+
+    name: str
+    suffix: str
+    has_float64: bool = True
+    has_int64_atomics: bool = True
+    # Whether `-m` and `m / x` take a matrix whole.
+    negates_matrices: bool = True
+    # Whether an integer division by zero gives some number, instead of making the whole program undefined.
+    survives_zero_divisor: bool = True
+
+
+GLSL = Language("glsl", ".comp")
+VULKAN = Language("vulkan", ".comp")
+METAL = Language(
+    "metal", ".metal", has_float64=False, has_int64_atomics=False, negates_matrices=False, survives_zero_divisor=False
+)
+LANGUAGES = {language.name: language for language in (GLSL, VULKAN, METAL)}
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """A device's limits and features. The defaults hold on any desktop GPU, so exports use them."""
+
+    max_buffers: int = 8
+    max_buffer_bytes: int = 1 << 27
+    max_groups: int = 65535
+    max_group_size: int = 1024
+    shared_bytes: int = 32768
+    int64: bool = True
+    float64: bool = True
+    int64_atomics: bool = False
+    # A native f32 atomic add, in buffers and in shared memory.
+    float_atomics: bool = False
+    # Lanes that can shuffle, vote and reduce together; 0 without such operations.
+    subgroup_size: int = 0
+    # How many threads it takes to keep the device busy.
+    resident_threads: int = 65536
+    # Shaders run on the CPU.
+    software: bool = False
+    # The driver silently abandons a thread's loops after this many iterations; 0 if it never does.
+    loop_limit: int = 0
+
+
+class Fault(enum.Flag):
+    """What a driver's GLSL compiler gets wrong, and so a shader must avoid. docs/accuracy.md has the details."""
+
+    NONE = 0
+    CONSTANT_INDICES = enum.auto()
+    DECIMAL_DOUBLES = enum.auto()
+    NEGATED_CONVERSIONS = enum.auto()
+    ROUGH_DIVISION = enum.auto()
+    WIDE_LOCAL_ARRAYS = enum.auto()
+    STORE_BEFORE_ATOMIC = enum.auto()
+    SIGN_EXTENSION = enum.auto()
+    READONLY_COPIES = enum.auto()
+
+    NVIDIA = CONSTANT_INDICES | DECIMAL_DOUBLES | NEGATED_CONVERSIONS | ROUGH_DIVISION | WIDE_LOCAL_ARRAYS
+    MESA = STORE_BEFORE_ATOMIC | READONLY_COPIES
+    OLD_MESA = MESA | SIGN_EXTENSION
+    # A GPU that has not been met may have any of these.
+    ANY_GPU = NVIDIA | READONLY_COPIES
+
+
+@dataclass(frozen=True)
+class Target:
+    language: Language
+    capabilities: Capabilities
+    policy: Policy = policy.GPU
+    faults: Fault = Fault.NONE
+
+    def having(self, **capabilities: int) -> Target:
+        """The same, but for these capabilities."""
+        return replace(self, capabilities=replace(self.capabilities, **capabilities))  # type: ignore[arg-type]
+
+    def as_gpu(self) -> Target:
+        """The same features, scheduled and spelt for a GPU, even if this is a software driver."""
+        if not self.capabilities.software:
+            return self
+        return replace(self.having(software=False), policy=policy.GPU, faults=self.faults | Fault.NVIDIA)
+
+
+def portable(language: Language) -> Target:
+    """No device in particular. Only a kernel that cannot do without them gets 64-bit types or atomics."""
+    capabilities = Capabilities(float64=language.has_float64, int64_atomics=language.has_int64_atomics)
+    return Target(language, capabilities, policy.PORTABLE, Fault.NONE if language is METAL else Fault.ANY_GPU)
