@@ -1,6 +1,6 @@
 """Stand-ins for the parts of Taichi that Glisk does not have. Naming one is harmless; using it says what is missing."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from glisk.transpiler.errors import refuse
 
@@ -17,10 +17,10 @@ class LeftOut:
             raise AttributeError(name)
         return LeftOut(f"{self._name}.{name}", self._feature)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
         refuse(self._feature, self._name)
 
-    def __getitem__(self, key: Any) -> NoReturn:
+    def __getitem__(self, key: object) -> NoReturn:
         refuse(self._feature, self._name)
 
     def __repr__(self) -> str:

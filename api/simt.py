@@ -1,16 +1,19 @@
 """Working with the other threads of a group, whose size `loop_config(block_dim=...)` sets."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import SupportsIndex
 
 from glisk._left_out import LeftOut
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.state.context import current
 from glisk.transpiler.frontend.values.arrays import ArrayView
-from glisk.transpiler.frontend.values.datatypes import MatrixType
+from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import Computed
 from glisk.transpiler.frontend.values.scalars import scalar_type
+from glisk.transpiler.frontend.values.tensors import Quantity
 from glisk.transpiler.ir import ops
 from glisk.transpiler.language import atomic_add, cast, global_thread_idx, i32
 
@@ -26,9 +29,9 @@ class block:
     class SharedArray(ArrayView):
         """An array of scalars, vectors or matrices that the group shares. It starts undefined."""
 
-        def __init__(self, shape: Any, dtype: Any) -> None:
+        def __init__(self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: DataType) -> None:
             current("`SharedArray`")
-            extents = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+            extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
             if min(extents, default=1) < 1:
                 raise KernelSyntaxError(f"a shared array cannot have the shape {extents}")
             element = dtype.ir_type if isinstance(dtype, MatrixType) else scalar_type(dtype)
@@ -45,14 +48,14 @@ class block:
         _barrier(fence=True, wait=False)
 
     @staticmethod
-    def thread_idx() -> Any:
+    def thread_idx() -> Computed:
         """The number of this thread in its group."""
         return Expr(current("`thread_idx`").builder.op(ops.LANE))
 
     global_thread_idx = staticmethod(global_thread_idx)
 
     @staticmethod
-    def sync_count_nonzero(predicate: Any) -> Any:
+    def sync_count_nonzero(predicate: Quantity) -> Computed:
         """`sync`, and how many threads of the group gave a non-zero `predicate`."""
         vote, count = cast(predicate != 0, i32), block.SharedArray(1, i32)
         block.sync()
@@ -63,12 +66,12 @@ class block:
         return +count[0]
 
     @staticmethod
-    def sync_any_nonzero(predicate: Any) -> Any:
+    def sync_any_nonzero(predicate: Quantity) -> Computed:
         """`sync`, and whether any thread of the group gave a non-zero `predicate`."""
         return cast(block.sync_count_nonzero(predicate) > 0, i32)
 
     @staticmethod
-    def sync_all_nonzero(predicate: Any) -> Any:
+    def sync_all_nonzero(predicate: Quantity) -> Computed:
         """`sync`, and whether every thread of the group gave a non-zero `predicate`."""
         return cast(block.sync_count_nonzero(predicate == 0) == 0, i32)
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from glisk._left_out import LeftOut
 from glisk.transpiler.frontend.values import annotations as _annotations
-from glisk.transpiler.frontend.values.datatypes import MatrixType, matrix, vector
+from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType, matrix, vector
+from glisk.transpiler.frontend.values.kinds import ScalarName
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.frontend.values.structs import argpack, struct
 from glisk.transpiler.language import f16, f32, f64, i8, i16, i32, i64, ref, template, u1, u8, u16, u32, u64
@@ -42,22 +43,22 @@ rw_texture = LeftOut("ti.types.rw_texture", "textures")
 sparse_matrix_builder = LeftOut("ti.types.sparse_matrix_builder", "sparse matrices")
 
 
-def is_real(dtype: Any) -> bool:
+def is_real(dtype: DataType) -> bool:
     """Whether it is a floating-point type."""
     return not is_tensor(dtype) and scalar_type(dtype).is_float
 
 
-def is_integral(dtype: Any) -> bool:
+def is_integral(dtype: DataType) -> bool:
     """Whether it is an integer type, `u1` included."""
     return not is_tensor(dtype) and scalar_type(dtype).is_integer
 
 
-def is_signed(dtype: Any) -> bool:
+def is_signed(dtype: ScalarName) -> bool:
     """Whether a scalar type has negative values."""
     return scalar_type(dtype).is_signed
 
 
-def is_tensor(dtype: Any) -> bool:
+def is_tensor(dtype: object) -> bool:
     """Whether it is a vector or matrix type."""
     return isinstance(dtype, MatrixType)
 

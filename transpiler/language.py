@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
@@ -16,11 +17,14 @@ from glisk.transpiler.frontend.interpreter.variables import map_numbers
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import annotations as _annotations
 from glisk.transpiler.frontend.values import arithmetic, expr, structs
+from glisk.transpiler.frontend.values.datatypes import DataType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import grouped, ndrange
+from glisk.transpiler.frontend.values.kinds import Computed, PythonValue, ScalarName
 from glisk.transpiler.frontend.values.matrix import Matrix, Vector, apply, cast, is_runtime
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.frontend.values.structs import ArgPack, Struct
+from glisk.transpiler.frontend.values.tensors import Quantity
 from glisk.transpiler.ir import ops, types
 
 if TYPE_CHECKING:  # To a type checker, a kernel's numbers are Python's.
@@ -40,20 +44,17 @@ template: Any = _annotations.Template
 
 def func(function: F) -> F:
     """A function that kernels and other functions call."""
-    decorated: Any = Function(function, Kind.FUNC)
-    return decorated  # type: ignore[no-any-return]
+    return typing.cast(F, Function(function, Kind.FUNC))
 
 
 def pyfunc(function: F) -> F:
     """A function that works both in kernels and in Python scope."""
-    decorated: Any = Function(function, Kind.PYFUNC)
-    return decorated  # type: ignore[no-any-return]
+    return typing.cast(F, Function(function, Kind.PYFUNC))
 
 
 def real_func(function: F) -> F:
     """A function whose parameters and result are all annotated, and whose loops are all serial."""
-    decorated: Any = Function(function, Kind.REAL_FUNC)
-    return decorated  # type: ignore[no-any-return]
+    return typing.cast(F, Function(function, Kind.REAL_FUNC))
 
 
 @dataclass_transform()
@@ -65,7 +66,7 @@ def dataclass(cls: type[T]) -> Any:
     return structs.from_class(cls, members)
 
 
-def ref(dtype: Any) -> Any:
+def ref(dtype: DataType) -> Any:
     """Annotates a parameter that stands for the caller's variable."""
     return _annotations.Ref(dtype)
 
@@ -89,7 +90,7 @@ def loop_config(
         config.group_size = int(block_dim)
 
 
-def static_assert(cond: Any, msg: Any = None) -> None:
+def static_assert(cond: object, msg: object = None) -> None:
     """Refuse to compile unless the condition holds."""
     if not cond:
         if active_tracer.get() is None:
@@ -97,13 +98,13 @@ def static_assert(cond: Any, msg: Any = None) -> None:
         raise CompilationError("static assertion failed" + ("" if msg is None else f": {msg}"))
 
 
-def static_print(*values: Any, **options: Any) -> None:
+def static_print(*values: object, **options: PythonValue) -> None:
     """Print once, while compiling."""
     print(*values, **options)
 
 
-def _unary(name: str, doc: str) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
+def _unary(name: str, doc: str) -> Callable[[object], Computed]:
+    def function(x: object) -> Computed:
         return apply(name, x)
 
     function.__name__ = function.__qualname__ = name
@@ -128,70 +129,70 @@ popcnt = _unary("popcnt", "How many bits of an integer are set.")
 clz = _unary("clz", "How many zero bits lead an integer.")
 
 
-def _rounded(name: str, x: Any, dtype: Any) -> Any:
+def _rounded(name: str, x: object, dtype: ScalarName | None) -> Computed:
     return apply(name, x) if dtype is None else cast(apply(name, x), dtype)
 
 
-def floor(x: Any, dtype: Any = None) -> Any:
+def floor(x: object, dtype: ScalarName | None = None) -> Computed:
     """The whole number at or below `x`; a float, unless `dtype` says otherwise."""
     return _rounded("floor", x, dtype)
 
 
-def ceil(x: Any, dtype: Any = None) -> Any:
+def ceil(x: object, dtype: ScalarName | None = None) -> Computed:
     """The whole number at or above `x`; a float, unless `dtype` says otherwise."""
     return _rounded("ceil", x, dtype)
 
 
-def round(x: Any, dtype: Any = None) -> Any:
+def round(x: object, dtype: ScalarName | None = None) -> Computed:
     """The nearest whole number, with halves going away from zero; a float, unless `dtype` says otherwise."""
     return _rounded("round", x, dtype)
 
 
-def atan2(x1: Any, x2: Any) -> Any:
+def atan2(x1: object, x2: object) -> Computed:
     """The angle of the point (`x2`, `x1`), in radians."""
     return apply("atan2", x1, x2)
 
 
-def pow(base: Any, exponent: Any) -> Any:
+def pow(base: object, exponent: object) -> Computed:
     return apply("**", base, exponent)
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
+def fma(a: object, b: object, c: object) -> Computed:
     """`a * b + c`, rounded once where the device can."""
     return apply("fma", a, b, c)
 
 
-def raw_div(x1: Any, x2: Any) -> Any:
+def raw_div(x1: object, x2: object) -> Computed:
     """Division as in C: integers round towards zero."""
     return apply("raw_div", x1, x2)
 
 
-def raw_mod(x1: Any, x2: Any) -> Any:
+def raw_mod(x1: object, x2: object) -> Computed:
     """The remainder as in C: it has the sign of `x1`."""
     return apply("raw_mod", x1, x2)
 
 
-def bit_shr(x1: Any, x2: Any) -> Any:
+def bit_shr(x1: object, x2: object) -> Computed:
     """Shift right, filling with zeros even if `x1` is negative."""
     return apply("bit_shr", x1, x2)
 
 
-def min(*values: Any) -> Any:
+def min(*values: object) -> Computed:
     """The least of the values, component by component."""
     return extreme("min", *values)
 
 
-def max(*values: Any) -> Any:
+def max(*values: object) -> Computed:
     """The greatest of the values, component by component."""
     return extreme("max", *values)
 
 
-def select(cond: Any, x1: Any, x2: Any) -> Any:
+def select(cond: object, x1: object, x2: object) -> Computed:
     """`x1` where `cond` holds and `x2` elsewhere, component by component. Both are evaluated."""
     return apply("select", cond, x1, x2)
 
 
-def bit_cast(obj: Any, dtype: Any) -> Any:
+def bit_cast(obj: object, dtype: ScalarName) -> Computed:
     """The same bits as another type of the same width."""
     target, tracer = scalar_type(dtype), active_tracer.get()
     if tracer is None:
@@ -203,7 +204,7 @@ def bit_cast(obj: Any, dtype: Any) -> Any:
     return Expr(tracer.builder.op(ops.BIT_CAST, value, attribute=target))
 
 
-def frexp(x: Any) -> tuple[Any, Any]:
+def frexp(x: object) -> tuple[Computed, Computed]:
     """The fraction, of magnitude in [0.5, 1), and the exponent such that `x == fraction * 2**exponent`."""
     if not is_runtime(x):
         fraction, exponent = np.frexp(np.asarray(x))
@@ -222,8 +223,8 @@ def frexp(x: Any) -> tuple[Any, Any]:
     )
 
 
-def _filled(like: Any, number: int) -> Any:
-    def fill(_: str, part: Any) -> Any:
+def _filled(like: object, number: int) -> Computed:
+    def fill(_: str, part: PythonValue) -> object:
         if not isinstance(part, Expr | Matrix):
             return type(part)(number)
         return Matrix(np.full(part.get_shape(), number), part.dtype) if part.ndim else cast(number, part.dtype)
@@ -231,23 +232,23 @@ def _filled(like: Any, number: int) -> Any:
     return map_numbers(fill, "", like)
 
 
-def zero(x: Any) -> Any:
+def zero(x: object) -> Computed:
     """Zero, with the type and shape of `x`."""
     return _filled(x, 0)
 
 
-def one(x: Any) -> Any:
+def one(x: object) -> Computed:
     """One in every component, with the type and shape of `x`."""
     return _filled(x, 1)
 
 
-def random(dtype: Any = float) -> Any:
+def random(dtype: ScalarName = float) -> Computed:
     """A float in [0, 1), or an integer from the whole range of its type."""
     return Expr(arithmetic.random(scalar_type(dtype)))
 
 
-def _atomic(name: str, operation: str) -> Callable[[Any, Any], Any]:
-    def function(x: Any, y: Any) -> Any:
+def _atomic(name: str, operation: str) -> Callable[[object, object], Computed]:
+    def function(x: object, y: object) -> Computed:
         if not isinstance(x, Expr):
             raise KernelSyntaxError(f"`{name}` updates a variable or an array's element, in a kernel")
         return x._update(operation, y, f"`{name}`")
@@ -267,17 +268,17 @@ atomic_or = _atomic("atomic_or", "|")
 atomic_xor = _atomic("atomic_xor", "^")
 
 
-def global_thread_idx() -> Any:
+def global_thread_idx() -> Computed:
     """The number of this thread in its launch."""
     return Expr(current("`global_thread_idx`").builder.op(ops.THREAD))
 
 
-def assume_in_range(val: Any, base: Any, low: int, high: int) -> Any:
+def assume_in_range(val: T, base: Quantity, low: int, high: int) -> T:
     """A hint that `val - base` lies in [low, high). Glisk needs none, and gives `val`."""
     return val
 
 
-def block_local(*fields: Any) -> None:
+def block_local(*fields: object) -> None:
     """A caching hint. Glisk chooses what to cache by itself."""
 
 

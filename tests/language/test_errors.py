@@ -185,3 +185,12 @@ def test_what_is_left_out_is_named_when_used(ti):
     for feature, use in uses.items():
         with pytest.raises(NotImplementedError, match=feature):
             use()
+
+
+def test_a_format_must_be_known_while_compiling(ti):
+    @ti.kernel
+    def show(x: float, digits: int):
+        print(f"{x:.{digits}f}")
+
+    with pytest.raises(ti.KernelTypeError, match="a format cannot depend on a run-time value"):
+        show(1.5, 2)

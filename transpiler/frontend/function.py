@@ -10,14 +10,15 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelNameError, KernelSyntaxError
 from glisk.transpiler.frontend import source
 from glisk.transpiler.frontend.state.context import active_tracer
-from glisk.transpiler.frontend.values.annotations import Template, parameter_type, result_type
+from glisk.transpiler.frontend.values.annotations import Annotation, ResultType, Template, parameter_type, result_type
+from glisk.transpiler.frontend.values.kinds import Computed
 
 NO_DEFAULT = inspect.Parameter.empty
 
@@ -31,22 +32,20 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True)
 class Parameter:
-    """`annotation` is as `annotations.parameter_type` gives it; None stands for any value, passed by copy."""
-
     name: str
-    annotation: Any
-    default: Any = NO_DEFAULT
+    annotation: Annotation
+    default: object = NO_DEFAULT
 
 
 class Definition:
     """One version of a function's code. `lines` is the text of its file, by default the one it was compiled from."""
 
-    def __init__(self, function: Any, kind: Kind, lines: source.Lines | None = None) -> None:
+    def __init__(self, function: object, kind: Kind, lines: source.Lines | None = None) -> None:
         if isinstance(function, Function):  # Decorated twice.
             function = function.definition.function
         if not inspect.isfunction(function):
             raise KernelSyntaxError(f"@ti.{kind.value} decorates a function, not {function!r}")
-        self.function: Any = function
+        self.function: FunctionType = function
         self.kind = kind
         self.code = function.__code__
         self.lines = source.read_lines(self.code, function.__globals__) if lines is None else lines
@@ -76,8 +75,7 @@ class Definition:
         return tuple(self._parameter(parameter, index) for index, parameter in enumerate(declared))
 
     @functools.cached_property
-    def returns(self) -> Any:
-        """The result's type, a tuple of them, or None if the annotation is missing or names no one type."""
+    def returns(self) -> ResultType:
         return result_type(self._annotation("return"))
 
     @property
@@ -131,7 +129,7 @@ class Definition:
     def _is_static(self) -> bool:
         return any(ast.unparse(decorator) == "staticmethod" for decorator in self.node.decorator_list)
 
-    def _annotation(self, name: str) -> Any:
+    def _annotation(self, name: str) -> object:
         try:
             return evaluate_annotation(self._annotations.get(name), self.function.__globals__, self._enclosing_names)
         except NameError as error:
@@ -145,7 +143,7 @@ class Definition:
 
 
 def _assigned_by(node: ast.AST) -> list[str]:
-    targets: list[Any] = []
+    targets: list[ast.expr] = []
     if isinstance(node, ast.Assign):
         targets = node.targets
     elif isinstance(node, ast.AugAssign | ast.AnnAssign | ast.NamedExpr):
@@ -161,7 +159,7 @@ def _roots(target: ast.AST) -> list[str]:
     return [target.id] if isinstance(target, ast.Name) else []
 
 
-def enclosing_names(qualified_name: str, annotations: Mapping[str, Any]) -> dict[str, Any]:
+def enclosing_names(qualified_name: str, annotations: Mapping[str, object]) -> dict[str, object]:
     """The local variables that postponed annotations mention, from the running code around their definition."""
     wanted = {
         name
@@ -169,7 +167,7 @@ def enclosing_names(qualified_name: str, annotations: Mapping[str, Any]) -> dict
         if isinstance(text, str)
         for name in compile(text.strip("'\""), "<annotation>", "eval").co_names
     }
-    found: dict[str, Any] = {}
+    found: dict[str, object] = {}
     frame: FrameType | None = sys._getframe(1)
     while wanted and frame is not None:
         if qualified_name.startswith(f"{frame.f_code.co_qualname}."):
@@ -178,7 +176,7 @@ def enclosing_names(qualified_name: str, annotations: Mapping[str, Any]) -> dict
     return found
 
 
-def evaluate_annotation(annotation: Any, namespace: dict[str, Any], enclosing: Mapping[str, Any]) -> Any:
+def evaluate_annotation(annotation: object, namespace: dict[str, object], enclosing: Mapping[str, object]) -> object:
     while isinstance(annotation, str):
         annotation = eval(annotation, namespace, enclosing)
     return annotation
@@ -190,7 +188,7 @@ live_functions: weakref.WeakSet[Function] = weakref.WeakSet()
 class Function:
     """A kernel's or function's identity. Hot reload replaces its `definition`."""
 
-    def __init__(self, function: Callable[..., Any], kind: Kind) -> None:
+    def __init__(self, function: Callable[..., object], kind: Kind) -> None:
         self.definition = Definition(function, kind)
         self.kind = kind
         self.__name__ = function.__name__
@@ -200,7 +198,7 @@ class Function:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: object, **keywords: object) -> Computed:
         tracer = active_tracer.get()
         if tracer is not None:
             return tracer.call(self, arguments, keywords)

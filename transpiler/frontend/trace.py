@@ -18,7 +18,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,9 +30,10 @@ from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_l
 from glisk.transpiler.frontend.interpreter.variables import describe, is_numeric, new_variable
 from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active_tracer, current
 from glisk.transpiler.frontend.values import expr
-from glisk.transpiler.frontend.values.annotations import NDArray, Template
+from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, Template
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import Computed, HostArray, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct, StructType
 from glisk.transpiler.options import Options
@@ -40,20 +41,22 @@ from glisk.transpiler.options import Options
 # Enough Python frames for the deepest nesting and calls that the limits allow.
 _RECURSION_LIMIT = 6000
 
+# The scratch array, of shape (), that holds a result; or a list or struct of those; or None for no result.
+StoredResult: TypeAlias = ir.Array | Struct | list["StoredResult"] | None
+
 
 @dataclass(frozen=True)
 class Trace:
     kernel: ir.Kernel
-    # None; or the scratch ir.Array, of shape (), that holds the result; or a list or Struct of results.
-    result: Any
+    result: StoredResult
     dependencies: Dependencies
 
-    def read_result(self, read: Callable[[ir.Array], np.ndarray[Any, Any]]) -> Any:
+    def read_result(self, read: Callable[[ir.Array], HostArray]) -> Computed:
         """What the kernel returned, given a way to read the scalars of one of its scratch arrays."""
         return _read(self.result, read)
 
 
-def trace(function: Function, arguments: Sequence[Any], options: Options) -> Trace:
+def trace(function: Function, arguments: Sequence[object], options: Options) -> Trace:
     definition, tracer = function.definition, Tracer(options, calls.call_function)
     token, recursion_limit = active_tracer.set(tracer), sys.getrecursionlimit()
     sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
@@ -78,7 +81,7 @@ def trace(function: Function, arguments: Sequence[Any], options: Options) -> Tra
     return Trace(kernel, result, tracer.dependencies)
 
 
-def _argument(annotation: Any, argument: Any) -> Any:
+def _argument(annotation: Annotation, argument: PythonValue) -> object:
     if isinstance(annotation, Template | NDArray):
         return argument
     if isinstance(annotation, StructType):
@@ -89,7 +92,7 @@ def _argument(annotation: Any, argument: Any) -> Any:
     return Expr(argument)
 
 
-def _store_result(value: Any) -> Any:
+def _store_result(value: object) -> StoredResult:
     if isinstance(value, Struct):
         return value._map(lambda _, member: _store_result(member))
     if isinstance(value, list | tuple):
@@ -102,10 +105,10 @@ def _store_result(value: Any) -> Any:
     return array
 
 
-def _read(result: Any, read: Callable[[ir.Array], np.ndarray[Any, Any]]) -> Any:
+def _read(result: object, read: Callable[[ir.Array], HostArray]) -> object:
     if isinstance(result, ir.Array):
         data = np.asarray(read(result)).astype(result.element.scalar.numpy).reshape(result.element.shape)
         return Matrix(data) if data.ndim else data.item()
     if isinstance(result, Struct):
         return result._map(lambda _, member: _read(member, read))
-    return None if result is None else [_read(part, read) for part in result]
+    return [_read(part, read) for part in result] if isinstance(result, list) else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.interpreter import intrinsics
@@ -22,6 +21,7 @@ from glisk.transpiler.frontend.values.annotations import result_type
 from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.datatypes import convert
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.structs import is_place
 
 _ATOMIC_OPERATORS = ("+", "-", "&", "|", "^")
@@ -39,7 +39,7 @@ def run_assignment(frame: Frame, node: ast.Assign) -> None:
             _assign(frame, target, value)
 
 
-def _define_alias(frame: Frame, name: str, value: Any) -> None:
+def _define_alias(frame: Frame, name: str, value: object) -> None:
     if name != "_" and name in frame.scopes[-1]:
         raise KernelSyntaxError(
             f"`{name}` is already defined, so `ti.static` cannot give it a meaning\nUse a new name."
@@ -47,7 +47,7 @@ def _define_alias(frame: Frame, name: str, value: Any) -> None:
     frame.define(name, value)
 
 
-def _assign(frame: Frame, target: ast.expr, value: Any) -> None:
+def _assign(frame: Frame, target: ast.expr, value: object) -> None:
     if isinstance(target, ast.Name):
         assign_name(frame, target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
@@ -58,14 +58,14 @@ def _assign(frame: Frame, target: ast.expr, value: Any) -> None:
         _store(_place(frame, target, value), value, target)
 
 
-def _store(place: Any, value: Any, target: ast.expr) -> None:
+def _store(place: object, value: object, target: ast.expr) -> None:
     if isinstance(place, Expr) and place._is_place:
         place._assign(value)
     else:
         store(place, value, f"`{ast.unparse(target)}`")
 
 
-def _place(frame: Frame, target: ast.expr, first_value: Any = None) -> Any:
+def _place(frame: Frame, target: ast.expr, first_value: object = None) -> object:
     """What a target stands for. An entry of a Python container or object becomes a variable when first assigned."""
     if isinstance(target, ast.Name):
         return writable(frame, target.id)
@@ -76,7 +76,8 @@ def _place(frame: Frame, target: ast.expr, first_value: Any = None) -> Any:
             setattr(owner, name, new_variable(name, current if first_value is None else first_value))
         return getattr(owner, name)
     assert isinstance(target, ast.Subscript)
-    container, key = evaluate(frame, target.value), evaluate(frame, target.slice)
+    container = evaluate(frame, target.value)
+    key: PythonValue = evaluate(frame, target.slice)
     if isinstance(container, Expr | Indexable):
         return container[key]
     if isinstance(container, dict) and key not in container or isinstance(container, list) and container[key] is None:
@@ -90,7 +91,8 @@ def run_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
     if operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place:
         place._update(operation, evaluate(frame, node.value), f"`{operation}=`")
     elif isinstance(place, list) and operation == "+" and frame.scope_of(ast.unparse(node.target)) is frame.scopes[-1]:
-        place += new_variable("item", list(evaluate(frame, node.value)))
+        items: PythonValue = evaluate(frame, node.value)
+        place += [new_variable(f"item_{k}", item) for k, item in enumerate(items)]
     else:
         before = settled(place)
         _store(place, binary(operation, before, evaluate(frame, node.value)), node.target)

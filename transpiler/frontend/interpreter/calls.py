@@ -16,11 +16,12 @@ from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.state.context import current
 from glisk.transpiler.frontend.state.limits import MAX_CALL_DEPTH, MAX_CALLS
 from glisk.transpiler.frontend.values import expr, printing
-from glisk.transpiler.frontend.values.annotations import NDArray, Ref, Template
+from glisk.transpiler.frontend.values.annotations import NDArray, Ref, ResultType, Template
 from glisk.transpiler.frontend.values.arrays import Indexable
-from glisk.transpiler.frontend.values.datatypes import MatrixType, convert
+from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType, convert
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import Generator
+from glisk.transpiler.frontend.values.kinds import Shape
 from glisk.transpiler.frontend.values.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.frontend.values.structs import Struct, StructType, is_place
 from glisk.transpiler.frontend.values.tensors import describe_shape
@@ -31,7 +32,7 @@ class ArgumentMismatch(KernelSyntaxError, KernelTypeError):
     pass
 
 
-def call_function(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def call_function(function: Function, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
     definition = function.definition
     if function.kind is Kind.KERNEL:
         raise KernelSyntaxError(
@@ -40,7 +41,7 @@ def call_function(function: Function, arguments: Sequence[Any], keywords: Mappin
     given = _match(definition, arguments, keywords)
     values = [_passed(definition, parameter, given[parameter.name]) for parameter in definition.parameters]
 
-    def interpret(values: Sequence[Any], on_yield: Callable[[Any], None] | None = None) -> Any:
+    def interpret(values: Sequence[object], on_yield: Callable[[object], None] | None = None) -> object:
         with entered(function) as frame:
             frame.on_yield = on_yield
             for parameter, value in zip(definition.parameters, values, strict=True):
@@ -79,7 +80,7 @@ def entered(function: Function) -> Iterator[Frame]:
     tracer.builder.position = position
 
 
-def _match(definition: Definition, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+def _match(definition: Definition, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
     name, names = definition.code.co_name, [parameter.name for parameter in definition.parameters]
     if len(arguments) > len(names):
         raise ArgumentMismatch(f"`{name}` takes {len(names)} arguments, not {len(arguments)}")
@@ -95,7 +96,7 @@ def _match(definition: Definition, arguments: Sequence[Any], keywords: Mapping[s
     return given
 
 
-def _passed(definition: Definition, parameter: Parameter, value: Any) -> Any:
+def _passed(definition: Definition, parameter: Parameter, value: object) -> object:
     """The argument as the function receives it: a reference, or a value of the annotated type."""
     annotation = parameter.annotation
     try:
@@ -115,13 +116,13 @@ def _passed(definition: Definition, parameter: Parameter, value: Any) -> Any:
         raise ArgumentMismatch(f"argument `{parameter.name}` of `{definition.code.co_name}`: {error.message}") from None
 
 
-def _holds_runtime_values(struct: Struct) -> bool:
-    return any(
-        isinstance(x, Expr) or isinstance(x, Struct) and _holds_runtime_values(x) for x in struct._entries.values()
-    )
+def _holds_runtime_values(value: object) -> bool:
+    if isinstance(value, Struct):
+        return any(map(_holds_runtime_values, value._entries.values()))
+    return isinstance(value, Expr)
 
 
-def _checked_array(annotation: NDArray, value: Any) -> Any:
+def _checked_array(annotation: NDArray, value: object) -> Indexable:
     if not isinstance(value, Indexable):
         raise KernelTypeError(f"expected an ndarray, not {describe(value)}")
     view: Any = value._kernel_view()
@@ -137,7 +138,7 @@ def _checked_array(annotation: NDArray, value: Any) -> Any:
     return value
 
 
-def _declared(definition: Definition, value: Any, annotation: Any) -> Any:
+def _declared(definition: Definition, value: object, annotation: DataType | None) -> object:
     """An argument or a result as its annotation wants it.
 
     As in Taichi, a ti.func's vector and matrix annotations fix only the shape, and its scalar ones only the dtype.
@@ -155,12 +156,12 @@ def _declared(definition: Definition, value: Any, annotation: Any) -> Any:
     return map_numbers(lambda _, number: settled(number), "", value)
 
 
-def _same_shape(wanted: MatrixType, shape: tuple[int, ...]) -> bool:
+def _same_shape(wanted: MatrixType, shape: Shape) -> bool:
     sizes = zip(wanted.get_shape(), shape, strict=False)
     return wanted.ndim == len(shape) and all(size in (None, actual) for size, actual in sizes)
 
 
-def _result(definition: Definition, value: Any, annotation: Any) -> Any:
+def _result(definition: Definition, value: object, annotation: ResultType) -> object:
     if isinstance(annotation, tuple):
         if not isinstance(value, tuple | list) or len(value) != len(annotation):
             raise KernelTypeError(f"expected {len(annotation)} results, not {describe(value)}")
@@ -180,12 +181,12 @@ class _Returns:
 
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.value: Any = None
+        self.value: object = None
         self.count = 0
         # For each result that a later `return` needed a wider type for: by the id of its new cell, the old one.
         self.narrower: dict[int, Expr] = {}
 
-    def add(self, value: Any) -> None:
+    def add(self, value: object) -> None:
         definition, way_out = self.frame.definition, self.frame.exit
         name = definition.code.co_name
         if value is None and definition.returns is not None:
@@ -203,12 +204,12 @@ class _Returns:
             way_out.take()
         self.count += 1
 
-    def _new_cell(self, name: str, value: Any) -> Expr:
+    def _new_cell(self, name: str, value: object) -> Expr:
         cell = Expr.at(self.frame.exit.new_cell(expr.load(value).type, name))
         object.__setattr__(cell, "_region", self.frame.exit.region)
         return cell
 
-    def _store(self, name: str, cell: Expr, value: Any) -> Expr:
+    def _store(self, name: str, cell: Expr, value: object) -> Expr:
         new = expr.to_expr(value)
         scalar = types.promote(cell.dtype, new.dtype)
         if new.get_shape() != cell.get_shape():
@@ -219,18 +220,18 @@ class _Returns:
         cell._assign(new)
         return cell
 
-    def _read(self, name: str, value: Any) -> Any:
+    def _read(self, name: str, value: object) -> object:
         """Cells start at zero and only one is assigned, so a narrower one holds the result if it is not zero."""
         if id(value) not in self.narrower:
             return settled(value)
         narrow = self._read(name, self.narrower[id(value)])
         return expr.apply("select", narrow != 0, narrow, value)
 
-    def result(self) -> Any:
+    def result(self) -> object:
         return map_numbers(self._read, "", self.value) if self.frame.exit.flag else self.value
 
 
-def run_body(frame: Frame) -> Any:
+def run_body(frame: Frame) -> object:
     """Interpret a function whose parameters are defined, and give its result."""
     definition, returns = frame.definition, _Returns(frame)
     frame.on_return = returns.add

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
@@ -24,7 +23,7 @@ class TensorCondition(KernelTypeError, KernelSyntaxError):
     pass
 
 
-def condition_of(value: Any, what: str) -> bool | ir.Value:
+def condition_of(value: object, what: str) -> bool | ir.Value:
     """The truth of a condition, as a Python bool if it is known already."""
     if isinstance(value, Operand) and value.ndim:
         raise TensorCondition(
@@ -37,7 +36,7 @@ def condition_of(value: Any, what: str) -> bool | ir.Value:
     return bool(truth.value) if isinstance(truth, ir.Const) else truth
 
 
-def short_circuit(operation: str, left: Any, evaluate_right: Callable[[], Any]) -> Any:
+def short_circuit(operation: str, left: object, evaluate_right: Callable[[], object]) -> object:
     """`and` or `or`: gives an operand, as in Python; on vectors and matrices, a truth for each component."""
     if isinstance(left, Operand) and left.ndim:
         return apply(operation, settled(left), evaluate_right())
@@ -46,7 +45,7 @@ def short_circuit(operation: str, left: Any, evaluate_right: Callable[[], Any]) 
     if isinstance(condition, bool):
         return evaluate_right() if condition == (operation == "and") else left
 
-    def combine(_: str, *sides: Any) -> Any:
+    def combine(_: str, *sides: object) -> Expr:
         if all(arithmetic.scalar_of(expr.term(side)) is types.u1 for side in sides):
             return expr.apply(operation, *sides)
         return expr.apply("select", Expr(condition), *sides)
@@ -57,10 +56,10 @@ def short_circuit(operation: str, left: Any, evaluate_right: Callable[[], Any]) 
 
 def choose(
     condition: ir.Value,
-    then: Callable[[], Any],
-    otherwise: Callable[[], Any],
-    combine: Callable[..., Any] | None = None,
-) -> Any:
+    then: Callable[[], object],
+    otherwise: Callable[[], object],
+    combine: Callable[..., Expr] | None = None,
+) -> object:
     """The value of one side or the other. If both are cheap and harmless, both are computed and then combined."""
     tracer, regions, values = current(), [], []
     for side in (then, otherwise):
@@ -77,7 +76,7 @@ def choose(
         return chosen
     cells, sides = [], []
 
-    def new_cell(name: str, *pair: Any) -> Expr:
+    def new_cell(name: str, *pair: object) -> Expr:
         element = [type_of(each) for each in pair]
         shape = common_shape("if ... else", [each.shape for each in element])
         cell_type = types.tensor(types.promote(*(each.scalar for each in element)), shape)
@@ -95,7 +94,7 @@ def choose(
     return map_numbers(lambda _, cell: cell._snapshot(), "", result)
 
 
-def type_of(value: Any) -> types.Numeric:
+def type_of(value: object) -> types.Numeric:
     if isinstance(value, Expr):
         return value._type
     if isinstance(value, list | tuple):

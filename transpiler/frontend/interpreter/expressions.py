@@ -33,6 +33,7 @@ from glisk.transpiler.frontend.values import expr, printing
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.host import OPERATIONS
 from glisk.transpiler.frontend.values.iteration import unrolled
+from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.frontend.values.tensors import Operand
@@ -50,7 +51,7 @@ _OWN_MODULES = ("glisk.transpiler", "glisk.types", "glisk.lang")
 _CHANGING_METHODS = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
 
 
-def evaluate(frame: Frame, node: ast.expr) -> Any:
+def evaluate(frame: Frame, node: ast.expr) -> object:
     if type(node) is ast.Constant:
         return node.value
     outer = frame.node
@@ -65,7 +66,7 @@ def evaluate(frame: Frame, node: ast.expr) -> Any:
 def calls(frame: Frame, node: ast.expr, function: object) -> bool:
     """Whether `node` is a call of `function`, under whatever name it was imported."""
 
-    def imported(name: ast.expr) -> Any:
+    def imported(name: ast.expr) -> object:
         if isinstance(name, ast.Attribute) and isinstance(imported(name.value), ModuleType):
             return evaluate(frame, name)
         return evaluate(frame, name) if isinstance(name, ast.Name) else None
@@ -82,7 +83,7 @@ def may_assign(node: ast.AST) -> bool:
     return known
 
 
-def binary(operation: str, left: Any, right: Any) -> Any:
+def binary(operation: str, left: object, right: object) -> object:
     if operation == "%" and isinstance(left, str) and is_runtime(right):
         return printing.format_percent(left, right)
     if isinstance(left, Expr) and not isinstance(right, Struct):
@@ -92,15 +93,15 @@ def binary(operation: str, left: Any, right: Any) -> Any:
     return OPERATIONS[operation](left, right)
 
 
-def _binary_operation(frame: Frame, node: ast.BinOp) -> Any:
+def _binary_operation(frame: Frame, node: ast.BinOp) -> object:
     left = evaluate(frame, node.left)
     if may_assign(node.right):
         left = settled(left)
     return binary(OPERATORS[type(node.op)], left, evaluate(frame, node.right))
 
 
-def _unary_operation(frame: Frame, node: ast.UnaryOp) -> Any:
-    value = evaluate(frame, node.operand)
+def _unary_operation(frame: Frame, node: ast.UnaryOp) -> object:
+    value: PythonValue = evaluate(frame, node.operand)
     if isinstance(node.op, ast.Not):
         return apply("not", value) if isinstance(value, Operand) else not value
     if isinstance(node.op, ast.Invert) and isinstance(value, bool):
@@ -108,15 +109,15 @@ def _unary_operation(frame: Frame, node: ast.UnaryOp) -> Any:
     return +value if isinstance(node.op, ast.UAdd) else OPERATIONS[OPERATORS[type(node.op)]](value)
 
 
-def _boolean_operation(frame: Frame, node: ast.BoolOp) -> Any:
+def _boolean_operation(frame: Frame, node: ast.BoolOp) -> object:
     value = evaluate(frame, node.values[0])
     for operand in node.values[1:]:
         value = short_circuit(OPERATORS[type(node.op)], value, functools.partial(evaluate, frame, operand))
     return value
 
 
-def _comparison(frame: Frame, node: ast.Compare) -> Any:
-    def chain(left: Any, link: int) -> Any:
+def _comparison(frame: Frame, node: ast.Compare) -> object:
+    def chain(left: object, link: int) -> object:
         left = settled(left) if isinstance(left, Expr) else left
         right = evaluate(frame, node.comparators[link])
         right = settled(right) if isinstance(right, Expr) else right
@@ -126,7 +127,7 @@ def _comparison(frame: Frame, node: ast.Compare) -> Any:
     return chain(evaluate(frame, node.left), 0)
 
 
-def _compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
+def _compare(frame: Frame, op: ast.cmpop, left: object, right: PythonValue) -> object:
     if isinstance(op, ast.Is | ast.IsNot):
         if (isinstance(left, Expr) or isinstance(right, Expr)) and left is not None and right is not None:
             raise KernelSyntaxError("`is` cannot compare run-time values\nUse `==`.")
@@ -138,7 +139,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: Any, right: Any) -> Any:
     return binary(OPERATORS[type(op)], left, right)
 
 
-def _conditional(frame: Frame, node: ast.IfExp) -> Any:
+def _conditional(frame: Frame, node: ast.IfExp) -> object:
     condition = condition_of(evaluate(frame, node.test), "a conditional expression")
     if not isinstance(condition, bool):
         return choose(condition, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
@@ -153,7 +154,7 @@ def _conditional(frame: Frame, node: ast.IfExp) -> Any:
     return expr.cast(value, scalar)
 
 
-def _attribute(frame: Frame, node: ast.Attribute) -> Any:
+def _attribute(frame: Frame, node: ast.Attribute) -> object:
     owner, name = evaluate(frame, node.value), frame.mangled(node.attr)
     value = getattr(owner, name)
     if isinstance(owner, ModuleType | type):
@@ -163,15 +164,15 @@ def _attribute(frame: Frame, node: ast.Attribute) -> Any:
     return value
 
 
-def _subscript(frame: Frame, node: ast.Subscript) -> Any:
+def _subscript(frame: Frame, node: ast.Subscript) -> object:
     return subscript(evaluate(frame, node.value), evaluate(frame, node.slice))
 
 
-def subscript(container: Any, key: Any) -> Any:
+def subscript(container: PythonValue, key: object) -> object:
     if isinstance(container, list | tuple | np.ndarray) and is_runtime(key):
         indices = expr.flat_indices(key)
         if all(isinstance(expr.load(index), ir.Const) for index in indices):
-            known: Any = tuple(map(operator.index, indices))
+            known: PythonValue = tuple(map(operator.index, indices))
             return container[known[0] if len(known) == 1 else known]
         table = expr.to_expr(container)
         return table[indices + [slice(None)] * (table.ndim - len(indices))]
@@ -182,8 +183,10 @@ def _slice(frame: Frame, node: ast.Slice) -> slice:
     return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
 
 
-def _display(frame: Frame, node: ast.List | ast.Tuple, read: Callable[[Any], Any] = settled) -> Any:
-    items: list[Any] = []
+def _display(
+    frame: Frame, node: ast.List | ast.Tuple, read: Callable[[object], object] = settled
+) -> list[object] | tuple[object, ...]:
+    items: list[object] = []
     for each in node.elts:
         if isinstance(each, ast.Starred):
             items += map(read, unrolled(evaluate(frame, each.value), 1))
@@ -192,18 +195,22 @@ def _display(frame: Frame, node: ast.List | ast.Tuple, read: Callable[[Any], Any
     return items if isinstance(node, ast.List) else tuple(items)
 
 
-def _dictionary(frame: Frame, node: ast.Dict) -> dict[Any, Any]:
-    entries: dict[Any, Any] = {}
+def _dictionary(frame: Frame, node: ast.Dict) -> dict[object, object]:
+    entries: dict[object, object] = {}
     for key, value in zip(node.keys, node.values, strict=True):
-        entries |= evaluate(frame, value) if key is None else {_key(frame, key): settled(evaluate(frame, value))}
+        if key is None:
+            spread: PythonValue = evaluate(frame, value)
+            entries |= spread
+        else:
+            entries |= {_key(frame, key): settled(evaluate(frame, value))}
     return entries
 
 
-def _key(frame: Frame, node: ast.expr) -> Any:
+def _key(frame: Frame, node: ast.expr) -> object:
     return intrinsics.static(evaluate(frame, node))
 
 
-def bind(frame: Frame, target: ast.expr, value: Any, define: Callable[[str, Any], None]) -> None:
+def bind(frame: Frame, target: ast.expr, value: object, define: Callable[[str, object], None]) -> None:
     """Give the names of a loop's or a comprehension's target their values, without making variables."""
     if isinstance(target, ast.Name):
         define(target.id, value)
@@ -230,25 +237,36 @@ def _rounds(frame: Frame, clauses: Sequence[ast.comprehension]) -> Iterator[None
     tracer.copies = copies
 
 
-def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[object]:
     return [settled(evaluate(frame, node.elt)) for _ in _rounds(frame, node.generators)]
 
 
-def _dictionary_comprehension(frame: Frame, node: ast.DictComp) -> dict[Any, Any]:
+def _dictionary_comprehension(frame: Frame, node: ast.DictComp) -> dict[object, object]:
     return {_key(frame, node.key): settled(evaluate(frame, node.value)) for _ in _rounds(frame, node.generators)}
 
 
-def _named_expression(frame: Frame, node: ast.NamedExpr) -> Any:
+def _named_expression(frame: Frame, node: ast.NamedExpr) -> object:
     assign_name(frame, node.target.id, evaluate(frame, node.value))
     return settled(frame.look_up(node.target.id))
 
 
-def _formatted_value(frame: Frame, node: ast.FormattedValue) -> Any:
+def _formatted_value(frame: Frame, node: ast.FormattedValue) -> str | printing.Text:
     value = evaluate(frame, node.value)
-    spec = "" if node.format_spec is None else evaluate(frame, node.format_spec)
+    spec = "" if node.format_spec is None else _format_spec(frame, node.format_spec)
     if node.conversion == ord("r") and isinstance(value, str):
         value = repr(value)
     return format(value, spec) if frame.in_static else printing.formatted(value, spec)
+
+
+def _format_spec(frame: Frame, node: ast.expr) -> str:
+    spec = evaluate(frame, node)
+    if not isinstance(spec, str):
+        raise KernelTypeError("a format cannot depend on a run-time value")
+    return spec
+
+
+def _joined_string(frame: Frame, node: ast.JoinedStr) -> str | printing.Text:
+    return printing.join([printing.formatted(evaluate(frame, part)) for part in node.values])
 
 
 def _yield(frame: Frame, node: ast.Yield) -> None:
@@ -257,7 +275,7 @@ def _yield(frame: Frame, node: ast.Yield) -> None:
     frame.on_yield(None if node.value is None else settled(evaluate(frame, node.value)))
 
 
-def _call(frame: Frame, node: ast.Call) -> Any:
+def _call(frame: Frame, node: ast.Call) -> object:
     callee, was_static = evaluate(frame, node.func), frame.in_static
     frame.in_static = was_static or callee is intrinsics.static
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Expr) and any(map(may_assign, node.args)):
@@ -269,26 +287,26 @@ def _call(frame: Frame, node: ast.Call) -> Any:
     return _invoke(frame, callee, arguments, keywords)
 
 
-def _arguments(frame: Frame, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
+def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, object]]:
     given = [*node.args, *(keyword.value for keyword in node.keywords)]
     last_effect = max((number for number, each in enumerate(given) if may_assign(each)), default=0)
-    values = []
+    values: list[PythonValue] = []
     for number, each in enumerate(given):
         if isinstance(each, ast.List | ast.Tuple):  # Its items may be wanted by reference.
-            value = _display(frame, each, pinned)
+            value: PythonValue = _display(frame, each, pinned)
         else:
             value = evaluate(frame, each.value if isinstance(each, ast.Starred) else each)
         values.append(pinned(value) if number < last_effect else value)
-    arguments: list[Any] = []
+    arguments: list[object] = []
     for each, value in zip(node.args, values, strict=False):
         arguments += unrolled(value, 1) if isinstance(each, ast.Starred) else [value]
-    keywords: dict[str, Any] = {}
+    keywords: dict[str, object] = {}
     for keyword, value in zip(node.keywords, values[len(node.args) :], strict=True):
         keywords |= value if keyword.arg is None else {keyword.arg: value}
     return arguments, keywords
 
 
-def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+def _invoke(frame: Frame, callee: PythonValue, arguments: list[object], keywords: dict[str, object]) -> object:
     function = callee.__func__ if isinstance(callee, MethodType) else callee
     if isinstance(function, Function):
         bound = [callee.__self__] if isinstance(callee, MethodType) else []
@@ -317,7 +335,7 @@ def _invoke(frame: Frame, callee: Any, arguments: list[Any], keywords: dict[str,
     return result
 
 
-def _handed_out(value: Any) -> Any:
+def _handed_out(value: object) -> object:
     return value._handed_out() if isinstance(value, Expr) else value
 
 
@@ -329,7 +347,7 @@ def _adopt(frame: Frame, instance: object) -> None:
             vars(instance)[name] = new_variable(name, value)
 
 
-_EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
+_EVALUATORS: dict[type, Callable[[Frame, Any], object]] = {
     ast.Name: lambda frame, node: frame.look_up(node.id),
     ast.BinOp: _binary_operation,
     ast.UnaryOp: _unary_operation,
@@ -347,7 +365,7 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.GeneratorExp: _comprehension,
     ast.DictComp: _dictionary_comprehension,
     ast.NamedExpr: _named_expression,
-    ast.JoinedStr: lambda frame, node: printing.join([evaluate(frame, part) for part in node.values]),
+    ast.JoinedStr: _joined_string,
     ast.FormattedValue: _formatted_value,
     ast.Yield: _yield,
 }

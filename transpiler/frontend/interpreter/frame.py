@@ -10,7 +10,7 @@ import difflib
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from glisk.transpiler.errors import (
     CompilationError,
@@ -51,15 +51,15 @@ class Frame:
         self.tracer = tracer
         self.definition = definition
         self.node: ast.AST = definition.node  # What is being interpreted just now.
-        self.scopes: list[dict[str, Any]] = [{}]
+        self.scopes: list[dict[str, object]] = [{}]
         self.loops: list[Loop] = []
         self.branch_depth = 0
         self.in_static = False
         self.read_only: frozenset[str] = frozenset()
         self.exit = Exit(tracer)
         # What to do with the value of a `return` or a `yield`.
-        self.on_return: Callable[[Any], None] = lambda value: None
-        self.on_yield: Callable[[Any], None] | None = None
+        self.on_return: Callable[[object], None] = lambda value: None
+        self.on_yield: Callable[[object], None] | None = None
         self._out_of_scope: set[str] = set()
         # The library's work is put down to the user's call.
         self.is_hidden = definition.is_library and definition.kind is not Kind.KERNEL
@@ -110,21 +110,21 @@ class Frame:
         yield
         self._out_of_scope.update(self.scopes.pop())
 
-    def scope_of(self, name: str) -> dict[str, Any] | None:
+    def scope_of(self, name: str) -> dict[str, object] | None:
         for scope in self.scopes[::-1]:
             if name in scope:
                 return scope
         return None
 
-    def define(self, name: str, value: Any) -> None:
+    def define(self, name: str, value: object) -> None:
         self.scopes[-1][name] = value
 
-    def define_loop_variable(self, name: str, value: Any) -> None:
+    def define_loop_variable(self, name: str, value: object) -> None:
         if name != "_" and self.scope_of(name) is not None:
             raise KernelSyntaxError(f"`{name}` is already a variable, so it cannot be a loop variable\nRename one.")
         self.define(name, value)
 
-    def look_up(self, name: str) -> Any:
+    def look_up(self, name: str) -> object:
         if (scope := self.scope_of(name)) is not None:
             self.tracer.check_unchanged(name, scope[name])
             return scope[name]

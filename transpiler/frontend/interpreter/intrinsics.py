@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.interpreter.variables import by_reference
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.values.printing import kernel_print
 from glisk.transpiler.frontend.values.scalars import scalar_type
@@ -18,7 +18,7 @@ from glisk.transpiler.frontend.values.tensors import Operand
 from glisk.transpiler.ir import types
 
 
-def static(value: Any, *more: Any) -> Any:
+def static(value: object, *more: object) -> PythonValue:
     """Evaluate while compiling: unrolls a `for`, picks the branch of an `if`, or names a value without copying it."""
     if more:
         return [static(each) for each in (value, *more)]
@@ -32,7 +32,7 @@ def static(value: Any, *more: Any) -> Any:
     )
 
 
-def extreme(operation: str, *values: Any) -> Any:
+def extreme(operation: str, *values: PythonValue) -> Computed:
     """`min` or `max` of several values, by component; or of the items of one list."""
     if len(values) == 1 and not isinstance(values[0], Operand) and hasattr(values[0], "__iter__"):
         values = tuple(values[0])
@@ -41,7 +41,7 @@ def extreme(operation: str, *values: Any) -> Any:
     return functools.reduce(functools.partial(apply, operation), values)
 
 
-def typed(scalar: types.Scalar, value: Any) -> Expr:
+def typed(scalar: types.Scalar, value: object) -> Expr:
     """`ti.f32(x)`: a cast, or a literal of that type."""
     if isinstance(value, Operand) and value.ndim:
         raise KernelSyntaxError(f"`ti.{scalar}(...)` takes a scalar\nUse `.cast(ti.{scalar})` on a vector or matrix.")
@@ -52,25 +52,25 @@ def typed(scalar: types.Scalar, value: Any) -> Expr:
     return expr.cast(value, scalar)
 
 
-def _unless_known(builtin: Callable[..., Any], replacement: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*values: Any, **options: Any) -> Any:
+def _unless_known(builtin: Callable[..., object], replacement: Callable[..., object]) -> Callable[..., object]:
+    def call(*values: object, **options: object) -> object:
         is_ours = is_runtime(values) or any(isinstance(value, Matrix) for value in values)
         return (replacement if is_ours else builtin)(*values, **options)
 
     return call
 
 
-def _conversion(python_type: type) -> Callable[[Any], Any]:
+def _conversion(python_type: type) -> Callable[[object], Expr]:
     return lambda value: expr.cast(value, scalar_type(python_type))
 
 
-def _reduction(operation: str) -> Callable[[Any], Any]:
+def _reduction(operation: str) -> Callable[[object], Expr]:
     return lambda values: expr.apply(operation, values)
 
 
-def _round(value: Any) -> Any:
+def _round(number: object) -> Expr:
     """Python's `round`: to an integer, with halves going to the even one."""
-    value = expr.to_expr(value)
+    value = expr.to_expr(number)
     if value.dtype.is_integer:
         return value
     nearest = apply(
@@ -79,7 +79,7 @@ def _round(value: Any) -> Any:
     return expr.cast(nearest, scalar_type(int))
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+_REPLACEMENTS: dict[Callable[..., object], Callable[..., object]] = {
     int: _conversion(int),
     float: _conversion(float),
     bool: _conversion(bool),

@@ -6,7 +6,6 @@ import ast
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
@@ -57,7 +56,7 @@ def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
         return _unroll(frame, node, evaluate(frame, node.iter), body)
     config, frame.tracer.loop_config = frame.tracer.loop_config, LoopConfig()
     if isinstance(node.iter, ast.Call) and calls(frame, node.iter, range):
-        source: Any = slice(*_range_arguments(frame, node.iter))
+        source: object = slice(*_range_arguments(frame, node.iter))
     else:
         source = evaluate(frame, node.iter)
     if isinstance(source, range | slice):
@@ -84,7 +83,7 @@ def _refuse_inner_static(frame: Frame, header: ast.expr) -> None:
             raise KernelSyntaxError("`ti.static` goes once, outermost: `ti.static(ti.grouped(ti.ndrange(...)))`")
 
 
-def _unroll(frame: Frame, node: ast.For, source: Any, body: Body) -> Flow:
+def _unroll(frame: Frame, node: ast.For, source: object, body: Body) -> Flow:
     tracer, copies, flow = frame.tracer, frame.tracer.copies, Flow.ONWARD
     if isinstance(source, Grouped):
         _index_names(node.target, 0, is_grouped=True, is_ndrange=True)
@@ -137,8 +136,8 @@ def _jumps(frame: Frame, may_break: bool = True) -> Iterator[None]:
     frame.loops.pop()
 
 
-def _run_body(frame: Frame, node: ast.For, value: Any, body: Body) -> None:
-    def define(name: str, part: Any) -> None:
+def _run_body(frame: Frame, node: ast.For, value: object, body: Body) -> None:
+    def define(name: str, part: object) -> None:
         is_assigned = name in frame.definition.assigned_names
         frame.define_loop_variable(name, new_variable(name, part) if is_assigned else part)
 
@@ -147,14 +146,15 @@ def _run_body(frame: Frame, node: ast.For, value: Any, body: Body) -> None:
         body()
 
 
-def _range_arguments(frame: Frame, call: ast.Call) -> list[Any]:
+def _range_arguments(frame: Frame, call: ast.Call) -> list[object]:
     arguments = evaluate(frame, ast.copy_location(ast.List(call.args, ast.Load()), call))
+    assert isinstance(arguments, list)
     if not 1 <= len(arguments) <= 3 or call.keywords:
         raise KernelSyntaxError(f"`range` takes one, two or three arguments, not {len(arguments)}")
     return [0, arguments[0], 1] if len(arguments) == 1 else [*arguments, 1][:3]
 
 
-def _index_type(frame: Frame, bounds: Sequence[Any]) -> types.Scalar:
+def _index_type(frame: Frame, bounds: Sequence[object]) -> types.Scalar:
     """i32, unless a bound may need more."""
     wide = False
     for bound in map(expr.term, bounds):
@@ -219,9 +219,9 @@ def _cannot_wrap(stop: ir.Value, step: ir.Value) -> bool:
     return abs(step.value) == 1 or isinstance(stop, ir.Const) and scalar.min <= stop.value + step.value <= scalar.max
 
 
-def _run_nest(frame: Frame, node: ast.For, source: Any, config: LoopConfig, body: Body) -> None:
+def _run_nest(frame: Frame, node: ast.For, source: object, config: LoopConfig, body: Body) -> None:
     tracer, is_grouped = frame.tracer, isinstance(source, Grouped)
-    source = source.source if is_grouped else source
+    source = source.source if isinstance(source, Grouped) else source
     if isinstance(source, NDRange):
         bounds = [(expr.index_value(start), expr.index_value(stop)) for start, stop in source.bounds]
     elif not isinstance(source, Indexable):
@@ -236,8 +236,8 @@ def _run_nest(frame: Frame, node: ast.For, source: Any, config: LoopConfig, body
     names = _index_names(node.target, len(bounds), is_grouped, isinstance(source, NDRange))
     parallel = _is_parallel(frame, node, config)
     with loop_nest(names, bounds, parallel, _breaks(node.body), config.group_size) as indices:
-        value: Any = [Expr(index) for index in indices]
-        value = expr.to_expr(value) if is_grouped else value[0] if isinstance(node.target, ast.Name) else value
+        parts = [Expr(index) for index in indices]
+        value = expr.to_expr(parts) if is_grouped else parts[0] if isinstance(node.target, ast.Name) else parts
         with _jumps(frame, may_break=isinstance(source, NDRange)):
             _run_body(frame, node, value, body)
 
@@ -268,7 +268,7 @@ def _run_generator(frame: Frame, node: ast.For, generator: Generator, body: Body
     tracer = frame.tracer
     whole_loop = exits.Exit(tracer)
 
-    def on_yield(value: Any) -> None:
+    def on_yield(value: object) -> None:
         one_round = exits.Exit(tracer)
         frame.loops.append(Loop(frame.branch_depth, whole_loop.take, one_round.take))
         with one_round.stretch(), frame.blamed():

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.frontend.function import Definition, Parameter
@@ -29,14 +28,14 @@ _THREAD_OPS = (ops.THREAD, ops.LANE, ops.GROUP, ops.GROUP_COUNT)
 class _Outlined:
     function: ir.Function
     # What the body returned; its run-time values stand for the function's results, in order.
-    result: Any
+    result: object
 
-    def call(self, arguments: Sequence[ir.Value]) -> Any:
+    def call(self, arguments: Sequence[ir.Value]) -> object:
         results = iter(current().builder.call(self.function, arguments))
         return _replace_values(self.result, lambda: Expr(next(results)))
 
 
-def _replace_values(value: Any, make: Callable[[], Expr]) -> Any:
+def _replace_values(value: object, make: Callable[[], Expr]) -> object:
     if isinstance(value, Struct):
         return value._map(lambda _, member: _replace_values(member, make))
     if isinstance(value, tuple | list):
@@ -44,31 +43,35 @@ def _replace_values(value: Any, make: Callable[[], Expr]) -> Any:
     return make() if isinstance(value, Expr) else value
 
 
-def _values_in(value: Any) -> list[Any] | None:
+def _values_in(value: object) -> list[ir.Value] | None:
     """The IR values of a result, or None if it holds anything but numbers."""
-    if isinstance(value, Struct) or type(value) in (tuple, list):
+    if isinstance(value, Struct) or type(value) is tuple or type(value) is list:
         parts = [_values_in(part) for part in (value._entries.values() if isinstance(value, Struct) else value)]
         return None if None in parts else [each for part in parts for each in part or ()]
-    return [value._value] if isinstance(value, Expr) else [] if is_numeric(value) else None
+    if isinstance(value, Expr):
+        return None if value._value is None else [value._value]
+    return [] if is_numeric(value) else None
 
 
 def _is_copied(parameter: Parameter) -> bool:
     return not isinstance(parameter.annotation, Template | Ref | NDArray)
 
 
-def with_copies(definition: Definition, values: Sequence[Any]) -> list[Any]:
+def with_copies(definition: Definition, values: Sequence[object]) -> list[object]:
     """The arguments, with each that is passed by value in a variable of its own."""
     pairs = zip(definition.parameters, values, strict=True)
     return [new_variable(parameter.name, value) if _is_copied(parameter) else value for parameter, value in pairs]
 
 
-def inline_or_call(definition: Definition, values: Sequence[Any], interpret: Callable[[Sequence[Any]], Any]) -> Any:
+def inline_or_call(
+    definition: Definition, values: Sequence[object], interpret: Callable[[Sequence[object]], object]
+) -> object:
     tracer, builder = current(), current().builder
     first_cell = len(tracer.cells)
     cells: list[ir.Place] = []
     arguments: list[ir.Value] = []
 
-    def to_cell(name: str, number: Any) -> Expr:
+    def to_cell(name: str, number: object) -> Expr:
         arguments.append(expr.load(number))
         cells.append(tracer.new_cell(arguments[-1].type, name))
         return Expr.at(cells[-1])
@@ -96,13 +99,13 @@ def inline_or_call(definition: Definition, values: Sequence[Any], interpret: Cal
     return result
 
 
-def _signature(values: Sequence[Any], copied: Sequence[bool]) -> Hashable | None:
+def _signature(values: Sequence[object], copied: Sequence[bool]) -> Hashable | None:
     """All that the body can depend on, or None if that includes the caller's variables."""
     keys = tuple(_key(value, is_copy) for value, is_copy in zip(values, copied, strict=True))
     return None if None in keys else keys
 
 
-def _key(value: Any, is_copy: bool) -> Any:
+def _key(value: object, is_copy: bool) -> object:
     if isinstance(value, Expr):
         return value._type if is_copy else None
     if isinstance(value, Struct | tuple | list):
@@ -120,9 +123,7 @@ def _key(value: Any, is_copy: bool) -> Any:
     )
 
 
-def _fits_a_register(value: ir.Value | None) -> bool:
-    if value is None:
-        return False
+def _fits_a_register(value: ir.Value) -> bool:
     shape = value.type.shape
     return all(2 <= extent <= 4 for extent in shape) and (len(shape) < 2 or value.type.scalar.is_float)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -11,20 +10,21 @@ from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.structs import ArgPack, Struct, is_place, snapshot
 from glisk.transpiler.frontend.values.tensors import Operand
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> bool:
     """Whether a variable can hold it whole."""
     return isinstance(value, Operand | int | float | np.number | np.bool_) or (
         isinstance(value, np.ndarray) and value.ndim == 0
     )
 
 
-def map_numbers(function: Callable[..., Any], name: str, first: Any, *others: Any) -> Any:
+def map_numbers(function: Callable[..., object], name: str, first: object, *others: PythonValue) -> object:
     """Apply `function(name, *parts)` to the matching numeric parts of values that are built alike."""
-    values = (first, *others)
+    values: tuple[PythonValue, ...] = (first, *others)
     if is_numeric(first) and all(is_numeric(x) or isinstance(x, list | tuple) for x in others):
         return function(name, *values)
     if isinstance(first, Struct) and all(
@@ -43,13 +43,13 @@ def map_numbers(function: Callable[..., Any], name: str, first: Any, *others: An
     return first
 
 
-def numbers_in(value: Any) -> list[Any]:
-    found: list[Any] = []
+def numbers_in(value: object) -> list[object]:
+    found: list[object] = []
     map_numbers(lambda _, number: found.append(number), "", value)
     return found
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     if isinstance(value, Expr):
         return f"a value of type {value._type}"
     if isinstance(value, list | tuple):
@@ -57,26 +57,26 @@ def describe(value: Any) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def new_variable(name: str, value: Any) -> Any:
+def new_variable(name: str, value: object) -> object:
     """A copy of `value` that can be assigned to. Fields, functions and other Python objects are only named."""
     return map_numbers(expr.variable, name, value)
 
 
-def settled(value: Any) -> Any:
+def settled(value: object) -> object:
     """`value` as it is now, with the lists and tuples that hold it."""
-    if type(value) in (list, tuple):
+    if type(value) is list or type(value) is tuple:
         return type(value)(map(settled, value))
     return snapshot(value)
 
 
-def pinned(value: Any) -> Any:
+def pinned(value: object) -> object:
     """Like `settled`, but its variables can still be assigned through it."""
-    if isinstance(value, Struct) and is_place(value):
+    if is_place(value) and isinstance(value, Struct):
         return value._map(lambda _, member: pinned(member))
     return value._pinned() if isinstance(value, Expr) else value
 
 
-def by_reference(value: Any) -> Any:
+def by_reference(value: object) -> object:
     """Undo `pinned`: the variables in `value` are read at each use again."""
     if isinstance(value, Struct | list | tuple):
         for part in value._entries.values() if isinstance(value, Struct) else value:
@@ -84,7 +84,7 @@ def by_reference(value: Any) -> Any:
     return value._unpinned() if isinstance(value, Expr) else value
 
 
-def store(target: Any, value: Any, what: str) -> None:
+def store(target: object, value: object, what: str) -> None:
     """Assign to something that a kernel has already defined."""
     if isinstance(target, Expr | Struct) and not isinstance(target, ArgPack) and _is_assignable(target):
         target._assign(value)
@@ -96,7 +96,7 @@ def store(target: Any, value: Any, what: str) -> None:
         raise KernelSyntaxError(f"cannot assign to {what}, which is not a variable or an array's element\n{advice}")
 
 
-def _is_assignable(value: Any) -> bool:
+def _is_assignable(value: object) -> bool:
     if isinstance(value, Struct):
         return all(map(_is_assignable, value._entries.values()))
     if isinstance(value, list | tuple):
@@ -104,7 +104,7 @@ def _is_assignable(value: Any) -> bool:
     return isinstance(value, Expr) and value._is_place
 
 
-def assign_name(frame: Frame, name: str, value: Any) -> None:
+def assign_name(frame: Frame, name: str, value: object) -> None:
     scope = frame.scope_of(name)
     if scope is None or name == "_":
         frame.define(name, new_variable(name, value))
@@ -112,13 +112,13 @@ def assign_name(frame: Frame, name: str, value: Any) -> None:
         store(writable(frame, name), value, f"`{name}`")
 
 
-def writable(frame: Frame, name: str) -> Any:
+def writable(frame: Frame, name: str) -> object:
     if name in frame.read_only and frame.scope_of(name) is frame.scopes[0]:
         raise KernelSyntaxError(f"kernel argument `{name}` cannot be assigned to\nCopy it to a new variable first.")
     return frame.look_up(name)
 
 
-def unpack(value: Any, count: int, starred: int | None = None) -> list[Any]:
+def unpack(value: object, count: int, starred: int | None = None) -> list[object]:
     """The parts of `value` for `count` targets, of which the one at `starred` takes what is left over."""
     if not isinstance(value, Iterable) or isinstance(value, Operand) and value.ndim != 1:
         raise KernelSyntaxError(f"cannot unpack {describe(value)}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -12,6 +12,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir.types import Numeric
 from glisk.transpiler.options import Options
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ class Dependencies:
     # Each that was called, with the definition it had.
     functions: dict[Callee, object] = field(default_factory=dict)
     # (holder, name, value) by (id(holder), name). A holder is a namespace, a closure cell, a module or a class.
-    names: dict[tuple[int, str], tuple[Any, str, Any]] = field(default_factory=dict)
+    names: dict[tuple[int, str], tuple[object, str, object]] = field(default_factory=dict)
 
     def note(self, holder: object, name: str, value: T) -> T:
         self.names[id(holder), name] = holder, name, value
@@ -73,7 +74,7 @@ class LoopConfig:
 
 
 class Tracer:
-    def __init__(self, options: Options, call: Callable[..., Any]) -> None:
+    def __init__(self, options: Options, call: Callable[..., object]) -> None:
         self.options = options
         self.builder = Builder(options.fast_math)
         # call(function, arguments, keywords) interprets a ti.func.
@@ -98,7 +99,8 @@ class Tracer:
         self.is_rehearsal = False
         # Whether a plain Python function, rather than the interpreter, is handling the values.
         self.in_python = False
-        self.outlined: dict[Any, Any] = {}
+        # The shader's functions, by definition and signature. They are the interpreter's own.
+        self.outlined: dict[Hashable, Any] = {}
         # Python objects made by this kernel, by id, with the region each was made in.
         self.objects: dict[int, tuple[object, Region]] = {}
         # Lists and dictionaries that it has added to or taken from, likewise.
@@ -165,7 +167,7 @@ class Tracer:
                 "Give it all its items first, and assign to them there."
             )
 
-    def new_cell(self, element: Any, name: str) -> ir.Place:
+    def new_cell(self, element: Numeric, name: str) -> ir.Place:
         cell = ir.Cell(element, name)
         self.cells[cell] = len(self.cells)
         return ir.Place(cell)

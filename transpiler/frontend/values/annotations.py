@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import typing
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from glisk.transpiler.errors import KernelSyntaxError
-from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType
+from glisk.transpiler.frontend.values.datatypes import CompoundType, DataType, MatrixType
+from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, Vector
 from glisk.transpiler.frontend.values.scalars import is_scalar_type
 from glisk.transpiler.public import public
@@ -33,7 +34,7 @@ class NDArray:
 
     def __init__(
         self,
-        dtype: Any = None,
+        dtype: DataType | None = None,
         ndim: int | None = None,
         element_dim: int | None = None,
         element_shape: tuple[int, ...] | None = None,
@@ -56,14 +57,14 @@ class NDArray:
         self.needs_grad = needs_grad
         self.boundary = boundary
 
-    def __class_getitem__(cls, parameters: Any) -> NDArray:
+    def __class_getitem__(cls, parameters: object) -> NDArray:
         return cls(*map(_plain, parameters if isinstance(parameters, tuple) else (parameters,)))
 
     def __repr__(self) -> str:
         return f"ndarray(dtype={self.dtype}, ndim={self.ndim})"
 
 
-def _plain(parameter: Any) -> Any:
+def _plain(parameter: object) -> PythonValue:
     if typing.get_origin(parameter) == Literal:
         return typing.get_args(parameter)[0]
     return None if parameter is Any else parameter
@@ -73,16 +74,19 @@ def _plain(parameter: Any) -> Any:
 class Ref:
     """The argument is a variable of type `target`, which the function may assign to."""
 
-    target: Any
+    target: DataType
 
 
-def parameter_type(annotation: Any) -> Any:
-    """A Template, NDArray, Ref, scalar or compound type; or None, for any value passed by copy.
+# What a parameter is declared to be. None stands for any value, passed by copy.
+Annotation: TypeAlias = Template | NDArray | Ref | DataType | None
+# One type, or a tuple of results. None where the annotation fixes no type.
+ResultType: TypeAlias = DataType | tuple["ResultType", ...] | None
 
-    `float` and `int` stay as they are, as their meaning depends on `init`.
-    """
+
+def parameter_type(annotation: object) -> Annotation:
+    """`float` and `int` stay as they are, as their meaning depends on `init`."""
     if typing.get_origin(annotation) is typing.Annotated:
-        return parameter_type(annotation.__metadata__[0])
+        return parameter_type(typing.get_args(annotation)[1])
     if annotation is Template or annotation is NDArray:
         return annotation()
     if isinstance(annotation, Template | NDArray | Ref | CompoundType) or is_scalar_type(annotation):
@@ -90,14 +94,14 @@ def parameter_type(annotation: Any) -> Any:
     if annotation is None or annotation is Any or annotation in (Vector, Matrix):
         return None
     if isinstance(annotation, type) and hasattr(annotation, "_annotates"):
-        return annotation._annotates()
+        annotated: Annotation = annotation._annotates()
+        return annotated
     if getattr(annotation, "_data_oriented", False) is True:
         return Template()
     raise KernelSyntaxError(f"{annotation!r} is not a type that kernels know")
 
 
-def result_type(annotation: Any) -> Any:
-    """A scalar or compound type, or a tuple of results; None where the annotation fixes no type."""
+def result_type(annotation: object) -> ResultType:
     if typing.get_origin(annotation) is tuple:
         annotation = typing.get_args(annotation)
     if isinstance(annotation, CompoundType) and annotation.is_pack:

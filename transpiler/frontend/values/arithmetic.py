@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import CompilationError, KernelAssertionError, KernelTypeError
 from glisk.transpiler.frontend.state.context import current
+from glisk.transpiler.frontend.values.kinds import HostArray, Shape
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.frontend.values.tensors import common_shape, product_shape
 from glisk.transpiler.ir import ops, types
@@ -37,17 +37,17 @@ def scalar_of(term: Term) -> Scalar:
 class Literals(ir.Value):
     """A vector or matrix of literals. It has its default type, and never reaches the IR."""
 
-    data: np.ndarray[Any, Any]
+    data: HostArray
 
     @staticmethod
-    def of(data: np.ndarray[Any, Any]) -> Literals:
+    def of(data: HostArray) -> Literals:
         scalar = scalar_type({"f": float, "b": bool}.get(data.dtype.kind, int))
         literals = Literals(types.tensor(scalar, data.shape))
         object.__setattr__(literals, "data", data)
         return literals
 
 
-def shape_of(term: Term) -> tuple[int, ...]:
+def shape_of(term: Term) -> Shape:
     return term.type.shape if isinstance(term, ir.Value) else ()
 
 

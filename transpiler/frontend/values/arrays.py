@@ -11,7 +11,7 @@ An ndarray argument has no Python object in a kernel: the runtime passes `trace`
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError
@@ -20,7 +20,9 @@ from glisk.transpiler.frontend.state.nests import loop_nest
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
-from glisk.transpiler.frontend.values.structs import Struct, StructType, snapshot
+from glisk.transpiler.frontend.values.kinds import Computed, PythonValue, Shape
+from glisk.transpiler.frontend.values.structs import Assignable, Struct, StructType, snapshot
+from glisk.transpiler.frontend.values.tensors import Subscript
 from glisk.transpiler.ir import ops, types
 
 
@@ -29,16 +31,16 @@ class Indexable:
         """Its memory in the IR. Within one trace, the same memory must be the same `ir.Array`."""
         raise NotImplementedError
 
-    def _read(self, key: Any) -> Any:
+    def _read(self, key: Subscript) -> Computed:
         raise NotImplementedError
 
-    def _write(self, key: Any, value: Any) -> None:
+    def _write(self, key: Subscript, value: PythonValue) -> None:
         raise NotImplementedError
 
-    def _fill(self, value: Any) -> None:
+    def _fill(self, value: PythonValue) -> None:
         raise NotImplementedError
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Subscript) -> Computed:
         if active_tracer.get() is None:
             return self._read(key)
         view, indices = self._kernel_view(), expr.flat_indices(key)
@@ -49,13 +51,13 @@ class Indexable:
             raise KernelIndexError(f"the array has {rank} dimensions, but got {len(indices)} indices{advice}")
         return view.element([expr.index_value(index) for index in indices])
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Subscript, value: object) -> None:
         if active_tracer.get() is None:
             self._write(key, value)
         else:
             self[key]._assign(value)
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: object) -> None:
         """Set every element. A scalar stands for all of an element's components and members."""
         tracer = active_tracer.get()
         if tracer is None:
@@ -73,13 +75,13 @@ class View(Indexable):
         """Each axis's first index, and one past its last."""
         raise NotImplementedError
 
-    def element(self, indices: Sequence[ir.Value]) -> Any:
+    def element(self, indices: Sequence[ir.Value]) -> Assignable:
         raise NotImplementedError
 
     def _kernel_view(self) -> View:
         return self
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise KernelSyntaxError("an array's indices are visited by a run-time `for` loop, and cannot be unrolled")
 
 
@@ -117,7 +119,7 @@ class ArrayView(View):
         return Expr.at(ir.Place(self._root, tuple(indices), self._path))._handed_out()
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[Computed, ...]:
         return tuple(extent.value if isinstance(extent, ir.Const) else Expr(extent) for extent in self._extents)
 
     @property
@@ -128,11 +130,11 @@ class ArrayView(View):
     def grad(self) -> NoReturn:
         raise KernelSyntaxError("Glisk does not support autodiff, so an argument has no `grad`\nPass it separately.")
 
-    def element_shape(self) -> tuple[int, ...]:
+    def element_shape(self) -> Shape:
         return () if self._path else self._root.element.shape
 
     @property
-    def element_type(self) -> Any:
+    def element_type(self) -> types.Scalar | MatrixType:
         rank = len(self.element_shape())
         return MatrixType(self.n, self.m, self.dtype, rank) if rank else self.dtype
 
@@ -155,11 +157,12 @@ class StructArrayView(View):
     def bounds(self) -> list[tuple[ir.Value, ir.Value]]:
         return next(iter(self._members.values()))._kernel_view().bounds()
 
-    def element(self, indices: Sequence[ir.Value]) -> Any:
+    def element(self, indices: Sequence[ir.Value]) -> Struct:
         with current().running_python(False):
-            places = {name: member._kernel_view().element(indices) for name, member in self._members.items()}
+            places: dict[str, object] = {name: x._kernel_view().element(indices) for name, x in self._members.items()}
         return Struct._linked(self.element_type, places, None)
 
     @property
-    def shape(self) -> Any:
-        return getattr(next(iter(self._members.values())), "shape")  # noqa: B009
+    def shape(self) -> tuple[Computed, ...]:
+        shape: tuple[Computed, ...] = getattr(next(iter(self._members.values())), "shape")  # noqa: B009
+        return shape

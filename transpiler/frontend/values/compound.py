@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Protocol
 
 from glisk.transpiler.errors import GliskError
+from glisk.transpiler.frontend.values.kinds import Computed, Extents, PythonValue
 
 
 class CompoundType:
@@ -13,22 +14,22 @@ class CompoundType:
     # Whether it bundles a kernel's arguments, and so cannot be a result or a struct's member.
     is_pack = False
 
-    def cast(self, value: Any) -> Any:
+    def cast(self, value: object) -> Computed:
         """`value` as this type."""
         raise NotImplementedError
 
-    def field(self, *arguments: Any, **options: Any) -> Any:
+    def field(self, *arguments: PythonValue, **options: PythonValue) -> Any:
         """A field of this type; takes `shape` and the other options of `ti.field`."""
         return _installed().field(self, *arguments, **options)
 
-    def ndarray(self, shape: Any) -> Any:
+    def ndarray(self, shape: Extents) -> Any:
         return _installed().ndarray(self, shape)
 
 
 class ArrayMaker(Protocol):
     """`ti.field` or `ti.ndarray`: the element type, then the shape and other options."""
 
-    def __call__(self, dtype: CompoundType, /, *arguments: Any, **options: Any) -> Any: ...
+    def __call__(self, dtype: CompoundType, /, *arguments: PythonValue, **options: PythonValue) -> Any: ...
 
 
 class Allocator(NamedTuple):

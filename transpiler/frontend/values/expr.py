@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,17 @@ from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelT
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import arithmetic
 from glisk.transpiler.frontend.values.arithmetic import Literals, Term
+from glisk.transpiler.frontend.values.kinds import Computed, HostArray, ScalarName, Shape
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
-from glisk.transpiler.frontend.values.tensors import Operand, describe_shape, is_sequence, swizzle_indices
+from glisk.transpiler.frontend.values.tensors import Components, Operand, describe_shape, is_sequence, swizzle_indices
 from glisk.transpiler.ir import ops, types
 
 
-def apply(operation: str, *operands: Any) -> Expr:
+def apply(operation: str, *operands: object) -> Expr:
     return Expr(arithmetic.compute(operation, *map(term, operands)))
 
 
-def term(value: Any) -> Term:
+def term(value: object) -> Term:
     """An IR value or a literal, from a number, a tensor of any kind, or nested lists of those."""
     if isinstance(value, Expr):
         return value._load()
@@ -39,22 +39,22 @@ def term(value: Any) -> Term:
     raise KernelTypeError(f"expected a number, a vector or a matrix, not {type(value).__name__}{advice}")
 
 
-def _literals(data: np.ndarray[Any, Any]) -> Literals:
+def _literals(data: HostArray) -> Literals:
     if data.ndim > 2:
         raise KernelTypeError(f"a constant array has one or two dimensions, not {data.ndim}\nPass it as an ndarray.")
     check_element_shape(*data.shape)
     return Literals.of(data)
 
 
-def _tensor(rows: Any, scalar: types.Scalar | None) -> ir.Value:
+def _tensor(rows: Components, scalar: types.Scalar | None) -> ir.Value:
     check_element_shape(len(rows))
-    rows = [list(row) if is_sequence(row) else row for row in rows]
-    shape: tuple[int, ...] = (len(rows),)
-    if any(isinstance(row, list) for row in rows):
-        if not all(isinstance(row, list) and len(row) == len(rows[0]) for row in rows):
+    items = [list(row) if is_sequence(row) else row for row in rows]
+    shape: Shape = (len(items),)
+    if any(isinstance(row, list) for row in items):
+        if not all(isinstance(row, list) and len(row) == len(items[0]) for row in items):
             raise KernelTypeError("the rows of a matrix must all have the same length")
-        shape, rows = check_element_shape(len(rows), len(rows[0])), [x for row in rows for x in row]
-    terms = [term(x) for x in rows]
+        shape, items = check_element_shape(len(items), len(items[0])), [x for row in items for x in row]
+    terms = [term(x) for x in items]
     if any(map(arithmetic.shape_of, terms)):
         raise KernelTypeError("a matrix has at most two dimensions")
     scalar = scalar or (arithmetic.promoted(*terms) if terms else scalar_type(int))
@@ -63,29 +63,29 @@ def _tensor(rows: Any, scalar: types.Scalar | None) -> ir.Value:
     return current().builder.make(shape, [arithmetic.convert(x, scalar) for x in terms])
 
 
-def load(value: Any, scalar: types.Scalar | None = None) -> ir.Value:
+def load(value: object, scalar: types.Scalar | None = None) -> ir.Value:
     """The IR value of anything numeric, converted to `scalar` if that is given."""
     return _tensor(value, scalar) if isinstance(value, list | tuple) else arithmetic.convert(term(value), scalar)
 
 
-def to_expr(components: Any) -> Expr:
+def to_expr(components: object) -> Expr:
     return Expr(load(components))
 
 
-def cast(value: Any, scalar: types.Scalar, saturate: bool = False) -> Expr:
+def cast(value: object, scalar: types.Scalar, saturate: bool = False) -> Expr:
     if not saturate:
         return Expr(load(value, scalar))
     return Expr(current().builder.op(ops.SATURATE, load(value), attribute=scalar))
 
 
-def variable(name: str, value: Any) -> Expr:
+def variable(name: str, value: object) -> Expr:
     tracer, initial = current(), load(value)
     place = tracer.new_cell(initial.type, name)
     tracer.builder.store(place, initial.label(name))
     return Expr.at(place)
 
 
-def index_value(index: Any) -> ir.Value:
+def index_value(index: object) -> ir.Value:
     value = term(index)
     if arithmetic.shape_of(value) or arithmetic.scalar_of(value).is_float:
         found = types.tensor(arithmetic.scalar_of(value), arithmetic.shape_of(value))
@@ -93,7 +93,7 @@ def index_value(index: Any) -> ir.Value:
     return arithmetic.convert(value, types.i32)
 
 
-def flat_indices(key: Any) -> list[Any]:
+def flat_indices(key: object) -> list[Computed]:
     """A subscript with its vectors, tuples and lists spread out."""
     if is_sequence(key):
         return [index for part in key for index in flat_indices(part)]
@@ -114,7 +114,9 @@ class Expr(Operand):
     _places: Sequence[ir.Place]
     _type: types.Numeric
 
-    def __init__(self, value: ir.Value | None, places: Sequence[ir.Place] = (), type: Any = None) -> None:
+    def __init__(
+        self, value: ir.Value | None, places: Sequence[ir.Place] = (), type: types.Numeric | None = None
+    ) -> None:
         initialise = object.__setattr__
         initialise(self, "_value", value)
         initialise(self, "_places", places)
@@ -126,11 +128,11 @@ class Expr(Operand):
         return Expr(None, (place,), place.target)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> types.Scalar:
         """The scalar type."""
         return self._type.scalar
 
-    def get_shape(self) -> tuple[int, ...]:
+    def get_shape(self) -> Shape:
         return self._type.shape
 
     @property
@@ -173,7 +175,7 @@ class Expr(Operand):
             object.__setattr__(self, "_value", None)
         return self
 
-    def _spread(self, value: Any, what: str) -> list[tuple[ir.Place, ir.Value]]:
+    def _spread(self, value: object, what: str) -> list[tuple[ir.Place, ir.Value]]:
         """Each place, with its share of `value`."""
         self._check_alive()
         if not self._places:
@@ -186,11 +188,11 @@ class Expr(Operand):
         parts = [new] * len(self._places) if self._is_whole or not new.type.shape else builder.components(new)
         return list(zip(self._places, parts, strict=True))
 
-    def _assign(self, value: Any) -> None:
+    def _assign(self, value: object) -> None:
         for place, part in self._spread(value, "assignment"):
             current().builder.store(place, part.label(place.root.name) if isinstance(place.root, ir.Cell) else part)
 
-    def _update(self, operation: str, value: Any, what: str) -> Expr:
+    def _update(self, operation: str, value: object, what: str) -> Expr:
         """Combine `value` into the place, atomically if other threads can reach it, and give what was there."""
         tracer, builder, before = current(what), current().builder, []
         if operation in "&|^" and (self.dtype.is_float or arithmetic.scalar_of(term(value)).is_float):
@@ -205,7 +207,7 @@ class Expr(Operand):
                 builder.store(place, builder.cast(arithmetic.compute(operation, before[-1], part), self.dtype))
         return Expr(before[0] if self._is_whole else builder.make(self._type.shape, before))
 
-    def __getitem__(self, key: Any) -> Expr:
+    def __getitem__(self, key: object) -> Expr:
         shape, indices = self._type.shape, flat_indices(key)
         if not shape:
             raise KernelTypeError(f"a scalar of type {self._type} cannot be indexed")
@@ -217,7 +219,7 @@ class Expr(Operand):
         picked = tuple(len(each) for each, index in zip(steps, indices, strict=True) if isinstance(index, slice))
         return self._pick(list(itertools.product(*steps)), picked)
 
-    def _steps(self, index: Any, extent: int) -> list[ir.Value]:
+    def _steps(self, index: object, extent: int) -> list[ir.Value]:
         if isinstance(index, slice):
             return [ir.integer(k) for k in range(extent)[index]]
         step, tracer = index_value(index), current()
@@ -229,12 +231,12 @@ class Expr(Operand):
             raise KernelIndexError(f"the index {step.value} is out of range for {describe_shape(self._type.shape)}")
         return [step]
 
-    def _pick(self, paths: Sequence[tuple[ir.Value, ...]], shape: tuple[int, ...]) -> Expr:
+    def _pick(self, paths: Sequence[tuple[ir.Value, ...]], shape: Shape) -> Expr:
         self._check_alive()
         builder, result_type = current().builder, types.tensor(self.dtype, shape)
         if not paths:
             return Expr(ir.const(result_type, []))
-        numbers: list[Any] = [ir.component(self._type.shape, path) for path in paths]
+        numbers = [ir.component(self._type.shape, path) for path in paths]
         places: list[ir.Place] = []
         if self._is_whole:
             places = [self._places[0]._replace(path=path) for path in paths]
@@ -254,23 +256,23 @@ class Expr(Operand):
             path=tuple(builder.extract(builder.make(self._type.shape, axis), path) for axis in steps)
         )
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._unpinned()[key]._assign(value)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Expr:
         indices = swizzle_indices(name, self._type.shape)
         if indices is None:
             advice = "\nUse `.n`, `.m` or `.get_shape()`." if name == "shape" else ""
             raise AttributeError(f"a value of type {self._type} has no attribute `{name}`{advice}")
         return self._pick([(ir.integer(index),) for index in indices], (len(indices),) if len(indices) > 1 else ())
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         self._unpinned().__getattr__(name)._assign(value)
 
-    def cast(self, dtype: Any) -> Expr:
+    def cast(self, dtype: ScalarName) -> Expr:
         return cast(self, scalar_type(dtype))
 
-    def _constant(self) -> Any:
+    def _constant(self) -> Computed:
         """The Python number, where one is needed while compiling."""
         if isinstance(self._value, ir.Const) and not self._type.shape:
             return self._value.value
@@ -292,7 +294,7 @@ class Expr(Operand):
     def __format__(self, spec: str) -> str:
         return format(self._constant(), spec) if active_tracer.get() else repr(self)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **options: object) -> Computed:
         """NumPy's arrays and scalars hand their arithmetic over to this."""
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             return NotImplemented

@@ -2,39 +2,40 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from glisk.transpiler.frontend.values.kinds import Computed, HostArray, HostValue
 
-def _round(x: Any) -> Any:
+
+def _round(x: HostValue) -> HostValue:
     whole = np.trunc(x)
     return whole + np.where(np.abs(x - whole) >= 0.5, np.sign(x), 0)
 
 
-def _is_integer(*operands: Any) -> bool:
+def _is_integer(*operands: HostValue) -> bool:
     return np.result_type(*operands).kind in "biu"
 
 
-def _raw_div(a: Any, b: Any) -> Any:
+def _raw_div(a: Computed, b: Computed) -> Computed:
     return (a - np.fmod(a, b)) // b if _is_integer(a, b) else a / b
 
 
-def _word(x: Any) -> Any:
+def _word(x: HostValue) -> HostArray:
     """The bits of an integer, which has 32 unless it needs more."""
     x = np.asarray(x)
     return np.where(x < 0, x.astype(np.uint32) if np.all(x >= -(2**31)) else x.astype(np.uint64), x.astype(np.uint64))
 
 
-def _per_word(function: Callable[[int], int]) -> Callable[[Any], Any]:
+def _per_word(function: Callable[[int], int]) -> Callable[[HostValue], HostValue]:
     return lambda x: np.vectorize(lambda word: function(int(word)))(_word(x))
 
 
-def _keeping_integers(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _keeping_integers(function: Callable[[HostValue], HostValue]) -> Callable[[HostValue], HostValue]:
     return lambda x: x if _is_integer(x) else function(x)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS: dict[str, Callable[..., Computed]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,

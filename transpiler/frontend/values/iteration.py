@@ -7,34 +7,29 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.limits import MAX_UNROLL
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Vector
 from glisk.transpiler.frontend.values.tensors import is_sequence
 
 
 class NDRange:
-    def __init__(self, *ranges: Any) -> None:
+    def __init__(self, *ranges: object) -> None:
         self.bounds = [self._bounds(each) for each in ranges]
 
     @staticmethod
-    def _bounds(given: Any) -> tuple[Any, Any]:
+    def _bounds(given: object) -> tuple[int | Expr, int | Expr]:
         if isinstance(given, NDRange | Grouped):
             raise KernelSyntaxError("`ndrange` takes bounds, not another `ndrange` or `grouped`")
         pair = list(given) if is_sequence(given) else [0, given]
         if len(pair) != 2:
             raise KernelSyntaxError(f"each range of `ndrange` is `stop` or `(start, stop)`, not {len(pair)} values")
-        for bound in pair:
-            is_integer = isinstance(bound, Expr) and not bound.ndim and not bound.dtype.is_float
-            if not is_integer and not isinstance(bound, int | np.integer):
-                raise KernelTypeError("the bounds of `ndrange` must be integers\nConvert them with `int(...)`.")
-        start, stop = (x._snapshot() if isinstance(x, Expr) else int(x) for x in pair)
-        return start, stop
+        return _bound(pair[0]), _bound(pair[1])
 
     def _ranges(self) -> list[range]:
         return [range(operator.index(start), operator.index(stop)) for start, stop in self.bounds]
@@ -42,15 +37,23 @@ class NDRange:
     def __len__(self) -> int:
         return min(math.prod(map(len, self._ranges())), 2**62)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Computed]:
         return itertools.product(*self._ranges()) if len(self) else iter(())
 
     def grouped(self) -> Grouped:
         return Grouped(self)
 
 
+def _bound(given: object) -> int | Expr:
+    if isinstance(given, Expr) and not given.ndim and not given.dtype.is_float:
+        return given._snapshot()
+    if isinstance(given, int | np.integer):
+        return int(given)
+    raise KernelTypeError("the bounds of `ndrange` must be integers\nConvert them with `int(...)`.")
+
+
 class Grouped:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: object) -> None:
         if isinstance(source, Grouped):
             raise KernelSyntaxError("`grouped` cannot be applied twice")
         self.source = source
@@ -63,16 +66,16 @@ class Grouped:
     def __len__(self) -> int:
         return len(self._indices())
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Computed]:
         return (Vector(np.array(index, int)) for index in self._indices())
 
 
-def ndrange(*ranges: Any) -> NDRange:
+def ndrange(*ranges: object) -> NDRange:
     """Every combination of indices, the last varying fastest. Each range is `stop` or `(start, stop)`."""
     return NDRange(*ranges)
 
 
-def grouped(x: Any) -> Grouped:
+def grouped(x: object) -> Grouped:
     """Loop over a field, an ndarray or an `ndrange` with one vector of indices."""
     return Grouped(x)
 
@@ -81,10 +84,10 @@ def grouped(x: Any) -> Grouped:
 class Generator:
     """A call of a function that yields. `run(body)` interprets it, with `body(value)` at each `yield`."""
 
-    run: Callable[[Callable[[Any], None]], None]
+    run: Callable[[Callable[[object], None]], object]
 
 
-def unrolled(iterable: Any, copies: int) -> list[Any]:
+def unrolled(iterable: PythonValue, copies: int) -> list[object]:
     """The items of a compile-time loop whose body is already being copied `copies` times."""
     allowed = MAX_UNROLL // copies
     too_many = hasattr(iterable, "__len__") and (

@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values import expr, host
 from glisk.transpiler.frontend.values.compound import CompoundType
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import (
+    Computed,
+    Extents,
+    HostArray,
+    HostValue,
+    Number,
+    PythonValue,
+    ScalarName,
+)
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import (
     Operand,
+    Subscript,
     common_shape,
     describe_shape,
     is_sequence,
@@ -25,21 +36,25 @@ from glisk.transpiler.frontend.values.tensors import (
 from glisk.transpiler.ir import ops, types
 from glisk.transpiler.public import public
 
+# A scalar type for each component, in lists nested as the components are.
+_PerComponent: TypeAlias = list[Any] | tuple[object, ...] | HostArray
 
-def is_runtime(value: Any) -> bool:
+
+def is_runtime(value: object) -> bool:
     """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
     if isinstance(value, list | tuple):
         return any(map(is_runtime, value))
     return isinstance(value, Expr) or isinstance(value, Matrix) and value.entries.dtype == object
 
 
-def apply(operation: str, *operands: Any) -> Any:
+def apply(operation: str, *operands: object) -> Computed:
     """An operator or built-in function by name, computed now if every operand is known."""
     if is_runtime(operands):
         return expr.apply(operation, *operands)
-    arrays = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
+    given = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
+    arrays: list[HostValue] = [x for x in given if isinstance(x, int | float | np.number | np.bool_ | np.ndarray)]
     has_matrix = any(isinstance(x, Matrix) for x in operands)
-    if not all(isinstance(x, int | float | np.generic | np.ndarray) for x in arrays):
+    if len(arrays) < len(given):
         if has_matrix and operation in ("==", "!="):
             return NotImplemented
         raise KernelTypeError(f"cannot apply `{operation}` to {' and '.join(type(x).__name__ for x in operands)}")
@@ -55,7 +70,7 @@ def apply(operation: str, *operands: Any) -> Any:
     return result.item() if isinstance(result, np.ndarray | np.generic) else result
 
 
-def _numpy_agrees(operation: str, arrays: Sequence[Any]) -> bool:
+def _numpy_agrees(operation: str, arrays: Sequence[HostValue]) -> bool:
     """Whether NumPy gives what a kernel would. It broadcasts further, and has other ideas about integers."""
     shapes, kinds = [np.shape(x) for x in arrays], {np.result_type(x).kind for x in arrays}
     if operation == "@":
@@ -65,12 +80,12 @@ def _numpy_agrees(operation: str, arrays: Sequence[Any]) -> bool:
     return "b" not in kinds and ("f" in kinds or operation not in ("**", "<<", "//", "%", "bit_shr"))
 
 
-def gather(components: Any, dtype: Any = None) -> Any:
+def gather(components: object, dtype: ScalarName | None = None) -> Computed:
     """A vector from numbers, or a matrix from rows; a run-time one if any component is."""
     return Matrix(components, dtype)
 
 
-def cast(obj: Any, dtype: Any, saturate: bool = False) -> Any:
+def cast(obj: object, dtype: ScalarName, saturate: bool = False) -> Computed:
     """Convert a scalar, or each component. `saturate` clamps to the type's range instead of wrapping."""
     target = scalar_type(dtype)
     if active_tracer.get() is not None:
@@ -84,7 +99,7 @@ def cast(obj: Any, dtype: Any, saturate: bool = False) -> Any:
     return converted if converted.ndim else converted.item()
 
 
-def _from_array(entries: np.ndarray[Any, Any], kind: type[Matrix] | None = None) -> Matrix:
+def _from_array(entries: HostArray, kind: type[Matrix] | None = None) -> Matrix:
     matrix = object.__new__(kind or (Vector if entries.ndim == 1 else Matrix))
     vars(matrix)["entries"] = entries
     return matrix
@@ -94,12 +109,12 @@ def _from_array(entries: np.ndarray[Any, Any], kind: type[Matrix] | None = None)
 class Matrix(Operand):
     """A matrix, from a list of rows; or a vector, from a list of numbers. `dt` converts the components."""
 
-    entries: np.ndarray[Any, Any]
-    _write: Callable[[tuple[int, ...], Any], None] | None = None
+    entries: HostArray
+    _write: Callable[[tuple[int, ...], Number], None] | None = None
     _apply = staticmethod(apply)
     _gather = staticmethod(gather)
 
-    def __new__(cls, arr: Any, dt: Any = None) -> Any:
+    def __new__(cls, arr: object, dt: ScalarName | None = None) -> Computed:
         if not isinstance(arr, list | tuple | range | np.ndarray | Operand):
             raise KernelTypeError(f"a {cls.__name__} is made from a list, tuple or array, not {type(arr).__name__}")
         in_kernel = active_tracer.get() is not None
@@ -115,11 +130,11 @@ class Matrix(Operand):
             raise KernelTypeError(f"a {cls.__name__} holds numbers in one or two dimensions, not {arr!r}")
         return _from_array(entries if dt is None else entries.astype(scalar_type(dt).numpy))
 
-    def __init__(self, arr: Any, dt: Any = None) -> None:
+    def __init__(self, arr: object, dt: ScalarName | None = None) -> None:
         """All is done in `__new__`, which may have to make a run-time value instead."""
 
     @staticmethod
-    def _linked(entries: np.ndarray[Any, Any], write: Callable[[tuple[int, ...], Any], None]) -> Matrix:
+    def _linked(entries: HostArray, write: Callable[[tuple[int, ...], Number], None]) -> Matrix:
         """A copy of an array's element that reports each component assigned to it: `write(index, value)`."""
         matrix = _from_array(entries)
         vars(matrix)["_write"] = write
@@ -133,7 +148,7 @@ class Matrix(Operand):
         """The component type that a kernel gives it."""
         return scalar_type({"f": float, "b": bool}.get(self.entries.dtype.kind, int))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Subscript) -> Computed:
         if is_runtime(index):
             return expr.to_expr(self)[index]
         part = self.entries[self._checked(index)]
@@ -141,7 +156,7 @@ class Matrix(Operand):
             return _from_array(part.copy())
         return part.item() if self._write and isinstance(part, np.generic) else part  # as a scalar field gives it
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Subscript, value: object) -> None:
         if is_runtime(value):
             vars(self)["entries"] = self.entries.astype(object)
         index = self._checked(index)
@@ -152,19 +167,19 @@ class Matrix(Operand):
             for component in map(tuple, np.argwhere(touched).tolist()):
                 self._write(component, self.entries[component])
 
-    def _checked(self, index: Any) -> tuple[Any, ...]:
+    def _checked(self, index: Subscript) -> tuple[PythonValue, ...]:
         indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
         if len(indices) != self.entries.ndim:
             raise IndexCountError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
         return indices
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Computed:
         indices = None if name == "entries" else swizzle_indices(name, self.entries.shape)
         if indices is None:
             raise AttributeError(f"a {type(self).__name__} has no attribute `{name}`")
         return self[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: PythonValue) -> None:
         indices = swizzle_indices(name, self.entries.shape) if name != "entries" else None
         if indices is None:
             return super().__setattr__(name, value)
@@ -174,51 +189,51 @@ class Matrix(Operand):
         for index, component in zip(indices, values, strict=True):
             self[index] = component
 
-    def to_list(self) -> list[Any]:
+    def to_list(self) -> list[Computed]:
         return list(self.entries.tolist())
 
-    def to_numpy(self) -> np.ndarray[Any, Any]:
+    def to_numpy(self) -> HostArray:
         return self.entries.copy()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         return np.array(self.entries, dtype)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Computed:
         return _from_array(self.entries.copy())
 
     def __bool__(self) -> bool:
         """A comparison holds if it does for every component. Any other matrix is true, like a list."""
         return self.entries.dtype != bool or bool(self.entries.all())
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Computed:
         differs = apply("!=", self, other)
         return _from_array(differs.entries, _Differences) if isinstance(differs, Matrix) else differs
 
     __hash__ = object.__hash__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return (Vector if self.ndim == 1 else Matrix), (self.entries,)
 
     def __repr__(self) -> str:
         return str(self.entries)
 
-    def cast(self, dtype: Any) -> Any:
+    def cast(self, dtype: ScalarName) -> Computed:
         return cast(self, dtype)
 
     @staticmethod
-    def zero(dt: Any, n: int, m: int | None = None) -> Any:
+    def zero(dt: ScalarName, n: int, m: int | None = None) -> Computed:
         return Matrix(np.zeros(check_element_shape(n, m), int), dt)
 
     @staticmethod
-    def one(dt: Any, n: int, m: int | None = None) -> Any:
+    def one(dt: ScalarName, n: int, m: int | None = None) -> Computed:
         return Matrix(np.ones(check_element_shape(n, m), int), dt)
 
     @staticmethod
-    def identity(dt: Any, n: int) -> Any:
-        return Matrix(np.eye(*check_element_shape(n, n), dtype=int), dt)
+    def identity(dt: ScalarName, n: int) -> Computed:
+        return Matrix(np.identity(check_element_shape(n, n)[0], int), dt)
 
     @staticmethod
-    def unit(n: int, i: Any, dt: Any = None) -> Any:
+    def unit(n: int, i: Computed, dt: ScalarName | None = None) -> Computed:
         """The vector of length `n` that is 1 at `i` and 0 elsewhere."""
         (length,) = check_element_shape(n)
         if not is_runtime(i) and not 0 <= i < length:
@@ -226,30 +241,37 @@ class Matrix(Operand):
         return Matrix(Matrix(range(length)) == i, int if dt is None else dt)
 
     @staticmethod
-    def diag(dim: int, val: Any) -> Any:
+    def diag(dim: int, val: Computed) -> Computed:
         """The square matrix with `val` all along its diagonal."""
         size, _ = check_element_shape(dim, dim)
         zero = expr.cast(0, val.dtype) if is_runtime(val) else 0
         return Matrix([[val if i == j else zero for j in range(size)] for i in range(size)])
 
     @staticmethod
-    def rows(rows: Sequence[Any]) -> Any:
+    def rows(rows: Sequence[object]) -> Computed:
         matrix = Matrix(list(rows))
         if matrix.ndim != 2:
             raise KernelTypeError("`rows` and `cols` take a list of vectors, not of scalars")
         return matrix
 
     @staticmethod
-    def cols(cols: Sequence[Any]) -> Any:
+    def cols(cols: Sequence[object]) -> Computed:
         return Matrix.rows(cols).transpose()
 
     @staticmethod
-    def field(n: int, m: int, dtype: Any, *arguments: Any, ndim: int = 2, **options: Any) -> Any:
+    def field(
+        n: int,
+        m: int,
+        dtype: ScalarName | _PerComponent,
+        *arguments: PythonValue,
+        ndim: int = 2,
+        **options: PythonValue,
+    ) -> Any:
         """A field of matrices; takes `shape` and the other options of `ti.field`."""
         return _matrix_type(n, m if ndim == 2 else None, dtype).field(*arguments, **options)
 
     @staticmethod
-    def ndarray(n: int, m: int, dtype: Any, shape: Any) -> Any:
+    def ndarray(n: int, m: int, dtype: ScalarName | _PerComponent, shape: Extents) -> Any:
         return _matrix_type(n, m, dtype).ndarray(shape)
 
 
@@ -258,12 +280,12 @@ class Vector(Matrix):
     """A vector, from a list of numbers. `dt` converts the components."""
 
     @staticmethod
-    def field(n: int, dtype: Any, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def field(n: int, dtype: ScalarName | _PerComponent, *arguments: PythonValue, **options: PythonValue) -> Any:  # type: ignore[override]
         """A field of vectors; takes `shape` and the other options of `ti.field`."""
         return _matrix_type(n, None, dtype).field(*arguments, **options)
 
     @staticmethod
-    def ndarray(n: int, dtype: Any, shape: Any) -> Any:  # type: ignore[override]
+    def ndarray(n: int, dtype: ScalarName | _PerComponent, shape: Extents) -> Any:  # type: ignore[override]
         return _matrix_type(n, None, dtype).ndarray(shape)
 
 
@@ -282,8 +304,9 @@ class _Differences(Matrix):
 class MatrixType(CompoundType):
     """`n` rows of `m` components, or a vector of `n`. In an ndarray annotation, None matches any size or dtype."""
 
-    def __init__(self, n: int | None, m: int | None, dtype: Any, ndim: int | None = None) -> None:
+    def __init__(self, n: int | None, m: int | None, dtype: ScalarName | None, ndim: int | None = None) -> None:
         self.ndim = ndim or (1 if m is None else 2)
+        # Only a pattern has None for a size or a dtype, and it makes no values. So its users need not check.
         self.n: Any = n
         self.m: Any = m if self.ndim == 2 else 1
         if n is not None and self.m is not None:
@@ -304,7 +327,7 @@ class MatrixType(CompoundType):
     def get_shape(self) -> tuple[int, ...]:
         return (self.n, self.m)[: self.ndim]
 
-    def __call__(self, *parts: Any) -> Any:
+    def __call__(self, *parts: object) -> Computed:
         """From one scalar for all components, or from any mix of scalars, lists, vectors and rows, in order."""
         if not parts:
             raise KernelSyntaxError(f"{self} needs its components, or one value for all of them")
@@ -320,14 +343,14 @@ class MatrixType(CompoundType):
             components = [components[row * self.m : (row + 1) * self.m] for row in range(self.n)]
         return Matrix(components, self._dtype)
 
-    def cast(self, value: Any) -> Any:
+    def cast(self, value: object) -> Computed:
         if isinstance(value, Operand) and value.get_shape() not in ((), self.get_shape()):
             raise KernelTypeError(
                 f"expected {describe_shape(self.get_shape())}, not {describe_shape(value.get_shape())}"
             )
         return self(value)
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         return self.get_shape(), self.dtype
 
     def __eq__(self, other: object) -> bool:
@@ -347,19 +370,19 @@ class MatrixType(CompoundType):
 
 
 @public("glisk.types")
-def vector(n: int | None = None, dtype: Any = None) -> Any:
+def vector(n: int | None = None, dtype: ScalarName | None = None) -> Any:
     """The type of vectors with `n` components of `dtype`."""
     return MatrixType(n, None, dtype, ndim=1)
 
 
 @public("glisk.types")
-def matrix(n: int | None = None, m: int | None = None, dtype: Any = None) -> Any:
+def matrix(n: int | None = None, m: int | None = None, dtype: ScalarName | None = None) -> Any:
     """The type of matrices with `n` rows and `m` columns of `dtype`."""
     return MatrixType(n, m, dtype, ndim=2)
 
 
-def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
-    if isinstance(dtype, list | tuple | np.ndarray):  # One for each component.
+def _matrix_type(n: int, m: int | None, dtype: ScalarName | _PerComponent) -> MatrixType:
+    if isinstance(dtype, list | tuple | np.ndarray):
         dtypes = {scalar_type(each) for each in np.array(dtype, object).flat}
         if len(dtypes) != 1:
             raise KernelRuntimeError("the components of a vector or matrix must all have the same type")
@@ -367,9 +390,9 @@ def _matrix_type(n: int, m: int | None, dtype: Any) -> Any:
     return MatrixType(n, m, dtype)
 
 
-def _flatten(parts: Any) -> list[Any]:
+def _flatten(parts: Iterable[object]) -> list[object]:
     return [x for part in parts for x in (_flatten(part) if is_sequence(part) else [_settled(part)])]
 
 
-def _settled(value: Any) -> Any:
+def _settled(value: object) -> object:
     return value._snapshot() if isinstance(value, Operand) else value

@@ -6,7 +6,6 @@ import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,13 +35,14 @@ class Text:
 
 
 def join(parts: Iterable[str | Text], separator: str = "") -> str | Text:
-    pieces: list[Any] = []
+    pieces: list[Piece] = []
     for number, part in enumerate(parts):
         pieces += [separator] * bool(number and separator) + (list(part.pieces) if isinstance(part, Text) else [part])
-    return "".join(pieces) if all(isinstance(piece, str) for piece in pieces) else Text(tuple(pieces))
+    words = [piece for piece in pieces if isinstance(piece, str)]
+    return "".join(words) if len(words) == len(pieces) else Text(tuple(pieces))
 
 
-def formatted(value: Any, spec: str = "") -> str | Text:
+def formatted(value: object, spec: str = "") -> str | Text:
     """Like `format`, but floats have six decimals by default, and a spec applies to each component."""
     if isinstance(value, Text):
         return value
@@ -73,10 +73,10 @@ def _python_spec(spec: str, scalar: types.Scalar) -> str:
     return python
 
 
-def format_braces(template: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | Text:
+def format_braces(template: str, arguments: Sequence[object], keywords: Mapping[str, object]) -> str | Text:
     """`template.format(...)`."""
     parts, used, automatic = [], set(), 0
-    available: dict[str, Any] = {**{str(k): x for k, x in enumerate(arguments)}, **keywords}
+    available: dict[str, object] = {**{str(k): x for k, x in enumerate(arguments)}, **keywords}
     for literal, name, spec, _ in string.Formatter().parse(template):
         parts.append(formatted(literal))
         if name == "":
@@ -91,7 +91,7 @@ def format_braces(template: str, arguments: Sequence[Any], keywords: Mapping[str
     return join(parts)
 
 
-def format_percent(template: str, arguments: Any) -> str | Text:
+def format_percent(template: str, arguments: object) -> str | Text:
     """`template % arguments`."""
     values = list(arguments) if isinstance(arguments, tuple) else [arguments]
     literals, specs = (re.split(r"%([-+ #0-9.]*l*[a-zA-Z%])", template)[start::2] for start in (0, 1))
@@ -119,5 +119,5 @@ def report(message: str | Text, error: type[Exception] | None = None) -> None:
     builder.emit(ir.Report(tuple(parts), tuple(values), error, position=builder.position))
 
 
-def kernel_print(*values: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+def kernel_print(*values: object, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
     report(join([join(map(formatted, values), sep), end]))

@@ -3,13 +3,14 @@
 import math
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import SupportsIndex, TypeGuard
 
 import numpy as np
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.state.limits import MAX_COMPONENTS
+from glisk.transpiler.frontend.values.kinds import Shape
 from glisk.transpiler.ir import types
 from glisk.transpiler.ir.types import Scalar
 
@@ -28,11 +29,11 @@ class InvalidType(KernelTypeError, ValueError):
     """Something that is not a type stands where one should."""
 
 
-def is_scalar_type(name: Any) -> bool:
+def is_scalar_type(name: object) -> TypeGuard[Scalar | type]:
     return isinstance(name, Scalar) or name is float or name is int or name is bool
 
 
-def scalar_type(name: Any) -> Scalar:
+def scalar_type(name: object) -> Scalar:
     """The type that `ti.f32`, `float`, `int`, `bool` or a NumPy dtype names."""
     if isinstance(name, Scalar):
         return name
@@ -43,13 +44,13 @@ def scalar_type(name: Any) -> Scalar:
         return defaults.ip if tracer is None else tracer.options.default_ip
     if name is bool:
         return types.u1
-    is_numpy = isinstance(name, np.dtype) or isinstance(name, type) and issubclass(name, np.generic)
-    if is_numpy and np.dtype(name) in types.FROM_NUMPY:
-        return types.FROM_NUMPY[np.dtype(name)]
+    numpy = np.dtype(name) if isinstance(name, type) and issubclass(name, np.generic) else name
+    if isinstance(numpy, np.dtype) and numpy in types.FROM_NUMPY:
+        return types.FROM_NUMPY[numpy]
     raise InvalidType(f"{name!r} is not a scalar type, such as `ti.f32` or `int`")
 
 
-def check_element_shape(*extents: Any) -> tuple[int, ...]:
+def check_element_shape(*extents: SupportsIndex | None) -> Shape:
     """The shape of a vector or matrix with these extents, leaving out None."""
     shape = tuple(operator.index(extent) for extent in extents if extent is not None)
     if min(shape, default=0) < 0:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, ItemsView, Mapping
-from typing import Any
+from typing import Any, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
 from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.context import active_tracer
-from glisk.transpiler.frontend.values.annotations import NDArray, parameter_type
-from glisk.transpiler.frontend.values.datatypes import CompoundType, MatrixType, convert
+from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, parameter_type
+from glisk.transpiler.frontend.values.datatypes import CompoundType, DataType, MatrixType, convert
 from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.public import public
@@ -22,18 +23,18 @@ from glisk.transpiler.public import public
 class Struct:
     """Named members, from keywords or one dictionary. Lists become vectors, and dictionaries structs."""
 
-    _entries: dict[str, Any]
+    _entries: dict[str, object]
     _type: StructType | None = None
-    _write: Callable[[str, Any], None] | None = None
+    _write: Callable[[str, object], None] | None = None
 
-    def __init__(self, *dictionary: Mapping[str, Any], **members: Any) -> None:
+    def __init__(self, *dictionary: Mapping[str, object], **members: object) -> None:
         if dictionary and (members or len(dictionary) > 1 or not isinstance(dictionary[0], dict)):
             raise KernelSyntaxError(f"a {type(self).__name__} is made from keywords, or from one dictionary")
         given = dictionary[0] if dictionary else members
         vars(self)["_entries"] = {name: self._member(value) for name, value in given.items()}
 
     @classmethod
-    def _member(cls, value: Any) -> Any:
+    def _member(cls, value: object) -> object:
         if isinstance(value, list | tuple):
             return Matrix(value)
         return cls(value) if isinstance(value, dict) else snapshot(value)
@@ -43,36 +44,38 @@ class Struct:
         """As a parameter's annotation, the class fixes no type."""
 
     @staticmethod
-    def _linked(struct_type: StructType, entries: dict[str, Any], write: Callable[[str, Any], None] | None) -> Any:
+    def _linked(
+        struct_type: StructType, entries: dict[str, object], write: Callable[[str, object], None] | None
+    ) -> Struct:
         """A struct over `entries` as they are. `write(name, value)` hears of each member assigned in Python scope."""
         struct: Struct = object.__new__(struct_type.instance_class)
         vars(struct).update(_entries=entries, _write=write)
         return struct
 
-    def _map(self, function: Callable[[str, Any], Any]) -> Any:
+    def _map(self, function: Callable[[str, object], object]) -> Self:
         """A struct of the same kind, with `function(name, value)` for each member."""
         struct = object.__new__(type(self))
         vars(struct)["_entries"] = {name: function(name, value) for name, value in self._entries.items()}
         return struct
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> Computed:
         entries = object.__getattribute__(self, "__dict__").get("_entries", ())
         return self[name] if name in entries else object.__getattribute__(self, name)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Computed:
         raise AttributeError(f"the struct has no member `{name}`: it has {', '.join(vars(self).get('_entries', ()))}")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in self._entries:
             self[name] = value
         else:
             object.__setattr__(self, name, value)
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Computed:
         member = self._entries[name]
         return member._handed_out() if isinstance(member, Expr) else member
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         current = self._entries[name]
         if isinstance(current, Expr | Struct) and is_place(current):
             current._assign(value)
@@ -89,7 +92,7 @@ class Struct:
         else:
             self._entries[name] = value
 
-    def _assign(self, value: Any) -> None:
+    def _assign(self, value: object) -> None:
         for name, member in members_of(snapshot(value), list(self._entries)).items():
             self[name] = member
 
@@ -99,7 +102,7 @@ class Struct:
         return len(self._entries)
 
     @property
-    def entries(self) -> dict[str, Any]:
+    def entries(self) -> dict[str, Computed]:
         return self._entries
 
     @property
@@ -107,21 +110,21 @@ class Struct:
         return list(self._entries)
 
     @property
-    def items(self) -> ItemsView[str, Any]:
+    def items(self) -> ItemsView[str, Computed]:
         return self._entries.items()
 
     @property
-    def methods(self) -> dict[str, Any]:
+    def methods(self) -> dict[str, PythonValue]:
         return {} if self._type is None else self._type.methods
 
-    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Any]:
+    def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Computed]:
         """The members as nested dictionaries and lists."""
         return {
             name: x.to_dict() if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
             for name, x in self._entries.items()
         }
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         untyped = ArgPack if isinstance(self, ArgPack) else Struct
         return (untyped if self._type is None else self._type.cast), (dict(self._entries),)
 
@@ -129,7 +132,12 @@ class Struct:
         return str(Struct.to_dict(self))
 
     @staticmethod
-    def field(members: Mapping[str, Any], methods: Mapping[str, Any] | None = None, *rest: Any, **options: Any) -> Any:
+    def field(
+        members: Mapping[str, DataType],
+        methods: Mapping[str, object] | None = None,
+        *rest: PythonValue,
+        **options: PythonValue,
+    ) -> Any:
         """A field of structs with these member types; takes `shape` and the other options of `ti.field`."""
         return StructType(members, methods).field(*rest, **options)
 
@@ -139,19 +147,27 @@ class ArgPack(Struct):
     """Kernel arguments bundled under one name. Unlike a struct, it may hold arrays."""
 
 
+# A variable, an array's element, or a struct of those.
+Assignable: TypeAlias = Expr | Struct
+# Only an argument pack has arrays among its members.
+MemberType: TypeAlias = DataType | NDArray
+
+
 @public("glisk.lang.struct")
 class StructType(CompoundType):
     """Member types by name, in order. Calling it takes the members by position or name; those left out are zero."""
 
     value_class = Struct
 
-    def __init__(self, members: Mapping[str, Any], methods: Mapping[str, Any] | None = None, name: str = "") -> None:
+    def __init__(
+        self, members: Mapping[str, object], methods: Mapping[str, object] | None = None, name: str = ""
+    ) -> None:
         self._members = {key: self._checked(key, member) for key, member in members.items()}
         self.methods = dict(methods or {})
         self.__name__ = name or self.value_class.__name__
         self.instance_class = type(self.__name__, (self.value_class,), {**self.methods, "_type": self})
 
-    def _checked(self, name: str, member: Any) -> Any:
+    def _checked(self, name: str, member: object) -> MemberType:
         if not (is_scalar_type(member) or isinstance(member, CompoundType)) or isinstance(member, ArgPackType):
             raise InvalidMember(f"member `{name}` needs a scalar, vector, matrix or struct type, not {member!r}")
         return member
@@ -161,7 +177,7 @@ class StructType(CompoundType):
         """The member types, with `float` and `int` meaning today's defaults."""
         return {name: scalar_type(x) if is_scalar_type(x) else x for name, x in self._members.items()}
 
-    def __call__(self, *values: Any, **named: Any) -> Any:
+    def __call__(self, *values: object, **named: object) -> Computed:
         if len(values) > len(self._members):
             raise KernelSyntaxError(f"{self.__name__} has {len(self._members)} members, but got {len(values)} values")
         given = dict(zip(self._members, values, strict=False))
@@ -171,22 +187,24 @@ class StructType(CompoundType):
                 raise KernelSyntaxError(f"{self.__name__}'s member `{name}` {problem}")
         return self.cast(self._defaults() | given | named)
 
-    def _defaults(self) -> dict[str, Any]:
+    def _defaults(self) -> dict[str, object]:
         return dict.fromkeys(self._members, 0)
 
-    def cast(self, value: Any) -> Any:
+    def cast(self, value: object) -> Struct:
         entries = members_of(value, list(self._members))
         return Struct._linked(self, {name: self.cast_member(name, x) for name, x in entries.items()}, None)
 
-    def cast_member(self, name: str, value: Any) -> Any:
+    def cast_member(self, name: str, value: object) -> object:
         member = self._members[name]
+        if isinstance(member, NDArray):
+            return value
         if isinstance(member, StructType) and not isinstance(value, Struct | dict):
             return member(value)
         if isinstance(value, int | float) and is_scalar_type(member) and active_tracer.get() is None:
             return float(value) if scalar_type(member).is_float else int(value)
         return convert(value, member)
 
-    def filled_with_scalar(self, value: Any) -> Any:
+    def filled_with_scalar(self, value: object) -> Struct:
         members = self._members.items()
         return self.cast(
             {name: x.filled_with_scalar(value) if isinstance(x, StructType) else value for name, x in members}
@@ -199,16 +217,16 @@ class StructType(CompoundType):
             return self._layout() == value._type._layout()
         return all(_fits(value[name], member) for name, member in self.members.items())
 
-    def _layout(self) -> list[Any]:
+    def _layout(self) -> list[object]:
         return [(name, x._layout() if isinstance(x, StructType) else x) for name, x in self.members.items()]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Computed:
         """A dataclass's static methods and constants."""
         if name not in vars(self).get("methods", ()):
             raise AttributeError(f"the struct type has no attribute `{name}`")
         return getattr(self.instance_class, name)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         return self.__name__ if "__module__" in vars(self) else (type(self), (self._members, self.methods))
 
     def __repr__(self) -> str:
@@ -222,17 +240,15 @@ class ArgPackType(StructType):
     value_class = ArgPack
     is_pack = True
 
-    def _defaults(self) -> dict[str, Any]:
+    def _defaults(self) -> dict[str, object]:
         return {}
 
-    def _checked(self, name: str, member: Any) -> Any:
+    def _checked(self, name: str, member: object) -> MemberType:
         member = parameter_type(member)
         return member if isinstance(member, ArgPackType | NDArray) else super()._checked(name, member)
 
-    def cast_member(self, name: str, value: Any) -> Any:
+    def cast_member(self, name: str, value: object) -> object:
         member = self._members[name]
-        if not is_scalar_type(member) and not isinstance(member, CompoundType):
-            return value
         if is_scalar_type(member) and isinstance(value, float | np.floating) and not scalar_type(member).is_float:
             raise KernelRuntimeTypeError(f"member `{name}` has type {scalar_type(member)}, but got {value!r}")
         return super().cast_member(name, value)
@@ -242,7 +258,7 @@ class InvalidMember(KernelTypeError, ValueError):
     """A struct type was given something that is not a member type."""
 
 
-def members_of(value: Any, names: list[str]) -> dict[str, Any]:
+def members_of(value: object, names: list[str]) -> dict[str, object]:
     """The members of a struct or dictionary, which must be exactly `names`, in that order."""
     entries = value._entries if isinstance(value, Struct) else value
     if not isinstance(entries, dict):
@@ -256,20 +272,20 @@ class MemberMismatch(KernelTypeError, KernelSyntaxError):
     """Two structs have different members."""
 
 
-def _fits(value: Any, member: Any) -> bool:
+def _fits(value: PythonValue, member: MemberType) -> bool:
     if isinstance(member, MatrixType):
         return isinstance(value, Matrix | Expr) and value.get_shape() == member.get_shape()
     return member.__instancecheck__(value) if isinstance(member, StructType) else np.ndim(value) == 0
 
 
-def is_place(value: Any) -> bool:
+def is_place(value: object) -> TypeGuard[Assignable]:
     """Whether a kernel can assign to it."""
     if isinstance(value, Struct):
         return any(map(is_place, value._entries.values()))
     return isinstance(value, Expr) and value._is_place
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: object) -> object:
     """The value as it is now, whatever is assigned later to the variables and array elements in it."""
     if isinstance(value, Expr):
         return value._snapshot()
@@ -280,17 +296,17 @@ def snapshot(value: Any) -> Any:
     return value
 
 
-def struct(**members: Any) -> Any:
+def struct(**members: DataType) -> Any:
     """The type of structs with these members."""
     return StructType(members)
 
 
-def argpack(**members: Any) -> Any:
+def argpack(**members: Annotation) -> Any:
     """The type of argument packs with these members."""
     return ArgPackType(members)
 
 
-def from_class(cls: type, annotations: Mapping[str, Any]) -> StructType:
+def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
     """The struct type of a `@ti.dataclass`, with the methods and constants of the class and its bases."""
     body = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
     for name in annotations.keys() & body.keys():
