@@ -15,9 +15,10 @@ from glisk.runtime.config import Arch as _Arch
 from glisk.runtime.config import Extension as extension
 from glisk.runtime.config import is_logging_effective, set_logging_level
 from glisk.runtime.launch.kernel import data_oriented, kernel
+from glisk.runtime.lifecycle import init, reset
 from glisk.runtime.reload.originals import keep_all as _keep_sources
 from glisk.runtime.session import configuration as _configuration
-from glisk.runtime.session import device_info, init, is_extension_supported, reset, sync
+from glisk.runtime.session import device_info, is_extension_supported, sync
 from glisk.transpiler import language as _language
 from glisk.transpiler.errors import (
     CompilationError,

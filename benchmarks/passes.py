@@ -13,26 +13,33 @@ import workloads
 from compare import seconds_a_step, wake
 
 import glisk as ti
-from glisk.runtime.launch import kernel
+from glisk.runtime import stream
 from glisk.transpiler.pipeline import OPTIONAL_PASSES
 
 WORKLOADS = workloads.ALL | more_workloads.ALL | pass_workloads.ALL
+
+
+class AppliedPasses(stream.Consumer):
+    def __init__(self):
+        self.names = set()
+
+    def on_command(self, command):
+        if isinstance(command, stream.Launch):
+            self.names |= command.code.compiled.applied
 
 
 def measure(name, small, **options):
     """Milliseconds a step, and the passes that changed something."""
     ti.init(**options)
     step, _ = WORKLOADS[name](ti, small)
-    applied = set()
-    kernel.launch_observers.append(lambda _, variant, call: applied.update(variant.plan.compiled.applied))
-    step()
-    kernel.launch_observers.clear()
+    with stream.followed_by(applied := AppliedPasses()):
+        step()
 
     timed = partial(seconds_a_step, ti, step)
     if not small:
         wake(ti)
     repeats = min(10, max(1, int(0.01 / timed(1))))
-    return 1e3 * statistics.median(timed(repeats) for _ in range(3)), applied
+    return 1e3 * statistics.median(timed(repeats) for _ in range(3)), applied.names
 
 
 def main():

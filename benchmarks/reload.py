@@ -12,15 +12,16 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from calls import bump, microseconds
+from calls import bump, init_idle, microseconds
 from memory import growth
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import glisk as ti
 import glisk.demos
 from glisk._cli.program import run_program
-from glisk.runtime import frames, session
-from glisk.runtime.reload import watch
+from glisk.runtime import frames
+from glisk.runtime.launch.kernel import kernels_in_use
+from glisk.runtime.reload.reloader import watch
 
 DEMO = Path(glisk.demos.__file__).with_name("sph.py").read_text(encoding="utf-8")
 PRESSURE, COLOUR = "ti.max(density - 1, 0)", "mix(vec3(0.05, 0.3, 0.8), vec3(0.15, 0.75, 0.95)"
@@ -31,7 +32,7 @@ Script = Iterator[None]
 
 
 def compiled() -> int:
-    return sum(kernel.variants for kernel in session.current().kernels)
+    return sum(kernel.variants for kernel in kernels_in_use())
 
 
 def play(path: Path, script: Script, on_frame: Callable[[frames.Frame], None] = lambda frame: None) -> None:
@@ -74,9 +75,8 @@ def latency(path: Path) -> None:
 
 
 def launch(path: Path) -> None:
-    ti.init()
+    init_idle()
     x = ti.ndarray(ti.f32, 256)
-    vars(session.current().device)["dispatch"] = lambda program, spans, scalars, groups: None
     plain = microseconds(lambda: bump(x, 0.5))
     watch()
     print(f"microseconds a call outside the driver: {plain:.2f}, and {microseconds(lambda: bump(x, 0.5)):.2f} watching")

@@ -5,16 +5,12 @@ from __future__ import annotations
 import linecache
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakSet
 
-from glisk.runtime.devices.base import Device, Program, Span
-from glisk.runtime.launch.arguments import Call
-from glisk.runtime.launch.kernel import Kernel, Variant, launch_observers
+from glisk.runtime import session, stream
 
 # Reading a timer waits for the GPU, so they are read in batches.
 _BATCH = 4096
@@ -52,12 +48,9 @@ class Times:
         self.counter += 1
 
 
-class _Launch(NamedTuple):
-    kernel: str
-    timers: list[tuple[Site, Callable[[], float]]]
+class Profile(stream.Consumer):
+    wants_times = True
 
-
-class Profile:
     def __init__(self) -> None:
         # Profile every session, and not only one begun with `kernel_profiler=True`.
         self.always = False
@@ -65,21 +58,14 @@ class Profile:
         self.kernels: defaultdict[str, Times] = defaultdict(Times)
         self.tasks: defaultdict[Site, Times] = defaultdict(Times)
         self.trace: deque[tuple[Site, float]] = deque(maxlen=_TRACE_LENGTH)
-        self._pending: list[_Launch] = []
-        self._seen: WeakSet[Variant] = WeakSet()
-        self._devices: set[Device] = set()
-
-    @property
-    def running(self) -> bool:
-        return self._observe in launch_observers
+        self._pending: list[tuple[str, Sequence[stream.Timer]]] = []
 
     def start(self, always: bool = False) -> None:
         if not self.always:
             self.clear()
             self.compiles.clear()
         self.always |= always
-        if not self.running:
-            launch_observers.append(self._observe)
+        stream.subscribe(self)
 
     def clear(self) -> None:
         self.settle()
@@ -90,7 +76,7 @@ class Profile:
         """Wait for the launches so far, and add their times to the records."""
         pending, self._pending = self._pending, []
         for kernel, timers in pending:
-            times = [(site, seconds() * 1e3) for site, seconds in timers]
+            times = [(Site(kernel, task.name, task.file, task.line), seconds() * 1e3) for task, seconds in timers]
             self.kernels[kernel].add(sum(milliseconds for _, milliseconds in times))
             self.trace.extend(times)
             for site, milliseconds in times:
@@ -116,33 +102,17 @@ class Profile:
         rows = [("ms", "variants", "kernel"), *((f"{t.total:.1f}", str(t.counter), name) for name, t in ranked)]
         return _table(f"Compile time: {sum(times.total for _, times in ranked):.1f} ms", rows, numeric=2)
 
-    def _observe(self, kernel: Kernel, variant: Variant, call: Call) -> None:
-        session = variant.plan.session
-        if not (self.always or session.kernel_profiler):
-            self._stop()
-            return
-        if variant not in self._seen:
-            self._seen.add(variant)
-            self.compiles[kernel.__name__].add(variant.compile_seconds * 1e3)
+    def before_call(self) -> None:
+        if not (self.always or session.current().kernel_profiler):  # the profiled session has ended
+            stream.unsubscribe(self)
+
+    def on_compiled(self, code: stream.Specialisation, seconds: float) -> None:
+        self.compiles[code.compiled.name].add(seconds * 1e3)
+
+    def on_timed(self, launch: stream.Launch, timers: Sequence[stream.Timer]) -> None:
         if len(self._pending) >= _BATCH:
             self.settle()
-        self._pending.append(_Launch(kernel.__name__, []))
-        # Shadowing the method leaves launches that are not profiled with nothing to check.
-        self._devices.add(session.device)
-        vars(session.device)["dispatch"] = partial(self._dispatch, session.device, self._pending[-1])
-
-    def _stop(self) -> None:
-        launch_observers.remove(self._observe)
-        while self._devices:
-            del vars(self._devices.pop())["dispatch"]
-
-    @staticmethod
-    def _dispatch(
-        device: Device, launch: _Launch, program: Program, spans: Sequence[Span], scalars: Sequence[float], groups: int
-    ) -> None:
-        shader = program.shader
-        timer = device.timed(partial(type(device).dispatch, device, program, spans, scalars, groups))
-        launch.timers.append((Site(launch.kernel, shader.name, shader.file, shader.line), timer))
+        self._pending.append((launch.code.compiled.name, timers))
 
 
 def _table(title: str, rows: Sequence[Sequence[str]], numeric: int) -> str:

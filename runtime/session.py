@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-import inspect
 import random
-import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from glisk.runtime import config
 from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
-from glisk.runtime.launch.compiler import warm_up
-from glisk.transpiler.errors import DeviceError
+from glisk.runtime.stream import Memory
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import METAL, Capabilities
 
-if TYPE_CHECKING:
-    from glisk.runtime.arrays.fields import NumericField
-    from glisk.runtime.arrays.storage import Storage
-    from glisk.runtime.launch.kernel import Kernel
+
+class Launcher(Protocol):
+    """A kernel, as far as a session cares."""
+
+    def forget(self) -> None: ...
+
+    def forget_launches(self) -> None: ...
+
+
+class Unplaced(Protocol):
+    """A field that has no shape yet."""
+
+    def _not_placed(self) -> Exception: ...
 
 
 class Session:
@@ -45,11 +51,9 @@ class Session:
         self.seeds = random.Random(str(random_seed))  # as a number, -1 would be the same seed as 1
         self.kernel_profiler = kernel_profiler
         self.print_ir = print_ir
-        self.storages: WeakSet[Storage] = WeakSet()
-        self.kernels: WeakSet[Kernel] = WeakSet()
-        self.unplaced: WeakSet[NumericField] = WeakSet()
-        # The options that only tune Taichi, as `init` was given them.
-        self.ignored: dict[str, Any] = {}
+        self.storages: WeakSet[Memory] = WeakSet()
+        self.kernels: WeakSet[Launcher] = WeakSet()
+        self.unplaced: WeakSet[Unplaced] = WeakSet()
         self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
 
     @cached_property
@@ -77,7 +81,7 @@ class Session:
     def forget_launches(self) -> None:
         """Call when an array has moved or been freed, or a kernel has been replaced."""
         for kernel in self.kernels:
-            kernel._repeats.launches.clear()
+            kernel.forget_launches()
 
     def close(self) -> None:
         for kernel in list(self.kernels):
@@ -91,82 +95,27 @@ _session: Session | None = None
 
 def current() -> Session:
     """The session; with default options if `init` has not been called."""
-    return _session or _begin(Session(config.make_options()))
+    return _session or begin(Session(config.make_options()))
 
 
-def _begin(session: Session) -> Session:
+def begin(session: Session) -> Session:
     global _session
     _session = session
     defaults.fp, defaults.ip = session.options.default_fp, session.options.default_ip
     return session
 
 
-@config.defaults_from_environment
-def init(
-    arch: object = None,
-    default_fp: Any = None,
-    default_ip: Any = None,
-    *,
-    device: int | None = None,
-    debug: bool = False,
-    check_out_of_bound: bool = False,
-    fast_math: bool = True,
-    random_seed: int = 0,
-    advanced_optimization: bool = True,
-    cache_loop_invariant_global_vars: bool = True,
-    disabled_passes: Iterable[str] = (),
-    hot_reload: bool = False,
-    kernel_profiler: bool = False,
-    print_ir: bool = False,
-    log_level: str = "info",
-    **taichi_options: Any,
-) -> None:
-    """Start afresh, discarding all arrays and compiled kernels.
-
-    Every `arch` selects the device there is; `device` picks a GPU by number. Options that only tune Taichi are
-    accepted and ignored.
-    """
-    config.check_ignored(taichi_options, known=inspect.signature(init).parameters)
-    config.check_arch(arch)
-    options = config.make_options(
-        default_fp,
-        default_ip,
-        disabled_passes,
-        debug=bool(debug),
-        check_out_of_bound=bool(check_out_of_bound or debug),
-        fast_math=bool(fast_math),
-        advanced_optimization=bool(advanced_optimization),
-        cache_loop_invariant_global_vars=bool(cache_loop_invariant_global_vars),
-    )
-    config.set_logging_level(log_level)
-    session = Session(options, device, random_seed, kernel_profiler, print_ir)
-    session.ignored = taichi_options
-    try:
-        warm_up(session.device)
-    except DeviceError as error:
-        if device is not None or (_session and _session.opened):
-            raise
-        # Exporting needs no device, so the error is raised only when something does.
-        print(f"Glisk: {error}", file=sys.stderr)
-    reset()
-    _begin(session)
-    if kernel_profiler:
-        from glisk.runtime.profiling import profile
-
-        profile.start()
-    if hot_reload:
-        from glisk.runtime.reload import watch
-
-        watch()
-
-
-def reset() -> None:
-    """Discard all arrays and compiled kernels, and return to the default options."""
+def end() -> None:
+    """Discard the session, if there is one, and all that was made in it."""
     global _session
     if _session is not None:
         _session.close()
     _session = None
     defaults.fp, defaults.ip = Options.default_fp, Options.default_ip
+
+
+def has_device() -> bool:
+    return _session is not None and _session.opened is not None
 
 
 def sync() -> None:
@@ -180,7 +129,7 @@ def configuration() -> SimpleNamespace:
     arch = Arch.metal if session.opened and session.opened.target.language is METAL else Arch.opengl
     own = {name: getattr(session, name) for name in ("random_seed", "kernel_profiler", "print_ir")}
     unsigned = types.SCALARS[f"u{session.options.default_ip.bits}"]
-    return SimpleNamespace(**session.ignored | vars(session.options) | own, arch=arch, default_up=unsigned)
+    return SimpleNamespace(**vars(session.options) | own, arch=arch, default_up=unsigned)
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,7 @@ class CompiledTask:
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """Tasks to dispatch in order.
-
-    A pass may bind an array under another type. Such a view is a new `ir.Array` with the same `key`,
-    so find storage by the key, and only for scratch (key None) by the array itself.
-    """
+    """Tasks to dispatch in order. It holds no memory: arrays are slots, which the runtime binds."""
 
     name: str
     tasks: tuple[CompiledTask, ...]
@@ -48,6 +44,11 @@ class CompiledKernel:
     scheduled: tuple[ir.Task, ...]
     # How to read what the tasks print or raise, if they can.
     reports: object | None = None
+
+    @property
+    def arrays(self) -> dict[int | ir.Array, ir.Array]:
+        """The arrays that the tasks bind, by their identities."""
+        return {array.identity: array for task in self.tasks for binding in task.bindings for array in binding.arrays}
 
 
 def format_size(size: ir.Size, name: Callable[[ir.Param], str]) -> str:

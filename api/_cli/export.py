@@ -8,7 +8,7 @@ from types import ModuleType
 from glisk._cli.demo import demo_files
 from glisk._cli.program import Stop, add_program_argument, run_program
 from glisk._cli.run import go_headless
-from glisk.runtime import frames
+from glisk.runtime import frames, stream
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def main(options: argparse.Namespace) -> None:
 
     compiler = Compiler(options.target, options.native)
     capture = Capture(compiler)
-    with capture.watching():
+    with stream.followed_by(capture):
         run_to_first_frame(options, capture.end_frame)
     manifest, files = describe_program(capture, compiler)
     if not manifest["kernels"]:

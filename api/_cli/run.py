@@ -47,7 +47,7 @@ def run_with_options(path: Path, options: argparse.Namespace) -> None:
         if options.frames:
             frames.listeners.insert(0, FrameLimit(options.frames))
         if options.watch:
-            from glisk.runtime.reload import watch
+            from glisk.runtime.reload.reloader import watch
 
             watch()
         if options.profile:

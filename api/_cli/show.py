@@ -7,9 +7,9 @@ from contextlib import redirect_stdout
 
 from glisk._cli.export import add_target_options, run_to_first_frame
 from glisk._cli.program import Stop, UsageError, add_program_argument
+from glisk.runtime import stream
 from glisk.runtime.export.kernels import Compiler, Exported
-from glisk.runtime.launch.arguments import Call
-from glisk.runtime.launch.kernel import BoundKernel, Kernel, Variant, launch_observers
+from glisk.runtime.launch.kernel import BoundKernel, Kernel
 from glisk.transpiler.frontend.function import live_functions
 from glisk.transpiler.ir.dump import format_task
 
@@ -37,27 +37,36 @@ def main(options: argparse.Namespace) -> None:
     print(text.rstrip("\n"))
 
 
-def _find(options: argparse.Namespace, compiler: Compiler) -> Exported:
-    """The kernel as the program first launches it; failing that, as its annotations describe it."""
-    found: list[Variant] = []
+class _Finder(stream.Consumer):
+    """Stops the program at the first launch of the kernel called `name`."""
 
-    def is_wanted(kernel: Kernel) -> bool:
-        return f".{kernel.definition.function.__qualname__}".endswith(f".{options.kernel}")
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.found: stream.Launch | None = None
 
-    def observe(kernel: Kernel, variant: Variant, call: Call) -> None:
-        if is_wanted(kernel) or kernel.__name__ == options.kernel:
-            found.append(variant)
+    def wants(self, qualified_name: str) -> bool:
+        return f".{qualified_name}".endswith(f".{self._name}")
+
+    def on_command(self, command: stream.Command) -> None:
+        if isinstance(command, stream.Launch) and (
+            self.wants(command.code.qualified_name) or command.code.compiled.name == self._name
+        ):
+            self.found = command
             raise Stop
 
-    launch_observers.append(observe)
-    with redirect_stdout(sys.stderr):
+
+def _find(options: argparse.Namespace, compiler: Compiler) -> Exported:
+    """The kernel as the program first launches it; failing that, as its annotations describe it."""
+    finder = _Finder(options.kernel)
+    with stream.followed_by(finder), redirect_stdout(sys.stderr):
         variables = vars(run_to_first_frame(options))
-    if found:
-        return compiler.compile_variant(found[0])
+    if finder.found:
+        return compiler.compile_launch(finder.found)
     if isinstance(named := variables.get(options.kernel), Kernel | BoundKernel):
         return compiler.compile_call(named, [])
     kernels = [each for each in live_functions if isinstance(each, Kernel) and not each.definition.is_library]
-    for kernel in sorted(filter(is_wanted, kernels), key=lambda each: each.definition.code.co_firstlineno):
+    wanted = [each for each in kernels if finder.wants(each.definition.function.__qualname__)]
+    for kernel in sorted(wanted, key=lambda each: each.definition.code.co_firstlineno):
         owners = [each for each in variables.values() if getattr(type(each), kernel.__name__, None) is kernel]
         return compiler.compile_call(kernel, owners[:1])
     known = ", ".join(sorted({kernel.__name__ for kernel in kernels})) or "none"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from itertools import count
 from typing import Any
 
-from glisk.runtime.arrays.numeric import Contents
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler import ir
 from glisk.transpiler.frontend.state.context import current
@@ -18,19 +19,28 @@ _SEARCH_LIMIT = 2000
 
 
 class Captures:
-    """The fields and ndarrays that one trace has met. Their shapes are compiled in, and their storage is their key."""
+    """The fields and ndarrays that one trace has met. Their shapes are compiled in, and each has a slot."""
 
     def __init__(self, templates: dict[str, Any]) -> None:
         self._templates = templates
+        self._slots = count()
         self.arrays: dict[Storage, ir.Array] = {}
         self.ndarrays: dict[Storage, Contents] = {}
+        # What each of their slots is to be bound to.
+        self.storages: dict[int, Storage] = {}
 
-    def declare(self, contents: Contents, name: str) -> ir.Array:
+    def next_slot(self) -> int:
+        """The arguments take the first."""
+        return next(self._slots)
+
+    def declare(self, contents: Contents, name: str, slot: int | None = None) -> ir.Array:
+        """Give `slot` for an array that is an argument too."""
         storage = contents.storage
         if storage not in self.arrays:
             storage.check_alive()
-            extents = tuple(map(ir.integer, contents.shape))
-            self.arrays[storage] = ir.Array(contents.type, name, extents, key=storage)
+            slot = self.next_slot() if slot is None else slot
+            self.arrays[storage] = ir.Array(contents.type, name, tuple(map(ir.integer, contents.shape)), slot)
+            self.storages[slot] = storage
         return self.arrays[storage]
 
     def view(self, owner: Indexable, contents: Contents, fallback: str) -> ArrayView:

@@ -2,39 +2,37 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
-from weakref import WeakKeyDictionary
+from typing import Any, NoReturn, Self
 
 from numpy.typing import NDArray
 
 from glisk.runtime import session
 from glisk.runtime.arrays import trees
 from glisk.runtime.arrays.captures import captures
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import (
-    Contents,
     Layout,
     NotIterable,
     NumericArray,
-    ShapeError,
-    checked_shape,
     element_type,
-    integers,
     refuse_in_kernel,
     user_type,
 )
-from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.arrays.shapes import ShapeError, checked_shape, integers
 from glisk.runtime.arrays.trees import SNode
-from glisk.transpiler.errors import KernelRuntimeError, KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend.state.context import active_tracer, current
+from glisk.transpiler.errors import (
+    KernelRuntimeError,
+    KernelRuntimeTypeError,
+    KernelSyntaxError,
+    NotSupported,
+)
+from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Template
 from glisk.transpiler.frontend.values.arrays import Indexable, StructArrayView, View
-from glisk.transpiler.frontend.values.expr import flat_indices
-from glisk.transpiler.frontend.values.matrix import cast
 from glisk.transpiler.frontend.values.structs import Struct, StructType, members_of
-from glisk.transpiler.ir.types import ArrayType, Numeric, u64
+from glisk.transpiler.ir.types import ArrayType, Numeric
 
 
 class Field(Indexable):
@@ -324,8 +322,6 @@ class StructField(Field):
 
 
 _AXIS_LETTERS = "ijklmnopqrst"
-_origins: WeakKeyDictionary[Storage, int] = WeakKeyDictionary()
-_free_origins = itertools.count(2**36, 2**36)
 
 
 def create_field(
@@ -369,19 +365,12 @@ def create_field(
     return field
 
 
-def get_addr(field: Any, indices: Any) -> Any:
-    """Where an element lies, in bytes, as a `u64`. Shaders have no pointers, so each field's origin is made up."""
-    current("`get_addr`")
-    if isinstance(field, SNode) and field._field:
-        field = field._field()
-    if not isinstance(field, NumericField):
-        raise KernelTypeError(f"`get_addr` takes a field of scalars, vectors or matrices, not {field!r}")
-    field[indices]  # refuses what cannot index it
-    contents = field._contents
-    axes = zip(flat_indices(indices), contents.type.starts, contents.strides, strict=True)
-    scalars = contents.start + sum((index - first) * stride for index, first, stride in axes)
-    origin = _origins.setdefault(contents.storage, next(_free_origins))
-    return cast(scalars, u64) * contents.dtype.itemsize + cast(origin, u64)
+def get_addr(field: Any, indices: Any) -> NoReturn:
+    """Refused: a shader has no pointers, and an array may move."""
+    raise NotSupported(
+        "Glisk does not support `get_addr`: shaders have no pointers, so an element has no address\n"
+        "Tell elements apart by their indices. To choose a field's layout, give it `order=` or `layout=`."
+    )
 
 
 def _leaves(field: Any) -> list[NumericField]:

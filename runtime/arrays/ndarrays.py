@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from glisk.runtime.arrays.captures import captures
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import (
-    Contents,
     Layout,
     NumericArray,
-    checked_shape,
     element_type,
     refuse_in_kernel,
     user_type,
 )
+from glisk.runtime.arrays.shapes import checked_shape
 from glisk.transpiler.errors import KernelRuntimeError
 from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.frontend.values.arrays import View

@@ -5,17 +5,16 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.runtime import stream
 from glisk.runtime.devices.base import ALIGNMENT, Buffer, Device, Span
+from glisk.runtime.session import Session
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
-
-if TYPE_CHECKING:
-    from glisk.runtime.session import Session
 
 # Shaders may read and write whole 16-byte vectors.
 PADDING = 16
@@ -45,10 +44,14 @@ class Storage:
         session.storages.add(self)
 
     @property
+    def device(self) -> Device:
+        return self.session.device
+
+    @property
     def span(self) -> Span:
         if self.placed is None:
             self.check_alive()
-            device = self.session.device
+            device = self.device
             limit = device.capabilities.max_buffer_bytes
             if self.size > limit:
                 raise DeviceError(
@@ -61,9 +64,9 @@ class Storage:
 
     def move_to(self, target: Span) -> None:
         if self.placed is not None:
-            self.session.device.copy(target, self.placed)
+            self.device.copy(target, self.placed)
         elif self.initial is not None:
-            self.session.device.write(target.buffer, target.offset, self.initial)
+            self.device.write(target.buffer, target.offset, self.initial)
         self.placed, self.initial = target, None
 
     def check_alive(self) -> None:
@@ -78,40 +81,49 @@ class Storage:
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """`count` scalars from byte `offset`."""
         self.check_alive()
-        if self.initial is not None:
-            return np.frombuffer(self.initial, dtype, count, offset).copy()
-        if self.placed is None or count == 0:
-            return np.zeros(count, dtype)
-        out = np.empty(count, dtype)
-        self.session.device.read(self.placed.buffer, self.placed.offset + offset, out)
+        if self.placed is not None and count:
+            out = np.empty(count, dtype)
+            stream.submit(stream.Read(self, offset, out))
+            return out
+        out = (
+            np.zeros(count, dtype) if self.initial is None else np.frombuffer(self.initial, dtype, count, offset).copy()
+        )
+        stream.announce(stream.Read(self, offset, out))
         return out
 
+    def start_with(self, data: NDArray[Any]) -> None:
+        """Write all of a new storage, but leave the device alone until its first use."""
+        initial = np.frombuffer(data.tobytes(), np.uint8)
+        stream.announce(stream.Write(self, 0, initial))
+        self.initial = initial
+
     def write(self, offset: int, data: NDArray[Any]) -> None:
-        span = self.span
         if data.size:
-            self.session.device.write(span.buffer, span.offset + offset, np.ascontiguousarray(data))
+            stream.submit(stream.Write(self, offset, np.ascontiguousarray(data)))
 
     def repeat(self, offset: int, pattern: NDArray[Any], count: int) -> None:
         """Write `pattern` `count` times over from byte `offset`, sending little of it from the host."""
-        span, device = self.span, self.session.device
-        start, size = span.offset + offset, count * pattern.nbytes
+        size = count * pattern.nbytes
         words = np.frombuffer(pattern.tobytes() * 4, np.uint32)
-        if size and start % 4 == size % 4 == 0 and (words == words[0]).all():
-            device.fill(Span(span.buffer, start, size), int(words[0]))
+        if size and offset % 4 == size % 4 == 0 and (words == words[0]).all():
+            stream.submit(stream.Fill(self, offset, size, int(words[0])))
             return
         self.write(offset, np.tile(pattern.ravel(), min(count, _FIRST_COPIES)))
         done = _FIRST_COPIES * pattern.nbytes
         while done < size:
             length = min(done, size - done)
-            device.copy(Span(span.buffer, start + done, length), Span(span.buffer, start, length))
+            stream.submit(stream.Copy(self, offset + done, length, self, offset))
             done += length
+
+    def copy_from(self, source: Storage) -> None:
+        stream.submit(stream.Copy(self, 0, source.size, source, 0))
 
 
 class Pool:
     """One buffer that holds several arrays, for tasks that use more of them than a shader can bind."""
 
     def __init__(self, members: Sequence[Storage]) -> None:
-        device = members[0].session.device
+        device = members[0].device
         size, limit = _pooled_size(members), device.capabilities.max_buffer_bytes
         if size > limit:
             raise DeviceError(
@@ -148,7 +160,7 @@ def _gather(storages: list[Storage]) -> None:
     # Old companions come along where they fit, or two kernels would pull the arrays they share to and fro.
     companions = [each for pool in pools if pool for member in pool.members if (each := member()) and each.pool is pool]
     everyone = list(dict.fromkeys([*storages, *companions]))
-    fits = _pooled_size(everyone) <= storages[0].session.device.capabilities.max_buffer_bytes
+    fits = _pooled_size(everyone) <= storages[0].device.capabilities.max_buffer_bytes
     Pool(everyone if fits else storages)
 
 

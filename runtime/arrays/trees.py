@@ -8,19 +8,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
-from weakref import WeakSet, ref
+from typing import Any, NoReturn, Protocol
+from weakref import WeakSet
 
 from glisk.runtime import session
-from glisk.runtime.arrays.numeric import MAX_AXES, ShapeError, checked_shape, integers
+from glisk.runtime.arrays.shapes import MAX_AXES, ShapeError, checked_shape, integers
+from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError, refuse
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.matrix import Vector
-
-if TYPE_CHECKING:
-    from glisk.runtime.arrays.fields import Field
-    from glisk.runtime.arrays.storage import Storage
 
 _NO_DATA = "a block holds no data of its own: index the fields placed in it"
 
@@ -82,8 +79,6 @@ class SNode(Indexable):
     """A block of cells, each of which holds the blocks and fields placed under it. A kernel can loop over it."""
 
     _offset: tuple[int, ...] = ()
-    # The field placed here, if this is a leaf.
-    _field: ref[Field] | None = None
 
     def __init__(self, tree: SNodeTree, parent: SNode | None = None, splits: Iterable[tuple[int, int]] = ()) -> None:
         self._tree = tree
@@ -118,7 +113,7 @@ class SNode(Indexable):
             raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
         for field in _flattened(fields):
             leaf = SNode(self._tree, self)
-            leaf._offset, leaf._field = starts, ref(field)
+            leaf._offset = starts
             field._place(leaf)
         return self
 
@@ -182,7 +177,11 @@ class FieldsBuilder(SNode):
             raise KernelRuntimeError("this FieldsBuilder has already been finalized")
 
 
-def _flattened(fields: Iterable[Any]) -> Iterator[Field]:
+class _Placeable(Protocol):
+    def _place(self, node: SNode) -> None: ...
+
+
+def _flattened(fields: Iterable[Any]) -> Iterator[_Placeable]:
     for field in fields:
         if isinstance(field, list | tuple):
             yield from _flattened(field)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from glisk.runtime import session
-from glisk.runtime.launch.arguments import Slot
-from glisk.runtime.launch.kernel import BoundKernel, Kernel, Variant
+from glisk.runtime.launch.kernel import BoundKernel, Kernel
+from glisk.runtime.stream import Launch, Memory
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.errors import GliskError
@@ -28,26 +28,25 @@ class Exported:
     """One specialisation, compiled for the export's target."""
 
     trace: Trace
-    # The scalars that a call supplies, in the order of `Call.values`.
+    # The scalar of each slot.
     params: Sequence[ir.Param]
+    # The arrays that the code reaches by itself, by slot. Kernels that reach the same one share it in the export.
+    captured: Mapping[int, Memory]
     compiled: CompiledKernel
 
     @cached_property
-    def arrays(self) -> dict[object, ir.Array]:
-        """The arrays that the tasks bind, by `identity`, with the types that the program gave them."""
+    def arrays(self) -> dict[int | ir.Array, ir.Array]:
+        """The arrays that the tasks bind, by their identities, with the types that the program gave them."""
         roots = (node.place.root for node in ir.walk(self.trace.kernel.body) if isinstance(node, ir.Access))
-        originals = {identity(root): root for root in roots if isinstance(root, ir.Array)}
-        bound = (array for task in self.compiled.tasks for binding in task.bindings for array in binding.arrays)
-        return {identity(array): originals.get(identity(array), array) for array in bound}
+        originals = {root.identity: root for root in roots if isinstance(root, ir.Array)}
+        return {identity: originals.get(identity, array) for identity, array in self.compiled.arrays.items()}
 
     @cached_property
-    def written(self) -> set[object]:
-        return set(map(identity, self.compiled.written))
+    def written(self) -> set[int | ir.Array]:
+        return {array.identity for array in self.compiled.written}
 
-
-def identity(array: ir.Array) -> object:
-    """What an array has in common with views of it."""
-    return array if array.key is None else array.key
+    def is_argument(self, array: ir.Array) -> bool:
+        return array.slot is not None and array.slot not in self.captured
 
 
 class Compiler:
@@ -55,6 +54,7 @@ class Compiler:
         if language not in LANGUAGES:
             raise ExportError(f"`target` is one of {', '.join(LANGUAGES)}, not {language!r}")
         self.language, self._native = LANGUAGES[language], native
+        self._launched: dict[tuple[object, ...], Exported] = {}
 
     @cached_property
     def target(self) -> Target:
@@ -70,10 +70,13 @@ class Compiler:
             return replace(device.target.as_gpu().having(loop_limit=0), language=self.language, faults=general.faults)
         return replace(device.target, language=self.language)
 
-    def compile_variant(self, variant: Variant) -> Exported:
-        return self._compile(
-            variant.trace, [param for param in variant.plan.value_index if isinstance(param.key, Slot)]
-        )
+    def compile_launch(self, launch: Launch) -> Exported:
+        code = launch.code
+        captured = {slot: launch.arrays[slot] for slot in code.captured}
+        key = code, *captured.values()
+        if key not in self._launched:
+            self._launched[key] = self._compile(code.trace, code.params, captured)
+        return self._launched[key]
 
     def compile_call(self, kernel: object, arguments: Sequence[Any]) -> Exported:
         """Compile for these arguments or types, and for the annotations of any that are left out."""
@@ -86,8 +89,8 @@ class Compiler:
             if isinstance(parameter.annotation, Template):
                 raise ExportError(f"`{kernel.__name__}` needs a value for its template parameter `{parameter.name}`")
         traced, declaration = kernel._trace_call([*arguments, *(parameter.annotation for parameter in left_out)], {})
-        return self._compile(traced, declaration.params)
+        return self._compile(traced, declaration.params, declaration.captures.storages)
 
-    def _compile(self, traced: Trace, params: Sequence[ir.Param]) -> Exported:
+    def _compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:
         compiled = compile_kernel(traced.kernel, session.current().options, self.target)
-        return Exported(traced, params, compiled)
+        return Exported(traced, params, captured, compiled)

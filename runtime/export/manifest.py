@@ -11,8 +11,7 @@ from typing import Any
 
 from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
-from glisk.runtime.export.kernels import Compiler, Exported, identity
-from glisk.runtime.launch.arguments import Slot
+from glisk.runtime.export.kernels import Compiler, Exported
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.frontend.values.structs import Struct
@@ -110,19 +109,20 @@ class Manifest:
         return head | body | {"kernels": self._kernels} | program, self.files
 
     def _array_use(self, kernel: Exported, array: ir.Array, names: Described) -> Json:
-        written = identity(array) in kernel.written
-        if isinstance(array.key, Slot):
+        written = array.identity in kernel.written
+        if kernel.is_argument(array):
             element, shape = array.element, [names.scalars[extent] for extent in array.extents]
             kind = {"dtype": element.scalar.name, "element_shape": list(element.shape), "shape": shape}
             return {"role": "argument", "written": written} | kind
-        role, wish = ("scratch", f"{names.name}_{array.name}") if array.key is None else ("global", array.name)
-        name = self.add_array(identity(array), wish, array.type, tuple(extent or 0 for extent in array.type.shape))
+        role, wish = ("scratch", f"{names.name}_{array.name}") if array.slot is None else ("global", array.name)
+        owner = array if array.slot is None else kernel.captured[array.slot]
+        name = self.add_array(owner, wish, array.type, tuple(extent or 0 for extent in array.type.shape))
         return {"role": role, "written": written, "array": name}
 
     def _task(self, task: CompiledTask, names: Described, number: int, total: int) -> Json:
         shader, bindings, uniforms, offset = task.shader, [], [], 0
         for slot, binding in enumerate(task.bindings):
-            arrays = [names.arrays[identity(array)] for array in binding.arrays]
+            arrays = [names.arrays[array.identity] for array in binding.arrays]
             bindings.append({"slot": slot, "arrays": arrays, "written": binding.written})
             if binding.offsets:
                 offsets = [names.scalars[param] for param in binding.offsets]

@@ -2,7 +2,7 @@
 
 At every call, `collect` checks an argument and sorts it into a `Call`: what the code depends on goes in the key,
 and what only the launch needs goes in lists. For a new key, `declare` makes what the front end takes, from the key
-alone, with a `Slot` for each place in those lists.
+alone, with a slot for each place in those lists.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from glisk.runtime.arrays.captures import Captures
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import ArrayKind, Ndarray
-from glisk.runtime.arrays.numeric import Contents
 from glisk.runtime.launch.template_keys import template_key
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelRuntimeTypeError
@@ -34,14 +34,6 @@ from glisk.transpiler.ir.types import FROM_NUMPY, ArrayType, Scalar, f16, i32, t
 
 class ArgumentError(KernelRuntimeTypeError, ValueError):
     """An argument does not suit its parameter."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """The key of an `ir.Param` or `ir.Array` that an argument supplies: its place in `Call.values` or `Call.arrays`."""
-
-    index: int
-    name: str
 
 
 @dataclass(frozen=True)
@@ -75,19 +67,19 @@ class Declaration:
         self._aliases = key[-1].sources if key and isinstance(key[-1], Aliases) else None
 
     def param(self, scalar: Scalar, name: str) -> ir.Param:
-        self.params.append(ir.Param(scalar, Slot(len(self.params), name), name=name))
+        self.params.append(ir.Param(scalar, len(self.params), name=name))
         return self.params[-1]
 
     def array(self, kind: ArrayKind, name: str) -> ir.Array:
         extents = tuple(self.param(i32, f"{name}_shape{axis}") for axis in range(kind.ndim))
-        index = len(self.arrays)
-        source = self._aliases[index] if self._aliases else index
+        slot = self.captures.next_slot()
+        source = self._aliases[slot] if self._aliases else slot
         if isinstance(source, Contents):
-            array = self.captures.declare(source, name)
-        elif source < index:
+            array = self.captures.declare(source, name, slot)
+        elif source < slot:
             array = self.arrays[source]
         else:
-            array = ir.Array(ArrayType(kind.element, (None,) * kind.ndim), name, extents, key=Slot(index, name))
+            array = ir.Array(ArrayType(kind.element, (None,) * kind.ndim), name, extents, slot)
         self.arrays.append(array)
         return array
 

@@ -58,5 +58,5 @@ def warm_up(device: Device) -> None:
     (task,) = compile_kernel(kernel, Options(), device.target).tasks
     (program,) = device.compile([task.shader])
     if not device.capabilities.software:  # whose every shader costs the same, the first included
-        device.dispatch(program, [Span(device.allocate(16), 0, 16)], [], 1)
+        device.launch([(program, [Span(device.allocate(16), 0, 16)], [], 1)])
         device.wait()

@@ -8,17 +8,17 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from glisk.runtime import session
+from glisk.runtime import session, stream
 from glisk.runtime.arrays.captures import captures
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.ndarrays import Ndarray
-from glisk.runtime.arrays.numeric import Contents
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.config import suggest
 from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
 from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
-from glisk.runtime.launch.plan import Launch, Plan
+from glisk.runtime.launch.plan import Plan
 from glisk.runtime.launch.repeats import Repeats
-from glisk.runtime.launch.staging import staged
+from glisk.runtime.launch.staging import copy_back, stage
 from glisk.runtime.launch.template_keys import remember
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
 from glisk.transpiler.frontend.function import Function, Kind
@@ -32,7 +32,7 @@ ClassT = TypeVar("ClassT", bound=type)
 
 TARGETS = (*LANGUAGES, "ir")
 
-_tracer = active_tracer.get
+_tracer, _consumers = active_tracer.get, stream.consumers
 
 
 class CallError(KernelSyntaxError, KernelRuntimeTypeError):
@@ -41,28 +41,17 @@ class CallError(KernelSyntaxError, KernelRuntimeTypeError):
 
 @dataclass(eq=False)
 class Variant:
-    """One specialisation of a kernel."""
+    """One specialisation of a kernel, and the objects that it was compiled for."""
 
     key: Key
     # By parameter, a way to get each template argument back for as long as it lives.
     templates: dict[str, Callable[[], Any]]
-    trace: Trace
     plan: Plan
-    compile_seconds: float
+    # What the slots after the arguments' are bound to.
+    captured: list[Storage]
     # The ndarrays that the kernel reaches other than as arguments, and might be given as arguments too.
-    captured: dict[Storage, Contents]
+    ndarrays: dict[Storage, Contents]
     staging: dict[int, Storage] = field(default_factory=dict)
-
-    def bind(self, call: Call) -> Launch:
-        launch = self.plan.bind(call.values, call.arrays)
-        launch.read_result = None if self.trace.result is None else self.trace.read_result
-        return launch
-
-
-# Both are empty unless something is watching. The first are called before a call is looked at, and the second
-# just before it is launched, when all of its arrays are on the device.
-call_observers: list[Callable[[], None]] = []
-launch_observers: list[Callable[[Kernel, Variant, Call], None]] = []
 
 
 class Kernel(Function):
@@ -81,16 +70,19 @@ class Kernel(Function):
         self._repeats = Repeats([])
         self._takes_keywords = False
 
+    def forget_launches(self) -> None:
+        self._repeats.launches.clear()
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else BoundKernel(self, instance)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         try:
             repeats = self._repeats
-            if len(arguments) == repeats.count and not (keywords or call_observers or launch_observers or _tracer()):
-                launch = repeats.launches.get((*map(id, repeats.objects(arguments)),))
-                if launch is not None:
-                    return launch.run(arguments)
+            if len(arguments) == repeats.count and not (keywords or _consumers or _tracer()):
+                repeat = repeats.launches.get(repeats.ids(arguments))
+                if repeat is not None:
+                    return repeat.run(arguments)
             return self._call(arguments, keywords)
         except GliskError as error:
             error.__traceback__ = None  # Glisk's own frames would only hide the caller's.
@@ -118,8 +110,7 @@ class Kernel(Function):
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if _tracer() is not None:
             return super().__call__(*arguments, **keywords)
-        for observer in tuple(call_observers):
-            observer()
+        stream.announce_call()
         parameters = self._prepare() if self._parameters is None else self._parameters
         if keywords or len(arguments) != len(parameters):
             arguments = self._bind(arguments, keywords)
@@ -127,16 +118,17 @@ class Kernel(Function):
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect(argument, call)
         variant = self._variant(_key(call), arguments)
-        if not variant.captured.keys().isdisjoint(call.arrays):
-            variant = self._variant(_key(call, variant.captured), arguments)
-        if call.hosts or launch_observers:
-            with staged(call, variant.plan, variant.staging):
-                for launch_observer in tuple(launch_observers):
-                    launch_observer(self, variant, call)
-                return variant.bind(call).run(arguments)
-        launch = variant.bind(call)
-        self._repeats.remember(launch, arguments)
-        return launch.run(arguments)
+        if not variant.ndarrays.keys().isdisjoint(call.arrays):
+            variant = self._variant(_key(call, variant.ndarrays), arguments)
+        plan = variant.plan
+        staged = stage(call, plan, variant.staging) if call.hosts else []
+        arrays = call.arrays + variant.captured
+        buffers = plan.bind(arrays)
+        if not (call.hosts or _consumers):
+            self._repeats.remember(plan, buffers, arguments)
+        result = plan.launch(call.values, arrays, buffers)
+        copy_back(staged)
+        return result
 
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)
@@ -205,13 +197,15 @@ class Kernel(Function):
         current.check_placed()
         traced, declaration = self._trace(key, templates)
         traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
-        device = current.device
-        compiled = compile_kernel(traced.kernel, current.options, device.target)
+        compiled = compile_kernel(traced.kernel, current.options, current.device.target)
         if current.print_ir:
             print(*sources(compiled, "ir"), sep="\n")
-        plan = Plan(current, compiled, declaration.params, len(declaration.arrays))
+        storages, name = declaration.captures.storages, self.definition.function.__qualname__
+        plan = Plan(current, stream.Specialisation(name, traced, compiled, declaration.params, frozenset(storages)))
+        captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
         remembered = {name: remember(value, lambda _: variants.pop(key, None)) for name, value in templates.items()}
-        return Variant(key, remembered, traced, plan, time.perf_counter() - start, declaration.captures.ndarrays)
+        stream.announce_compiled(plan.code, time.perf_counter() - start)
+        return Variant(key, remembered, plan, captured, declaration.captures.ndarrays)
 
     def __reduce__(self) -> str:
         return str(self.definition.function.__qualname__)
@@ -234,6 +228,11 @@ def _key(call: Call, captured: Mapping[Storage, Contents] = {}) -> Key:
         return tuple(call.key)
     firsts = tuple(captured.get(array, call.arrays.index(array)) for array in call.arrays)
     return *call.key, Aliases(firsts)
+
+
+def kernels_in_use() -> list[Kernel]:
+    """Those that have been called in this session."""
+    return [each for each in session.current().kernels if isinstance(each, Kernel)]
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

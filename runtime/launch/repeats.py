@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from weakref import ref
 
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.launch.arguments import Call, MatrixParameter, Parameter, ScalarParameter
-from glisk.runtime.launch.plan import Launch, picker
+from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.transpiler.frontend.function import Function
 
 _MAX_LAUNCHES = 256
@@ -17,19 +19,47 @@ _BY_VALUE = (ScalarParameter, MatrixParameter)
 _IMMUTABLE = (type(None), bool, int, float, str)
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Repeat:
+    """An earlier launch, to be run again with other scalars. Running it changes nothing here."""
+
+    plan: Plan
+    buffers: Buffers
+    values: Sequence[int | float]
+    # For each scalar, vector or matrix that is taken afresh: its place among the arguments, and in `values`.
+    scalars: Sequence[tuple[int, int, ScalarParameter]]
+    matrices: Sequence[tuple[int, slice, MatrixParameter]]
+    # An id stays good while its object is kept alive, or if the launch goes when the object does.
+    kept: object
+
+    def run(self, arguments: Sequence[Any]) -> Any:
+        """`Plan.launch`, for when the stream has no consumer to build a command for."""
+        plan, values = self.plan, [*self.values]
+        for position, slot, parameter in self.scalars:
+            value = arguments[position]
+            if type(value) is not parameter.plain or not parameter.lowest <= value <= parameter.highest:
+                value = parameter.converted(value)
+            values[slot] = value
+        for position, slots, matrix in self.matrices:
+            values[slots] = matrix.components(arguments[position])
+        plan.device.launch(plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers))
+        return plan.answer() if plan.answers else None
+
+
 class Repeats:
     """A kernel's earlier launches, by the ids of the arguments that are not scalars, vectors or matrices."""
 
-    __slots__ = ("count", "objects", "launches", "_parameters")
+    __slots__ = ("count", "ids", "launches", "_parameters", "_objects")
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
-        self.count = len(parameters)
-        self.objects = picker([k for k, each in enumerate(parameters) if not isinstance(each, _BY_VALUE)])
-        self.launches: dict[tuple[int, ...], Launch] = {}
         self._parameters = parameters
+        self._objects = tuple(k for k, each in enumerate(parameters) if not isinstance(each, _BY_VALUE))
+        self.count = len(parameters)
+        self.ids = _ids_at(self._objects)
+        self.launches: dict[tuple[int, ...], Repeat] = {}
 
-    def remember(self, launch: Launch, arguments: Sequence[Any]) -> None:
-        objects, launches = self.objects(arguments), self.launches
+    def remember(self, plan: Plan, buffers: Buffers, arguments: Sequence[Any]) -> None:
+        objects, launches = [arguments[k] for k in self._objects], self.launches
         if not all(map(_is_known_by_id, objects)):
             return
         if len(launches) >= _MAX_LAUNCHES:
@@ -42,11 +72,16 @@ class Repeats:
                 scalars.append((position, slot, parameter))
             elif isinstance(parameter, MatrixParameter):
                 matrices.append((position, slice(slot, len(call.values)), parameter))
-        key = tuple(map(id, objects))
-        launch.scalars, launch.matrices = scalars, matrices
-        # An id stays good while its object is kept alive, or if the launch goes when the object does.
-        launch.kept = [x if type(x) in _IMMUTABLE else ref(x, lambda _: launches.pop(key, None)) for x in objects]
-        launches[key] = launch
+        key = self.ids(arguments)
+        kept = [x if type(x) in _IMMUTABLE else ref(x, lambda _: launches.pop(key, None)) for x in objects]
+        launches[key] = Repeat(plan, buffers, call.values, scalars, matrices, kept)
+
+
+@cache
+def _ids_at(positions: tuple[int, ...]) -> Callable[[Sequence[Any]], tuple[int, ...]]:
+    """Written out, because a loop would be the dearest part of a call."""
+    ids = "".join(f"id(arguments[{k}]), " for k in positions)
+    return eval(f"lambda arguments: ({ids})", {})  # type: ignore[no-any-return]
 
 
 def _is_known_by_id(value: Any) -> bool:

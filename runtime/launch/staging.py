@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glisk.runtime.arrays.storage import PADDING, Storage, round_up
 from glisk.runtime.launch.arguments import Call
@@ -16,22 +16,21 @@ from glisk.runtime.launch.plan import Plan
 _KEPT_BYTES = 1 << 24
 
 
-@contextmanager
-def staged(call: Call, plan: Plan, kept: dict[int, Storage]) -> Iterator[None]:
-    """Give each NumPy array of `call` a storage for the length of a launch."""
+def stage(call: Call, plan: Plan, kept: dict[int, Storage]) -> list[tuple[Storage, NDArray[Any]]]:
+    """Give each NumPy array of `call` a storage for the length of a launch. Return those to copy back."""
     identities = list(call.arrays)
     # An array given twice is one array to the kernel, which knows it by its first place.
     hosts = [host for host in call.hosts if identities.index(identities[host[0]]) == host[0]]
-    written = [host for host in hosts if host[0] in plan.written_arguments]
+    written = [host for host in hosts if host[0] in plan.code.written]
     for _, parameter, array in written:
         if not array.flags.writeable:
             raise parameter.refusal("is a read-only array, but the kernel writes to it")
     for (i, first, a), (j, second, b) in combinations(hosts, 2):
-        if {i, j} & plan.written_arguments and {i, j} <= plan.used_arguments and np.shares_memory(a, b):
+        if {i, j} & plan.code.written and {i, j} <= plan.used and np.shares_memory(a, b):
             raise second.refusal(f"overlaps `{first.name}` in memory, and the kernel writes to one: pass a copy")
 
     for index, parameter, array in hosts:
-        size = array.nbytes if index in plan.used_arguments else 0
+        size = array.nbytes if index in plan.used else 0
         storage = kept.pop(index, None)
         if storage is None or storage.size != round_up(size or 1, PADDING):
             storage = Storage(plan.session, size, f"argument `{parameter.name}` of `{parameter.kernel}`")
@@ -42,6 +41,9 @@ def staged(call: Call, plan: Plan, kept: dict[int, Storage]) -> Iterator[None]:
         call.arrays[index] = storage
     for index, _, _ in call.hosts:
         call.arrays[index] = call.arrays[identities.index(identities[index])]
-    yield
-    for index, _, array in written:
-        array[...] = call.arrays[index].read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)
+    return [(call.arrays[index], array) for index, _, array in written]
+
+
+def copy_back(written: list[tuple[Storage, NDArray[Any]]]) -> None:
+    for storage, array in written:
+        array[...] = storage.read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)

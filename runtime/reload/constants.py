@@ -8,16 +8,16 @@ import enum
 import importlib
 import numbers
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
-from glisk.runtime import session
+from glisk.runtime import stream
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.launch.kernel import kernels_in_use
 from glisk.runtime.launch.template_keys import template_key
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
 from glisk.runtime.reload.functions import define
@@ -70,7 +70,7 @@ def _why_not_constant(source: Source, statement: Statement) -> str | None:
             return f"`{name}` is a member of an enum, which host code already holds"
         if isinstance(value, Field | NumericArray):
             return f"`{name}` is already allocated, so the shape and type of this field or ndarray cannot change"
-        kernels = {kernel.__name__ for kernel in session.current().kernels} if isinstance(value, np.ndarray) else ()
+        kernels = {kernel.__name__ for kernel in kernels_in_use()} if isinstance(value, np.ndarray) else ()
         if any((kernel, name) in source.old.arguments for kernel in kernels):
             return f"`{name}` is an array that kernels are given, so it keeps its contents and its shape"
         is_alias = isinstance(value, Function) and not any(isinstance(n, ast.Call) for n in ast.walk(statement.node))
@@ -158,7 +158,7 @@ def _run(source: Source, statement: Statement, attempt: Attempt, is_edited: bool
         else:
             if statement.role is Role.IMPORT:
                 importlib.invalidate_caches()
-            with _arrays_protected() if statement.role is Role.ASSIGNMENT else nullcontext():
+            with stream.followed_by(_ArrayGuard()) if statement.role is Role.ASSIGNMENT else nullcontext():
                 exec(source.new.compile_statement(node), vars(source.module), namespace)
     except Launched:
         if is_edited:
@@ -178,13 +178,12 @@ def _run(source: Source, statement: Statement, attempt: Attempt, is_edited: bool
                 _follow_default(holder, name, attempt)
 
 
-def _arrays_protected() -> AbstractContextManager[object]:
+class _ArrayGuard(stream.Consumer):
     """`count = place_particles()` looks like a constant, but running it again would reset the simulation."""
 
-    def refuse(*arguments: object) -> None:
-        raise Launched
-
-    return patch.multiple(type(session.current().device), write=refuse, fill=refuse, copy=refuse)
+    def on_command(self, command: stream.Command) -> None:
+        if command.writes:
+            raise Launched
 
 
 def _follow_default(holder: Any, name: str, attempt: Attempt) -> None:

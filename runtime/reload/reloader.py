@@ -8,9 +8,10 @@ import traceback
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
-from glisk.runtime import frames, session
-from glisk.runtime.launch.kernel import Kernel, Variant, call_observers
+from glisk.runtime import frames, session, stream
+from glisk.runtime.launch.kernel import Kernel, Variant, kernels_in_use
 from glisk.runtime.reload import functions, host
 from glisk.runtime.reload.attempt import Attempt, Source
 from glisk.runtime.reload.constants import Launched, update_constants
@@ -36,7 +37,7 @@ class _Blocked(Exception):
     """A save has edits that only a restart can apply."""
 
 
-class Reloader:
+class Reloader(stream.Consumer):
     def __init__(self) -> None:
         self._applied: dict[WatchedFile, _Applied] = {}
         # Obstacles that the user has been told of. They no longer hold up the rest of a save.
@@ -53,16 +54,14 @@ class Reloader:
 
     def _arm(self) -> None:
         """Look in at the next call of a kernel. The rest of the time, calls have nothing to check."""
-        if self._on_call not in call_observers:
-            call_observers.append(self._on_call)
+        stream.subscribe(self)
 
     def _disarm(self) -> None:
-        while self._on_call in call_observers:
-            call_observers.remove(self._on_call)
+        stream.unsubscribe(self)
         if self._pending:
             self._arm()
 
-    def _on_call(self) -> None:
+    def before_call(self) -> None:
         if self._busy:
             raise Launched
         if not self._pending:
@@ -139,19 +138,26 @@ class Reloader:
         return Source(file.module, applied.outline, new, applied.running)
 
 
+@cache
+def watch() -> Reloader:
+    """Start watching the program's files, for as long as the process lasts."""
+    return Reloader()
+
+
 def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, Variant]]:
     holders = {(id(each), name) for holder, name in attempt.changed for each in (holder, vars(holder))}
     # What is read through an instance has no one holder.
     of_classes = {name for holder, name in attempt.changed if isinstance(holder, type)}
 
     def is_stale(kernel: Kernel, variant: Variant) -> bool:
-        used = {kernel, *variant.trace.dependencies.functions}
-        if not (changed.isdisjoint(used) and holders.isdisjoint(variant.trace.dependencies.names)):
+        dependencies = variant.plan.code.trace.dependencies
+        used = {kernel, *dependencies.functions}
+        if not (changed.isdisjoint(used) and holders.isdisjoint(dependencies.names)):
             return True
         return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used)
 
     compiled = []
-    for kernel in sorted(session.current().kernels, key=lambda kernel: kernel.definition.code.co_firstlineno):
+    for kernel in sorted(kernels_in_use(), key=lambda kernel: kernel.definition.code.co_firstlineno):
         stale = [variant for variant in list(kernel._variants.values()) if is_stale(kernel, variant)]
         old_names = [parameter.name for parameter in kernel._parameters or ()]
         if kernel in changed:
@@ -168,7 +174,7 @@ def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, V
 
 def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
     """Keep the errors that compiled kernels raise pointing at the right lines."""
-    plans = [v.plan for kernel in session.current().kernels for v in list(kernel._variants.values()) if v.plan.reports]
+    plans = [v.plan for kernel in kernels_in_use() for v in list(kernel._variants.values()) if v.plan.reports]
     moves = {a: b for old, new in redefined if plans for a, b in functions.moved_positions(old, new).items()}
     for plan in plans:
         for message in plan.reports.messages if plan.reports else ():

@@ -10,8 +10,8 @@ import pytest
 
 from glisk._cli.demo import demo_files
 from glisk._cli.program import Stop
-from glisk.runtime import frames
-from glisk.runtime.export.capture import Capture, Launch
+from glisk.runtime import frames, stream
+from glisk.runtime.export.capture import Capture
 from glisk.runtime.export.folder import write_folder
 from glisk.runtime.export.kernels import Compiler
 from glisk.runtime.export.program import describe_program
@@ -35,7 +35,7 @@ def export_everywhere(folder, run, monkeypatch):
     monkeypatch.setattr(frames, "listeners", [stop])
     with ExitStack() as stack:
         for capture in captures:
-            stack.enter_context(capture.watching())
+            stack.enter_context(stream.followed_by(capture))
         stack.push(lambda kind, *_: kind is Stop)
         run()
     for compiler, capture in zip(compilers, captures, strict=True):
@@ -45,11 +45,11 @@ def export_everywhere(folder, run, monkeypatch):
 
     results = {}
     steps = [step for step in manifest["setup"] + manifest["frame"] if "launch" in step]
-    for step, launch in zip(steps, [step for step in captures[-1].steps if isinstance(step, Launch)], strict=True):
+    for step, (launch, kernel) in zip(steps, captures[-1].kernels.items(), strict=True):
         uses = manifest["kernels"][step["launch"]]["arrays"]
-        for (name, use), key in zip(uses.items(), launch.kernel.arrays, strict=True):
+        for (name, use), slot in zip(uses.items(), kernel.arrays, strict=True):
             if use["role"] != "scratch" and use["written"]:
-                results[use.get("array") or step["arrays"][name]] = launch.storages[key]
+                results[use.get("array") or step["arrays"][name]] = launch.arrays[slot]
     return {name: contents(storage, manifest["arrays"][name]) for name, storage in results.items()}
 
 

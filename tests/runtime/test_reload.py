@@ -324,7 +324,7 @@ def test_with_a_window_a_reload_waits_for_the_frame(program):
     program.moment = "gui.show()"
     program.ask(program.moment)
     (program.folder / "main.py").write_text(MAIN.replace("x + 100", "x + 1"))
-    while not program.ask("sys.modules['glisk.runtime.reload'].watch()._pending"):
+    while not program.ask("sys.modules['glisk.runtime.reload.reloader'].watch()._pending"):
         time.sleep(0.02)
     assert program.ask("[plain(1), gui.show(), plain(1)]") == [101, None, 2]
 

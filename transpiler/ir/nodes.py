@@ -99,16 +99,14 @@ def integer(number: int) -> Const:
 
 @dataclass(frozen=True, eq=False)
 class Param(Value):
-    """A function's parameter, or a scalar that the host supplies at each launch.
+    """A function's parameter, or a scalar that the host supplies at each launch."""
 
-    `key` is its maker's own, and tells the runtime where the value comes from.
-    """
-
-    key: Any = None
+    # Its place among a call's scalars. None if no argument supplies it: seeds, offsets, and functions' parameters.
+    slot: int | None = None
 
 
 # The runtime gives these a fresh pair of words, drawn from the session's seed, at every launch that uses them.
-SEEDS = (Param(u32, "seed", name="seed"), Param(u32, "seed", name="stream"))
+SEEDS = (Param(u32, name="seed"), Param(u32, name="stream"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,15 +130,20 @@ class Array:
     name: str
     # An i32 for each axis: a constant, or a Param where the type has None.
     extents: tuple[Value, ...] = ()
-    # Its maker's own, and tells the runtime which storage to bind.
+    # Its place among the arrays that a launch binds: the arguments, then those that the code captures.
     # None is scratch, which the runtime allocates, zeroed, once for each specialisation.
-    key: Any = None
+    slot: int | None = None
     # Only whole elements of 2 or 4 words, side by side, are accessed, so each can be one aligned access.
     wide: bool = False
 
     @property
     def element(self) -> Numeric:
         return self.type.element
+
+    @property
+    def identity(self) -> int | Array:
+        """What it shares with a view of it under another type, which a pass may make of any array but scratch."""
+        return self if self.slot is None else self.slot
 
 
 def scratch(element: Numeric, name: str, shape: tuple[int, ...] = ()) -> Array:

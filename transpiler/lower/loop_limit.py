@@ -15,7 +15,7 @@ from glisk.transpiler.ir.types import i32
 from glisk.transpiler.target import Capabilities
 
 # The host supplies the probe's length, so that the driver cannot unroll it.
-PROBE = ir.Param(i32, "probe", name="probe_trips")
+PROBE = ir.Param(i32, name="probe_trips")
 PROBE_TRIPS = 2
 
 # A generous count for the loops that emitters add: compare-and-swap, integer powers, f64 functions.

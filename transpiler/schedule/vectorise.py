@@ -24,7 +24,7 @@ def is_streamed(array: ir.Array, found: list[ir.Access], grid: Grid) -> bool:
     """Whether iteration k touches the array's k-th word, always, and no other."""
     loop, type = grid.loop, array.type
     in_order = not type.offset and not type.order and loop.stops[1:] == array.extents[1:]
-    plain = array.key is not None and not type.element.shape and type.element.scalar.bits == 32
+    plain = array.slot is not None and not type.element.shape and type.element.scalar.bits == 32
     certain = set(grid.body)
     writes = [each for each in found if not isinstance(each, ir.Load)]
     return (
@@ -93,7 +93,7 @@ def vectorise(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
         element, words = tensor(array.element.scalar, (_WIDTH,)), array.type.count
         type = ArrayType(element, (None if words is None else -(-words // _WIDTH),))
         extent = array.extents[0] if type.count is None else ir.integer(type.count)
-        view = views[array] = Place(ir.Array(type, array.name, (extent,), array.key, wide=True), (quad,))
+        view = views[array] = Place(ir.Array(type, array.name, (extent,), array.slot, wide=True), (quad,))
         if any(not isinstance(each, ir.Store) for each in found):
             cell = b.variable(f"{array.name}4", b.load(view))
         else:

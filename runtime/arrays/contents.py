@@ -1,0 +1,103 @@
+"""Where an array's scalars lie in its storage, and how the host reads and writes them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from glisk.runtime import session
+from glisk.runtime.arrays.shapes import HostIndexError, host_indices
+from glisk.runtime.arrays.storage import Storage
+from glisk.transpiler.ir.types import ArrayType
+
+
+class Contents:
+    """An array's scalars in its storage: all of each element, or only the component numbered `component`."""
+
+    def __init__(self, storage: Storage, type: ArrayType, shape: tuple[int, ...], component: int | None = None) -> None:
+        self.storage, self.type, self.shape, self.component = storage, type, shape, component
+        self.dtype = type.element.scalar.numpy
+        self.element_shape = type.element.shape if component is None else ()
+        self.strides = type.strides(shape)
+        self.component_stride = type.component_stride or math.prod(shape)
+        self.start = (component or 0) * self.component_stride
+
+    @staticmethod
+    def allocate(type: ArrayType, shape: tuple[int, ...], label: str) -> Contents:
+        return Contents(
+            Storage(session.current(), type.scalars(shape) * type.element.scalar.numpy.itemsize, label), type, shape
+        )
+
+    def read(self) -> NDArray[Any]:
+        return np.asarray(self._window(self._read_all()), order="C")
+
+    def write(self, data: NDArray[Any]) -> None:
+        self.storage.write(0, self.laid_out(data))
+
+    def laid_out(self, data: NDArray[Any]) -> NDArray[Any]:
+        """The storage's scalars, with every element set from `data`, which broadcasts to `full_shape`."""
+        if not (self.type.planar or self.type.order or self.component is not None) and data.shape == self.full_shape:
+            return data
+        scalars = np.zeros(self._count, self.dtype) if self.component is None else self._read_all()
+        self._window(scalars)[...] = data
+        return scalars
+
+    def fill(self, element: NDArray[Any]) -> None:
+        count = math.prod(self.shape)
+        if self.type.planar:
+            for number, value in enumerate(element.ravel()):
+                self.storage.repeat(self._bytes(self.start + number * self.component_stride), np.array(value), count)
+        elif self.component is None:
+            self.storage.repeat(0, element, count)
+        else:
+            self.write(element)
+
+    def read_element(self, start: int) -> NDArray[Any]:
+        size = math.prod(self.element_shape)
+        if self.component_stride == 1:
+            return self.storage.read(self._bytes(start), size, self.dtype).reshape(self.element_shape)
+        offsets = (self._bytes(start + number * self.component_stride) for number in range(size))
+        return np.concatenate([self.storage.read(at, 1, self.dtype) for at in offsets]).reshape(self.element_shape)
+
+    def write_components(self, start: int, values: NDArray[Any], first: int = 0) -> None:
+        if self.component_stride == 1:
+            self.storage.write(self._bytes(start + first), values)
+            return
+        for number, value in enumerate(values.reshape(-1, 1), first):
+            self.storage.write(self._bytes(start + number * self.component_stride), value)
+
+    def locate(self, key: Any) -> int:
+        """The first scalar of the element that Python code indexes with `key`."""
+        indices = host_indices(key)
+        if len(indices) != len(self.shape):
+            wanted = f"{len(self.shape)} indices, not {len(indices)}" if self.shape else "the index `[None]`"
+            raise HostIndexError(f"{self.storage.label} takes {wanted}")
+        start = self.start
+        for index, first, extent, stride in zip(indices, self.type.starts, self.shape, self.strides, strict=True):
+            if not first <= index < first + extent:
+                offset = f" and offset {self.type.offset}" if self.type.offset else ""
+                raise HostIndexError(f"index {indices} is out of bounds for {self.storage.label}{offset}")
+            start += (index - first) * stride
+        return start
+
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return self.shape + self.element_shape
+
+    @property
+    def _count(self) -> int:
+        return self.type.scalars(self.shape)
+
+    def _bytes(self, scalars: int) -> int:
+        return scalars * self.dtype.itemsize
+
+    def _read_all(self) -> NDArray[Any]:
+        return self.storage.read(0, self._count, self.dtype)
+
+    def _window(self, scalars: NDArray[Any]) -> NDArray[Any]:
+        inner = [self.component_stride * math.prod(self.element_shape[k + 1 :]) for k in range(len(self.element_shape))]
+        return as_strided(scalars[self.start :], self.full_shape, [self._bytes(s) for s in (*self.strides, *inner)])

@@ -1,0 +1,276 @@
+"""Everything that a program asks of its arrays, as commands, and the consumers that see them go by.
+
+A command goes to each consumer, and then straight on to the device. Moving an array in memory changes nothing that
+a program can see, so it is not a command.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from types import FrameType
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from glisk.runtime.devices.base import Device, Dispatch, Span
+from glisk.transpiler import ir
+from glisk.transpiler.compiled import CompiledKernel
+from glisk.transpiler.frontend.trace import Trace
+from glisk.transpiler.shader import Shader
+
+
+class Memory(Protocol):
+    """An array's storage, as the layers below the arrays know it."""
+
+    size: int
+    label: str
+    # Where it lies, if it has been used.
+    placed: Span | None
+
+    @property
+    def device(self) -> Device: ...
+
+    @property
+    def span(self) -> Span: ...
+
+    def discard(self, fate: str) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Specialisation:
+    """A kernel compiled for one kind of arguments. It knows its arrays and scalars only by their slots."""
+
+    qualified_name: str
+    trace: Trace
+    compiled: CompiledKernel
+    # The scalar of each slot.
+    params: Sequence[ir.Param]
+    # The slots of the arrays that the code reaches by itself, whose shapes are compiled in.
+    captured: frozenset[int]
+
+    @cached_property
+    def read(self) -> frozenset[int | ir.Array]:
+        """The identity of each array whose contents may matter to a launch."""
+        from glisk.transpiler.analysis.access import effects
+
+        roots = (root for task in self.compiled.scheduled for root in effects(task.body).reads)
+        scratch = (array for array in self.compiled.arrays.values() if array.slot is None)
+        return frozenset(root.identity for root in (*roots, *scratch) if isinstance(root, ir.Array))
+
+    @cached_property
+    def written(self) -> frozenset[int | ir.Array]:
+        return frozenset(array.identity for array in self.compiled.written)
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+
+_UNASKED = Line("", 0)
+
+
+def _callers_line() -> Line:
+    """The innermost line outside Glisk. Finding it costs as much as a launch, so it is found only for consumers."""
+    frame: FrameType | None = sys._getframe() if consumers else None
+    while frame is not None:
+        package, _, rest = frame.f_globals.get("__name__", "").partition(".")
+        if package != "glisk" or rest.startswith("demos."):
+            return Line(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return _UNASKED
+
+
+@dataclass(eq=False, slots=True)
+class Command:
+    """Offsets and sizes are in bytes. A NumPy array is only lent: a consumer that keeps one must copy it."""
+
+    line: Line = field(default_factory=_callers_line, kw_only=True)
+
+    @property
+    def reads(self) -> frozenset[Memory]:
+        return frozenset()
+
+    @property
+    def writes(self) -> frozenset[Memory]:
+        return frozenset()
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
+@dataclass(eq=False, slots=True)
+class Launch(Command):
+    code: Specialisation
+    # Both by slot.
+    scalars: Sequence[int | float]
+    arrays: Sequence[Memory]
+    scratch: Mapping[ir.Array, Memory]
+    # The values of `ir.SEEDS`, if the kernel draws random numbers.
+    seeds: Sequence[int]
+    device: Device
+    dispatches: Sequence[Dispatch]
+
+    @property
+    def reads(self) -> frozenset[Memory]:
+        return frozenset(map(self._memory, self.code.read))
+
+    @property
+    def writes(self) -> frozenset[Memory]:
+        return frozenset(map(self._memory, self.code.written))
+
+    def _memory(self, identity: int | ir.Array) -> Memory:
+        return self.arrays[identity] if isinstance(identity, int) else self.scratch[identity]
+
+    def run(self) -> None:
+        timing = [consumer for consumer in tuple(consumers) if consumer.wants_times]
+        if not timing:
+            return self.device.launch(self.dispatches)
+        timers = [
+            Timer(dispatch[0].shader, self.device.timed(partial(self.device.launch, [dispatch])))
+            for dispatch in self.dispatches
+            if dispatch[3] > 0
+        ]
+        for consumer in timing:
+            consumer.on_timed(self, timers)
+
+
+@dataclass(eq=False, slots=True)
+class Update(Command):
+    """The host sets some bytes of an array."""
+
+    target: Memory
+    offset: int
+
+    @property
+    def writes(self) -> frozenset[Memory]:
+        return frozenset([self.target])
+
+
+@dataclass(eq=False, slots=True)
+class Write(Update):
+    data: NDArray[Any]  # C-contiguous
+
+    @property
+    def size(self) -> int:
+        return self.data.nbytes
+
+    def run(self) -> None:
+        span = self.target.span
+        self.target.device.write(span.buffer, span.offset + self.offset, self.data)
+
+
+@dataclass(eq=False, slots=True)
+class Fill(Update):
+    size: int
+    word: int  # of 32 bits, repeated
+
+    def run(self) -> None:
+        self.target.device.fill(_part(self.target, self.offset, self.size), self.word)
+
+
+@dataclass(eq=False, slots=True)
+class Copy(Update):
+    size: int
+    source: Memory
+    source_offset: int
+
+    @property
+    def reads(self) -> frozenset[Memory]:
+        return frozenset([self.source])
+
+    def run(self) -> None:
+        target, source = _part(self.target, self.offset, self.size), _part(self.source, self.source_offset, self.size)
+        self.target.device.copy(target, source)
+
+
+@dataclass(eq=False, slots=True)
+class Read(Command):
+    source: Memory
+    offset: int
+    out: NDArray[Any]  # C-contiguous
+
+    @property
+    def reads(self) -> frozenset[Memory]:
+        return frozenset([self.source])
+
+    def run(self) -> None:
+        span = self.source.span
+        self.source.device.read(span.buffer, span.offset + self.offset, self.out)
+
+
+def _part(memory: Memory, offset: int, size: int) -> Span:
+    span = memory.span
+    return Span(span.buffer, span.offset + offset, size)
+
+
+class Timer(NamedTuple):
+    shader: Shader
+    # Call it once. It waits for the dispatch.
+    seconds: Callable[[], float]
+
+
+class Consumer:
+    """Something that follows the stream. It overrides what it cares about."""
+
+    # Whether launches are to run a dispatch at a time, each under a timer.
+    wants_times = False
+
+    def before_call(self) -> None:
+        """A kernel has been called, but neither its code nor its arguments have been looked at."""
+
+    def on_compiled(self, code: Specialisation, seconds: float) -> None:
+        """A kernel has been compiled, driver and all."""
+
+    def on_command(self, command: Command) -> None:
+        """The command is about to run. To refuse it, raise."""
+
+    def on_timed(self, launch: Launch, timers: Sequence[Timer]) -> None:
+        """The launch has gone to the device, with a timer for each dispatch that had work to do."""
+
+
+# An ordered set, which any thread may change. While it is empty, a repeated call builds no command.
+consumers: dict[Consumer, None] = {}
+
+
+def subscribe(consumer: Consumer) -> None:
+    consumers[consumer] = None
+
+
+def unsubscribe(consumer: Consumer) -> None:
+    consumers.pop(consumer, None)
+
+
+@contextmanager
+def followed_by(consumer: Consumer) -> Iterator[None]:
+    subscribe(consumer)
+    try:
+        yield
+    finally:
+        unsubscribe(consumer)
+
+
+def announce_call() -> None:
+    for consumer in tuple(consumers):
+        consumer.before_call()
+
+
+def announce_compiled(code: Specialisation, seconds: float) -> None:
+    for consumer in tuple(consumers):
+        consumer.on_compiled(code, seconds)
+
+
+def announce(command: Command) -> None:
+    """Only show the consumers a command. Memory that is not yet on the device carries out its own."""
+    for consumer in tuple(consumers):
+        consumer.on_command(command)
+
+
+def submit(command: Command) -> None:
+    if consumers:
+        announce(command)
+    command.run()
