@@ -1,9 +1,9 @@
 """What the transpiler hands to the runtime and to exports."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from glisk.transpiler import ir
+from glisk.transpiler.reports import Reports
 from glisk.transpiler.shader import Shader
 
 
@@ -40,22 +40,13 @@ class CompiledKernel:
     written: frozenset[ir.Array]
     # The optional passes that changed something.
     applied: frozenset[str]
-    # The scheduled tasks, for `printer.format_task`.
+    # The tasks before scheduling, which can still be joined to another kernel's, and after it.
+    unscheduled: tuple[ir.Task, ...]
     scheduled: tuple[ir.Task, ...]
     # How to read what the tasks print or raise, if they can.
-    reports: object | None = None
+    reports: Reports | None = None
 
     @property
     def arrays(self) -> dict[int | ir.Array, ir.Array]:
         """The arrays that the tasks bind, by their identities."""
         return {array.identity: array for task in self.tasks for binding in task.bindings for array in binding.arrays}
-
-
-def format_size(size: ir.Size, name: Callable[[ir.Param], str]) -> str:
-    """A dispatch size as a Python expression."""
-    if isinstance(size, int):
-        return str(size)
-    if isinstance(size, ir.Param):
-        return name(size)
-    left, right = format_size(size.left, name), format_size(size.right, name)
-    return f"{size.op}({left}, {right})" if size.op.isalpha() else f"({left} {size.op} {right})"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from typing import Any, NoReturn
 
-from glisk.transpiler.ir import Position
+from glisk.transpiler.position import Position
 from glisk.transpiler.public import is_internal, public
 
 

@@ -1,97 +1,155 @@
-"""The order of the passes, from a kernel's IR to its shaders."""
+"""The one table of passes, from a kernel's IR to its shaders."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from operator import is_
+from typing import NamedTuple, TypeVar
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.emit import emit_task
-from glisk.transpiler.ir.verify import verify
+from glisk.transpiler.ir.verify import Stage, verify
+from glisk.transpiler.lower.addresses import lay_out
+from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
+from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.lower.loop_limit import probe_loop_limit
 from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.optimise.cache import cache_global_cells
-from glisk.transpiler.optimise.dead_code import remove_dead_code
+from glisk.transpiler.optimise.dead_code import prune
 from glisk.transpiler.optimise.demote import demote_atomics
 from glisk.transpiler.optimise.fuse import fuse_tasks
 from glisk.transpiler.optimise.hoist import hoist_invariants
 from glisk.transpiler.optimise.simplify import simplify, simplify_functions
-from glisk.transpiler.optimise.tasks import split_into_tasks
+from glisk.transpiler.optimise.tasks import number_tasks, split_into_tasks
 from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.scheduler import Scheduler
+from glisk.transpiler.schedule.batch import batch_gathers
+from glisk.transpiler.schedule.coarsen import coarsen
+from glisk.transpiler.schedule.grid import Grid
+from glisk.transpiler.schedule.merge import merge_scatters
+from glisk.transpiler.schedule.privatise import privatise_arrays
+from glisk.transpiler.schedule.reduce import privatise_reductions
+from glisk.transpiler.schedule.serial import serialise_wide_atomics
+from glisk.transpiler.schedule.shape import shape_groups
+from glisk.transpiler.schedule.split import split_among_lanes
+from glisk.transpiler.schedule.sweeps import Sweeps, find_sweeps
+from glisk.transpiler.schedule.threads import distribute, make_grid
+from glisk.transpiler.schedule.tile import tile
+from glisk.transpiler.schedule.vectorise import vectorise
 from glisk.transpiler.target import Target
 
-_TASK_PASSES: dict[str, Callable[[ir.Task, Options], ir.Task]] = {
-    "hoist": hoist_invariants,
-    "cache": cache_global_cells,
-    "demote": demote_atomics,
-}
-OPTIONAL_PASSES = (
-    *("cse", "forward", "hoist", "cache", "demote", "fuse"),
-    *("reduce", "privatise", "tile", "split", "merge", "transpose", "vectorise", "coarsen", "shape", "batch"),
+# The forms that one part of a kernel takes on its way.
+Unit = ir.Task | Grid | Sweeps | BoundTask
+U = TypeVar("U", bound=Unit)
+Run = Callable[[Sequence[Unit], Compilation], Sequence[Unit]]
+
+
+class Pass(NamedTuple):
+    name: str
+    # What holds once it has run.
+    stage: Stage
+    run: Run
+    # Whether its name is a switch that skips it.
+    optional: bool = False
+    # The switches that it reads for itself, because their passes share its walk.
+    consults: tuple[str, ...] = ()
+
+
+def each(kind: type[U], run: Callable[[U, Compilation], Unit | Sequence[Unit]]) -> Run:
+    """A pass over the units of one kind, each of which becomes any number."""
+
+    def over_all(units: Sequence[Unit], compilation: Compilation) -> list[Unit]:
+        results = (run(unit, compilation) if isinstance(unit, kind) else unit for unit in units)
+        return [unit for result in results for unit in (result if isinstance(result, Sequence) else [result])]
+
+    return over_all
+
+
+def together(run: Callable[[list[ir.Task], Compilation], list[ir.Task]]) -> Run:
+    """A pass over all of a kernel's tasks at once."""
+    return lambda units, compilation: run(_all(ir.Task, units), compilation)
+
+
+def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
+    found: list[U] = [unit for unit in units if isinstance(unit, kind)]
+    assert len(found) == len(units), f"expected only units of type {kind.__name__}"
+    return found
+
+
+# fmt: off
+OPTIMISING = (
+    Pass("checks",     Stage.KERNEL,   each(ir.Task, add_checks)),
+    Pass("simplify",   Stage.KERNEL,   each(ir.Task, simplify), consults=("cse", "forward")),
+    Pass("functions",  Stage.KERNEL,   each(ir.Task, simplify_functions)),
+    Pass("tasks",      Stage.TASKS,    each(ir.Task, split_into_tasks)),
+    Pass("fuse",       Stage.TASKS,    together(fuse_tasks), optional=True),
+    Pass("simplify",   Stage.TASKS,    each(ir.Task, simplify)),
+    Pass("hoist",      Stage.TASKS,    each(ir.Task, hoist_invariants), optional=True),
+    Pass("cache",      Stage.TASKS,    each(ir.Task, cache_global_cells), optional=True),
+    Pass("demote",     Stage.TASKS,    each(ir.Task, demote_atomics), optional=True),
+    Pass("simplify",   Stage.TASKS,    each(ir.Task, simplify)),
 )
+SCHEDULING = (
+    Pass("numbers",    Stage.TASKS,    together(number_tasks)),
+    Pass("random",     Stage.SEEDED,   together(lower_random)),
+    Pass("grid",       Stage.THREADS,  each(ir.Task, make_grid)),
+    Pass("sweeps",     Stage.THREADS,  each(Grid, find_sweeps)),
+    Pass("split",      Stage.THREADS,  each(Sweeps, split_among_lanes), optional=True),
+    Pass("tile",       Stage.THREADS,  each(Sweeps, tile), consults=("tile",)),
+    Pass("vectorise",  Stage.THREADS,  each(Grid, vectorise), optional=True),
+    Pass("coarsen",    Stage.THREADS,  each(Grid, coarsen), optional=True),
+    Pass("shape",      Stage.THREADS,  each(Grid, shape_groups), optional=True),
+    Pass("reduce",     Stage.THREADS,  each(Grid, privatise_reductions), optional=True),
+    Pass("privatise",  Stage.THREADS,  each(Grid, privatise_arrays), optional=True),
+    Pass("merge",      Stage.THREADS,  each(Grid, merge_scatters), optional=True, consults=("transpose",)),
+    Pass("batch",      Stage.THREADS,  each(Grid, batch_gathers), optional=True),
+    Pass("serial",     Stage.THREADS,  each(Grid, serialise_wide_atomics)),
+    Pass("threads",    Stage.THREADS,  each(Grid, distribute)),
+    Pass("dead_code",  Stage.THREADS,  each(ir.Task, prune)),
+)
+LOWERING = (
+    Pass("loop_limit", Stage.THREADS,  each(ir.Task, probe_loop_limit)),
+    Pass("reports",    Stage.SILENT,   together(lower_reports)),
+    Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
+    Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
+    Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
+)
+# fmt: on
+
+PASSES = OPTIMISING + SCHEDULING + LOWERING
+OPTIONAL_PASSES = tuple(switch for row in PASSES for switch in (row.name,) * row.optional + row.consults)
 
 
-class _Run:
-    """One kernel's trip through the passes."""
-
-    def __init__(self, options: Options, target: Target) -> None:
-        self.options, self.target, self.capabilities = options, target, target.capabilities
-        self.applied: set[str] = set()
-
-    def checked(self, body: ir.Block, after: str) -> ir.Block:
-        if self.options.verify:
-            verify(body, after)
-        return body
-
-    def tasks(self, kernel: ir.Kernel) -> list[ir.Task]:
-        body = self.checked(kernel.body, "the front end")
-        if self.options.debug or self.options.check_out_of_bound:
-            body = self.checked(add_checks(body, self.options), "checks")
-        body = self.checked(simplify(body, self.options, self.applied.add), "forward")
-        body = self.checked(simplify_functions(body, self.options), "functions")
-        tasks = split_into_tasks(replace(kernel, body=body), self.options)
-        fused = fuse_tasks(tasks, self.options, self.capabilities) if self.options.enables("fuse") else tasks
-        if len(fused) < len(tasks):
-            self.applied.add("fuse")
-        return [task if task in tasks else self._tidied(task) for task in fused]
-
-    def _tidied(self, task: ir.Task) -> ir.Task:
-        return task.with_body(self.checked(simplify(task.body, self.options, self.applied.add), "forward"))
-
-    def optimised(self, task: ir.Task) -> ir.Task:
-        original = self.checked(task.body, "splitting into tasks")
-        for name, run in _TASK_PASSES.items():
-            if self.options.enables(name) and (changed := run(task, self.options)) is not task:
-                task = changed
-                self.applied.add(name)
-                self.checked(task.body, name)
-        return task if task.body is original else self._tidied(task)
-
-    def scheduled(self, task: ir.Task, number: int) -> Iterator[ir.Task]:
-        scheduler = Scheduler(self.options, self.target, self.applied.add)
-        for version in scheduler.schedule(lower_random(task, number, self.options)):
-            version = version.with_body(self.checked(remove_dead_code(version.body), "scheduling"))
-            yield probe_loop_limit(version, self.capabilities) if self.capabilities.loop_limit else version
+def run_passes(rows: Iterable[Pass], units: Sequence[Unit], compilation: Compilation) -> Sequence[Unit]:
+    for row in rows:
+        if row.optional and not compilation.enables(row.name):
+            continue
+        before, units = units, row.run(units, compilation)
+        if row.optional and not (len(before) == len(units) and all(map(is_, before, units))):
+            compilation.applied.add(row.name)
+        for unit in units if compilation.options.verify else ():
+            verify(unit.body if isinstance(unit, ir.Task) else unit.code, row.name, row.stage)
+    return units
 
 
 def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> CompiledKernel:
-    run = _Run(options, target)
-    tasks = [run.optimised(task) for task in run.tasks(kernel)]
-    if len(tasks) > 1:
-        tasks = [replace(task, name=f"{kernel.name}_{number}") for number, task in enumerate(tasks)]
-    scheduled = [version for number, task in enumerate(tasks) for version in run.scheduled(task, number)]
-    lowered, reports = lower_reports(scheduled)
-    written = {root for task in lowered for root in access.effects(task.body).writes if isinstance(root, ir.Array)}
+    compilation = Compilation(options, target)
+    if options.verify:
+        verify(kernel.body, "the front end")
+    optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
+    scheduled = run_passes(SCHEDULING, optimised, compilation)
+    lowered = _all(BoundTask, run_passes(LOWERING, scheduled, compilation))
+    written = {root for bound in lowered for root in access.effects(bound.code).writes if isinstance(root, ir.Array)}
     return CompiledKernel(
         kernel.name,
-        tuple(emit_task(task, options, target) for task in lowered),
+        tuple(emit_task(bound, compilation) for bound in lowered),
         frozenset(written),
-        frozenset(run.applied),
-        tuple(scheduled),
-        reports,
+        frozenset(compilation.applied),
+        tuple(_all(ir.Task, optimised)),
+        tuple(_all(ir.Task, scheduled)),
+        compilation.reports,
     )

@@ -16,7 +16,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import SCALARS, ArrayType
-from glisk.transpiler.lower.reports import Reports
+from glisk.transpiler.reports import Reports
 from glisk.transpiler.target import GLSL, METAL
 
 VERSION = 1

@@ -14,10 +14,11 @@ from glisk.runtime.arrays.storage import Storage, gather
 from glisk.runtime.devices.base import Dispatch, Program, Span
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
-from glisk.transpiler.compiled import Binding, CompiledTask, format_size
+from glisk.transpiler.compiled import Binding, CompiledTask
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
+from glisk.transpiler.ir.dump import format_size
 from glisk.transpiler.lower import loop_limit
-from glisk.transpiler.lower.reports import CLAIMED, HEADER, PRINT_WORDS, Reports
+from glisk.transpiler.reports import CLAIMED, HEADER, PRINT_WORDS, Reports
 
 MAX_THREADS = 2**31
 _WORD = np.dtype(np.uint32)
@@ -42,7 +43,7 @@ class Plan:
     def __init__(self, session: Session, code: stream.Specialisation) -> None:
         compiled = code.compiled
         self.session, self.device, self.code = session, session.device, code
-        self.reports = compiled.reports if isinstance(compiled.reports, Reports) else None
+        self.reports = compiled.reports
         # Where a position has moved to, since its file was edited.
         self.moved: dict[ir.Position, ir.Position] = {}
         self.used = frozenset(compiled.arrays)

@@ -35,8 +35,8 @@ def _last_index_is_ignored(place, target_key=merge.target_key):
     return target_key(place._replace(indices=place.indices[:-1]))
 
 
-def _nothing_is_written(loop, _, fetchable=batch.fetchable):
-    return fetchable(loop, set())
+def _nothing_is_written(loop, _, room, fetchable=batch.fetchable):
+    return fetchable(loop, set(), room)
 
 
 def _loops_read_nothing(node, observers=dead_code.observers):

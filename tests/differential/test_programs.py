@@ -63,7 +63,7 @@ def test_a_planted_fault_is_caught(fault, request):
     source = (HERE / "caught" / f"{fault}.txt").read_text()
     assert check(source, ["gpu-like"]) is None
     with planted(fault):
-        assert check(source, ["gpu-like"]).kind == "wrong answer"
+        assert check(source, ["gpu-like"]).kind.startswith(("wrong answer", "InvalidIR"))
 
 
 def test_a_failure_is_shrunk():

@@ -5,11 +5,14 @@ import numpy as np
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import ALIGNMENT, Span
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.emit import emit_task
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import FROM_NUMPY, ArrayType, tensor
+from glisk.transpiler.ir.verify import Stage
 from glisk.transpiler.options import Options
+from glisk.transpiler.pipeline import LOWERING, run_passes
 
 GROUP = 32
 
@@ -61,7 +64,9 @@ class Program(Builder):
 
     def compile(self, target):
         task = ir.Task("program", tuple(self.current), self.position, GROUP, -(-self.count // GROUP))
-        return emit_task(task, Options(fast_math=self.fast_math), target)
+        compilation = Compilation(Options(fast_math=self.fast_math, verify=True), target)
+        (bound,) = run_passes((row for row in LOWERING if row.stage >= Stage.LEGAL), [task], compilation)
+        return emit_task(bound, compilation)
 
     def run(self, target=None):
         device = open_device()

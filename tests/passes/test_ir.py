@@ -2,17 +2,21 @@
 
 import itertools
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from glisk.transpiler import ir
+from glisk.transpiler import ir, pipeline
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import ops, types
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.dump import format_block
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import f16, f32, f64, i8, i32, i64, tensor, u8, u32
-from glisk.transpiler.ir.verify import InvalidIR, verify
+from glisk.transpiler.ir.verify import InvalidIR, Stage, verify
+from glisk.transpiler.options import Options
+from glisk.transpiler.target import GLSL, Capabilities, Target
 
 
 def test_types_are_interned():
@@ -93,3 +97,40 @@ def test_comparing_a_length_by_its_square_is_exact(op):
         assert (op.fold(squares, bound) == op.fold(np.sqrt(squares), limit)).all()
         bound = b.op(op, float(limit), length).args[0].data
         assert (op.fold(bound, squares) == op.fold(limit, np.sqrt(squares))).all()
+
+
+def test_the_verifier_knows_what_each_stage_has_lowered():
+    b, out = Builder(), ir.scratch(u32, "out", (8, 8))
+    index = ir.Index(i32)
+    b.store(ir.Place(out, (index, index)), b.op(ops.RANDOM))
+    loop = ir.Parallel(b.close(), (index,), (ir.integer(0),), (ir.integer(8),))
+    store = ir.Store(ir.Place(out, (ir.integer(0), ir.integer(1))), ir.const(u32, 1))
+    last_allowed = {
+        Stage.KERNEL: (loop, store),
+        Stage.TASKS: (loop,),
+        Stage.SEEDED: (loop.with_body((store,)),),
+        Stage.THREADS: (ir.Report(("hello",), ()),),
+        Stage.SILENT: (ir.Load(tensor(f32, (7,)), ir.Place(ir.scratch(tensor(f32, (7,)), "long"))),),
+        Stage.LEGAL: (store,),
+    }
+    for stage, body in last_allowed.items():
+        verify(body, "building", stage)
+        with pytest.raises(InvalidIR):
+            verify(body, "building", Stage(stage + 1))
+
+
+@pytest.mark.parametrize("number", range(len(pipeline.PASSES)))
+def test_a_fault_is_put_down_to_the_pass_that_made_it(number):
+    def broken(units, compilation):
+        return [ir.Task("broken", (ir.Break(),), ir.Position("program.py", 1))]
+
+    rows = list(pipeline.PASSES)
+    rows[number] = rows[number]._replace(run=broken)
+    with pytest.raises(InvalidIR) as caught:
+        pipeline.run_passes(rows, [], Compilation(Options(verify=True), Target(GLSL, Capabilities())))
+    assert caught.value.__notes__[0].startswith(f"after {rows[number].name},")
+
+
+def test_every_switch_has_a_file_of_its_name():
+    folder = Path(pipeline.__file__).parent
+    assert all(len(list(folder.glob(f"*/{name}.py"))) == 1 for name in pipeline.OPTIONAL_PASSES)

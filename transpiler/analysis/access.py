@@ -5,15 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from glisk.transpiler import ir
-from glisk.transpiler.ir import Block, Const, Node, Place, Root, Value, ops
-from glisk.transpiler.ir.types import i32
-
-# Offsets are rarely more than a few additions deep; the cap keeps the analysis linear.
-_AFFINE_DEPTH = 8
+from glisk.transpiler.analysis.linear import differ, linear
+from glisk.transpiler.ir import Block, Node, Place, Root, Value, ops
 
 
 @dataclass
@@ -103,52 +99,6 @@ def is_pure(node: Node) -> bool:
     return isinstance(node, ir.Call) or (isinstance(node, ir.Op) and not node.op.pinned)
 
 
-# A scalar, or one component of a vector.
-Term = tuple[Value, int | None]
-
-
-class Affine(NamedTuple):
-    """The sum of each term times its coefficient, plus a constant."""
-
-    terms: frozenset[tuple[Term, int]]
-    constant: int
-
-
-def affine(value: Value) -> Affine:
-    terms: dict[Term, int] = defaultdict(int)
-    constant = 0
-    pending: list[tuple[Value, int | None, int, int]] = [(value, None, 1, _AFFINE_DEPTH)]
-    while pending:
-        part, component, scale, depth = pending.pop()
-        component = component if part.type.shape else None
-        if isinstance(part, Const):
-            constant += scale * (part.value if component is None else part.value[component])
-            continue
-        match part if depth else None:
-            case ir.Op(ops.ADD | ops.SUB as op, (left, right)):
-                signed = scale if op is ops.ADD else -scale
-                pending += [(left, component, scale, depth - 1), (right, component, signed, depth - 1)]
-            case ir.Op(ops.MUL, (other, Const() as factor) | (Const() as factor, other)) if factor.type is i32:
-                pending.append((other, component, scale * factor.value, depth - 1))
-            case ir.Op(ops.EXTRACT, (vector, Const() as step)) if 0 <= step.value < vector.type.size:
-                pending.append((vector, step.value, scale, depth - 1))
-            case ir.Op(ops.MAKE, components) if component is not None:
-                pending.append((components[component], None, scale, depth - 1))
-            case _:
-                terms[part, component] += scale
-    return Affine(frozenset(term for term in terms.items() if term[1]), constant)
-
-
-def differ(left: Iterable[Value], right: Iterable[Value]) -> bool:
-    """Whether two lists of indices, evaluated at the same moment, certainly differ somewhere."""
-    for a, b in zip(left, right, strict=False):
-        if a is not b:
-            first, second = affine(a), affine(b)
-            if first.terms == second.terms and (first.constant - second.constant) % 2**32:
-                return True
-    return False
-
-
 def apart(a: Place, b: Place) -> bool:
     """Whether two places of one root, evaluated at the same moment, certainly share no memory."""
     return differ(a.indices, b.indices) or differ(a.path, b.path)
@@ -171,7 +121,7 @@ def one_thread_each(places: list[Place], loop: ir.Parallel, varies: Callable[[Va
     """
     undecided: set[Value] = set(loop.indices)
     for axis in range(len(places[0].indices)):
-        forms = {affine(index) for index in {place.indices[axis] for place in places}}
+        forms = {linear(index) for index in {place.indices[axis] for place in places}}
         terms, *others = {form.terms for form in forms}
         varying = [term for term in terms if varies(term[0][0])]
         if not others and len(varying) == 1:
@@ -205,6 +155,6 @@ def manages_threads(loop: ir.Parallel) -> bool:
     return any(
         isinstance(node, ir.Barrier)
         or (isinstance(node, ir.Access) and isinstance(node.place.root, ir.Shared))
-        or (isinstance(node, ir.Op) and node.op in (ops.THREAD, ops.LANE, ops.GROUP, ops.GROUP_COUNT))
+        or (isinstance(node, ir.Op) and node.op.per_thread and not node.op.pinned)
         for node in ir.walk(loop.body)
     )

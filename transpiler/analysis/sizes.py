@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -37,6 +38,13 @@ def divide_up(size: Size, divisor: int) -> Size:
 def at_least(size: Size, least: int) -> Size:
     """1 if `size` reaches `least`, else 0."""
     return formula("min", formula("max", formula("//", size, least), 0), 1)
+
+
+def most(size: Size) -> float:
+    """An upper bound, whatever the launch."""
+    if isinstance(size, ir.Formula) and size.op in ("min", "max"):
+        return (min if size.op == "min" else max)(most(size.left), most(size.right))
+    return size if isinstance(size, int) else math.inf
 
 
 def host_size(value: ir.Value, depth: int = _DEEPEST) -> Size | None:

@@ -1,24 +1,28 @@
-"""Turns a scheduled task into a shader: legalise, lay out memory, then print."""
+"""Prints a laid-out task as a shader."""
 
-from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.emit.dialect import Dialect
+from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.module import Module
-from glisk.transpiler.lower.addresses import lay_out
-from glisk.transpiler.lower.bindings import plan_storage
-from glisk.transpiler.lower.legalise import legalise
-from glisk.transpiler.options import Options
-from glisk.transpiler.target import Target
+from glisk.transpiler.emit.targets.glsl import GlslDialect, VulkanDialect
+from glisk.transpiler.emit.targets.glsl_memory import GlslMemory
+from glisk.transpiler.emit.targets.metal import MetalDialect
+from glisk.transpiler.emit.targets.metal_memory import MetalMemory
+from glisk.transpiler.lower.bindings import BoundTask
+from glisk.transpiler.target import GLSL, METAL, VULKAN, Language
 
 __all__ = ["emit_task"]
 
+_SPELLINGS: dict[Language, tuple[type[Dialect], type[Memory]]] = {
+    GLSL: (GlslDialect, GlslMemory),
+    VULKAN: (VulkanDialect, GlslMemory),
+    METAL: (MetalDialect, MetalMemory),
+}
 
-def emit_task(task: ir.Task, options: Options, target: Target) -> CompiledTask:
-    """`task` must have explicit threads, and no Parallel, RANDOM or Report."""
-    dialect = Dialect(target, options.fast_math)
-    module = Module(task, dialect)
-    body = legalise(task.body, options.fast_math, dialect.metal)
-    storages, bindings = plan_storage(body, target.capabilities)
-    body = lay_out(body, storages, options.fast_math, module.thread_ranges(), dialect.metal)
-    shader = module.shader(body, storages, bindings)
-    return CompiledTask(shader, bindings, tuple(module.uniforms), task.groups)
+
+def emit_task(bound: BoundTask, compilation: Compilation) -> CompiledTask:
+    dialect, memory = _SPELLINGS[compilation.target.language]
+    module = Module(bound.task, dialect(compilation.target, compilation.fast_math), memory)
+    shader = module.shader(bound.storages, bound.bindings)
+    return CompiledTask(shader, bound.bindings, tuple(module.uniforms), bound.task.groups)

@@ -1,39 +1,40 @@
-"""What one shader's language calls each type and number, and the helpers and extensions that it has come to need."""
+"""What the printer asks of a language, and the helpers and extensions that one shader has come to need."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from glisk.transpiler import ir
+from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
+from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
-from glisk.transpiler.target import Target
+from glisk.transpiler.target import Fault, Target
 
-_SCALARS = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
-_GLSL_SCALARS = _SCALARS | {i64: "int64_t", u64: "uint64_t", f64: "double"}
-_METAL_SCALARS = _SCALARS | {i64: "long", u64: "ulong"}
-_GLSL_PREFIXES = {i32: "i", u32: "u", f32: "", i64: "i64", u64: "u64", f64: "d"}
+SCALAR_NAMES = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
 _SUFFIXES = {i32: "", u32: "u", f32: "", i64: "l", u64: "ul", f64: "lf"}
-_GLSL_BIT_CASTS = {
-    (f32, i32): "floatBitsToInt",
-    (f32, u32): "floatBitsToUint",
-    (i32, f32): "intBitsToFloat",
-    (u32, f32): "uintBitsToFloat",
+# Helpers are templates. Every language needs these...
+_HELPERS = {
+    ops.FLOOR_DIV: "floor_div",
+    ops.MOD: "floor_mod",
+    ops.TRUNC_DIV: "trunc_div",
+    ops.TRUNC_MOD: "trunc_mod",
+    ops.POW: "power",
+    ops.SHL: "shift_left",
+    ops.SHR: "shift_right",
+    ops.ATAN2: "arctan2",
 }
-_NON_FINITE = {
-    "INFINITY": "uintBitsToFloat(0x7f800000u)",
-    "NAN": "uintBitsToFloat(0x7fc00000u)",
-    "INFINITY_F64": "packDouble2x32(uvec2(0u, 0x7ff00000u))",
-    "NAN_F64": "packDouble2x32(uvec2(0u, 0x7ff80000u))",
-}
+# ...and these, on floats, without fast_math.
+EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
 # The k-th coefficient of each function's Taylor series, after its leading term.
 _SERIES: dict[str, Callable[[int], float]] = {
     "exp": lambda k: 1 / math.factorial(k + 1),
@@ -50,16 +51,32 @@ def widened(scalar: Scalar) -> Scalar:
     return SCALARS[f"{scalar.kind}32"] if 1 < scalar.bits < 32 else scalar
 
 
-class Dialect:
+class Operand(NamedTuple):
+    value: ir.Value
+    expr: Expr
+
+
+class Dialect(ABC):
+    # The folder of its templates.
+    folder: ClassVar[str]
+    # Whom a refusal says lacks something.
+    subject: ClassVar[str] = "this device"
+    # Names that the shader's skeleton takes.
+    reserved: ClassVar[tuple[str, ...]] = ("Uniforms",)
+    # The built-in functions that do not have their op's name.
+    functions: ClassVar[Mapping[ops.OpDef, str]]
+    # A function's parameter for a result, from its type and name.
+    result_parameter: ClassVar[str]
+    # Whether exact float arithmetic is asked for variable by variable, with `precise`.
+    marks_precision: ClassVar[bool] = False
+    # Whether `min` and `max` take a scalar bound for a vector.
+    broadcasts_bounds: ClassVar[bool] = False
+
     def __init__(self, target: Target, fast_math: bool) -> None:
-        capabilities, self.faults = target.capabilities, target.faults
-        self.metal = target.language.name == "metal"
-        self.vulkan = target.language.name == "vulkan"
-        self.language = "metal" if self.metal else "glsl"
+        self.language, self.capabilities, self.faults = target.language, target.capabilities, target.faults
         self.fast_math = fast_math
-        self.capabilities = capabilities
-        # Whether a GPU vendor's GLSL compiler may read the shader, and so its faults need working round.
-        self.on_gpu = not (self.metal or capabilities.software)
+        # The built-in variables that the entry point must ask for, each with its type and attribute.
+        self.builtins: dict[str, tuple[str, str]] = {}
         # What a refusal points at.
         self.position: ir.Position | None = None
         self.extensions: set[str] = set()
@@ -68,9 +85,56 @@ class Dialect:
         self.helpers: dict[Any, str] = {}
         self._types: dict[Numeric, str] = {}
 
+    @abstractmethod
+    def type_name(self, scalar: Scalar, shape: tuple[int, ...]) -> str: ...
+
+    @abstractmethod
+    def reinterpret(self, value: Expr, source: Scalar, target: Scalar) -> Expr:
+        """The bits of a float as an integer, or the reverse."""
+
+    @abstractmethod
+    def special(self, node: ir.Op, operands: Sequence[Operand]) -> Expr | None:
+        """The op, if this language has a way of its own to write it."""
+
+    @abstractmethod
+    def builtin(self, name: str) -> str:
+        """One of "thread_id", "group_id", "group_count", "lane_id" and "simd_lane_id"."""
+
+    @abstractmethod
+    def barrier(self, wait: bool, fence: bool) -> str: ...
+
+    def uniform(self, name: str) -> str:
+        return name
+
+    def entry_name(self, task: str, namer: Namer) -> str:
+        return task
+
+    def block_name(self, buffer: str, namer: Namer) -> str:
+        """The name of whatever the language declares round a buffer."""
+        return ""
+
+    def thread_in_rows(self, inline: Callable[[], Expr]) -> Expr:
+        """The thread's number, when groups are dispatched in rows."""
+        return inline()
+
+    def exposed_accesses(self, body: ir.Block) -> set[ir.Node]:
+        """The accesses whose addresses the driver must not see are constant."""
+        return set()
+
+    def before_conversion(self, operand: Operand, type: Numeric) -> tuple[Expr, Scalar]:
+        """What to convert to `type` in the operand's place, and its scalar type."""
+        return operand.expr, operand.value.type.scalar
+
+    def require(self, feature: str) -> None:
+        """Declare the extension, if there is one, that gives this feature."""
+        return None
+
+    def helper_for(self, op: ops.OpDef, scalar: Scalar) -> str | None:
+        """The helper that stands in for a built-in function that is missing, wrong or poor."""
+        return _HELPERS.get(op) or (None if scalar.is_integer or self.fast_math else EXTREME_HELPERS.get(op))
+
     def refusal(self, feature: str, advice: str) -> KernelTypeError:
-        subject = "Metal has" if self.metal else "this device has"
-        return KernelTypeError(f"{subject} no {feature}; {advice}", self.position)
+        return KernelTypeError(f"{self.subject} has no {feature}; {advice}", self.position)
 
     def type(self, type: Numeric) -> str:
         """The name of a native type. Anything of 64 bits is refused here if the device lacks it."""
@@ -78,20 +142,11 @@ class Dialect:
 
     def _spell(self, type: Numeric) -> str:
         scalar = widened(type.scalar)
-        if scalar is f64 and (self.metal or not self.capabilities.float64):
+        if scalar is f64 and not (self.language.has_float64 and self.capabilities.float64):
             raise self.refusal("f64", "use f32")
-        if scalar in (i64, u64):
-            if not self.capabilities.int64:
-                raise self.refusal(scalar.name, f"use {scalar.kind}32")
-            if not self.metal:
-                self.extensions.add("GL_ARB_gpu_shader_int64")
-        # Both languages count a matrix's columns first.
-        extents = "x".join(map(str, reversed(type.shape)))
-        if self.metal:
-            return _METAL_SCALARS[scalar] + extents
-        if len(type.shape) == 2:
-            return f"{_GLSL_PREFIXES[scalar]}mat{extents[0] if type.shape[0] == type.shape[1] else extents}"
-        return f"{_GLSL_PREFIXES[scalar]}vec{extents}" if type.shape else _GLSL_SCALARS[scalar]
+        if scalar in (i64, u64) and not self.capabilities.int64:
+            raise self.refusal(scalar.name, f"use {scalar.kind}32")
+        return self.type_name(scalar, type.shape)
 
     def literal(self, scalar: Scalar, value: Any) -> Expr:
         self.type(scalar)
@@ -104,7 +159,7 @@ class Dialect:
                 return Expr(f"{value + 1}{suffix} - 1{suffix}", SUM)
             text = f"{value:#x}" if value > 0xFFFFFF and not scalar.is_signed else str(value)
         elif not math.isfinite(value):
-            return self._non_finite(scalar, value)
+            return self.non_finite(scalar, value)
         else:
             # NumPy finds the fewest digits that give this number back.
             number = scalar.numpy.type(value)
@@ -112,16 +167,14 @@ class Dialect:
                 text = np.format_float_positional(number, trim="0")
             else:
                 text = np.format_float_scientific(number, trim="-", exp_digits=1).replace("e+", "e")
-            if scalar is f64 and self.on_gpu and Decimal(text) != Decimal(value):
+            if scalar is f64 and Fault.DECIMAL_DOUBLES in self.faults and Decimal(text) != Decimal(value):
                 # NVIDIA's compiler can misread a decimal by a unit in the last place.
                 high, low = divmod(int(number.view(np.uint64)), 1 << 32)
                 return Expr(f"packDouble2x32(uvec2({low:#x}u, {high:#x}u) /* {text} */)")
         return Expr(text + suffix, PREFIX if text[0] == "-" else ATOM)
 
-    def _non_finite(self, scalar: Scalar, value: float) -> Expr:
+    def non_finite(self, scalar: Scalar, value: float) -> Expr:
         name = ("NAN" if math.isnan(value) else "INFINITY") + "_F64" * (scalar is f64)
-        if not self.metal:
-            self.constants[name] = _NON_FINITE[name]
         return Expr(f"-{name}", PREFIX) if value < 0 else Expr(name)
 
     def opaque_zero(self) -> Expr:
@@ -145,12 +198,7 @@ class Dialect:
         name = self.type(target)
         if source.is_integer and target.is_integer:
             return call(name, value)
-        # The reference compiler has no built-in functions of 64-bit integers before GLSL 4.50.
-        if source is f64:
-            return self.joined(self.halved(value, f64), target)
-        if target is f64:
-            return self.joined(self.halved(value, source), f64)
-        return call(f"as_type<{name}>" if self.metal else _GLSL_BIT_CASTS[source, target], value)
+        return self.reinterpret(value, source, target)
 
     def wrap(self, value: Expr, scalar: Scalar) -> Expr:
         """A 32-bit result, brought back into a narrow type's range."""
@@ -185,16 +233,16 @@ class Dialect:
                 return f"int(unpackDouble2x32({variable}).y) < 0"
             return f"{self.bit_cast(Expr(variable), f32, i32)} < 0"
 
-        source = environment(self.language).get_template(f"{template}.jinja")
+        source = environment(self.folder).get_template(f"{template}.jinja")
         return source.render(
             context,
             T=self.type(type),
             bits=scalar.bits,
             signed=scalar.is_signed,
             is_float=scalar.is_float,
-            metal=self.metal,
+            language=self.language.name,
             fast=self.fast_math,
-            precise="" if self.metal else "precise ",
+            precise="precise " * self.marks_precision,
             n=lambda value: self.literal(scalar, value),
             use=lambda name, other=scalar.name: self.helper(name, SCALARS[other]),
             series=series,

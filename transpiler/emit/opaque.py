@@ -12,18 +12,18 @@ from glisk.transpiler import ir
 from glisk.transpiler.ir import Const, Op, Value, ops
 
 
-def exposed_accesses(body: ir.Block, on_gpu: bool) -> set[ir.Node]:
+def exposed_accesses(body: ir.Block, driver_at_fault: bool) -> set[ir.Node]:
     """The accesses of a laid-out body whose addresses need hiding."""
     varying: set[Value] = set()
     accesses: dict[ir.Array, list[ir.Access]] = defaultdict(list)
     for node in ir.walk(body):
         if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array):
             accesses[node.place.root].append(node)
-        if on_gpu and (value := _unknown_while_compiling(node, varying)):
+        if driver_at_fault and (value := _unknown_while_compiling(node, varying)):
             varying.add(value)
     exposed: set[ir.Node] = set()
     for group in accesses.values():
-        at_risk = on_gpu and _is_at_risk(group)
+        at_risk = driver_at_fault and _is_at_risk(group)
         for node in group:
             address = node.place.operands[0]
             if isinstance(address, Const) and address.value < 0 or at_risk and not _varies(address, varying):

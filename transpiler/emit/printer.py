@@ -7,23 +7,20 @@ from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
 from glisk.transpiler.emit import spellings
-from glisk.transpiler.emit.arrays import Memory
-from glisk.transpiler.emit.dialect import Dialect
+from glisk.transpiler.emit.dialect import Dialect, Operand
+from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.namer import Namer, describe, origin
 from glisk.transpiler.emit.nesting import Nesting, computes_floats
-from glisk.transpiler.emit.opaque import exposed_accesses
-from glisk.transpiler.emit.spellings import Operand
 from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
-from glisk.transpiler.ir.types import Numeric, tensor, u32
-from glisk.transpiler.lower.legalise import is_native
+from glisk.transpiler.ir.types import Numeric, is_native, tensor, u32
+from glisk.transpiler.target import Fault
 
 # A longer expression gets a variable even if it is used once.
 _LONGEST_NESTED = 72
 _LONGEST_LINE = 116
 _JUMPS = {ir.Break: "break;", ir.Continue: "continue;", ir.Exit: "return;"}
 _TABLE_ROW = 9
-_OPPOSITES = {ops.LT: ops.GE, ops.LE: ops.GT, ops.GT: ops.LE, ops.GE: ops.LT, ops.EQ: ops.NE, ops.NE: ops.EQ}
 
 
 @dataclass
@@ -82,7 +79,7 @@ class Printer:
         self._cells: dict[ir.Root, str] = {}
         self._nesting = Nesting(())
         self._exposed: set[ir.Node] = set()
-        self._precise = not (dialect.fast_math or dialect.metal)
+        self._precise = dialect.marks_precision and not dialect.fast_math
 
     def define_functions(self, body: Block) -> None:
         """Print every function that `body` calls."""
@@ -92,8 +89,7 @@ class Printer:
                 self._define(node.function)
 
     def body(self, body: Block) -> str:
-        if not self.dialect.metal:
-            self._exposed = exposed_accesses(body, self.dialect.on_gpu)
+        self._exposed = self.dialect.exposed_accesses(body)
         self._nesting = Nesting(body, precise=self._precise)
         return "\n".join(_lines(self._block(body), "    "))
 
@@ -112,8 +108,7 @@ class Printer:
         else:
             for value in function.results:
                 targets.append(self.namer.fresh(f"out_{value.name}" if value.name else "result"))
-                form = "thread {}& {}" if self.dialect.metal else "out {} {}"
-                parameters.append(form.format(self.dialect.type(value.type), targets[-1]))
+                parameters.append(self.dialect.result_parameter.format(self.dialect.type(value.type), targets[-1]))
         statements = self._block(function.body)
         for target, value in zip(targets or [""], function.results, strict=False):
             statements.append(f"{target} = {self._expr(value)};" if target else f"return {self._expr(value)};")
@@ -167,7 +162,7 @@ class Printer:
         return tensor(u32, (2,)) if self._is_halved(type) else type.scalar
 
     def _is_halved(self, type: Numeric) -> bool:
-        return self.dialect.on_gpu and type.scalar.bits == 64 and not is_native(type)
+        return Fault.WIDE_LOCAL_ARRAYS in self.dialect.faults and type.scalar.bits == 64 and not is_native(type)
 
     def _from_local(self, slot: Expr, type: Numeric) -> Expr:
         return self.dialect.joined(slot, type.scalar) if self._is_halved(type) else slot
@@ -307,7 +302,7 @@ class Printer:
         if isinstance(condition, Op) and expr.precedence < ATOM:
             if condition.op is ops.NOT and expr.precedence == PREFIX:
                 return self._expr(condition.args[0])
-            opposite = _OPPOSITES.get(condition.op)
+            opposite = ops.NEGATED.get(condition.op)
             if opposite and condition.args[0].type.scalar.is_integer:
                 left, right = map(self._expr, condition.args)
                 return infix(left, spellings.OPERATORS[opposite], right)

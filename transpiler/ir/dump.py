@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from glisk.transpiler import ir
-from glisk.transpiler.compiled import format_size
 
 
-class _Printer:
+class _Dumper:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.functions: list[ir.Function] = []
@@ -66,20 +65,30 @@ class _Printer:
                 self.block(inner, depth + 1)
 
 
+def format_size(size: ir.Size, name: Callable[[ir.Param], str]) -> str:
+    """A dispatch size as a Python expression."""
+    if isinstance(size, int):
+        return str(size)
+    if isinstance(size, ir.Param):
+        return name(size)
+    left, right = format_size(size.left, name), format_size(size.right, name)
+    return f"{size.op}({left}, {right})" if size.op.isalpha() else f"({left} {size.op} {right})"
+
+
 def format_block(block: ir.Block) -> str:
-    printer = _Printer()
-    printer.block(block, 0)
-    return "\n".join(printer.lines)
+    dumper = _Dumper()
+    dumper.block(block, 0)
+    return "\n".join(dumper.lines)
 
 
 def format_task(task: ir.Task) -> str:
-    printer = _Printer()
-    groups, origin = format_size(task.groups, printer.name), f"{Path(task.position.file).name}:{task.position.line}"
-    printer.lines.append(f"task {task.name}, {groups} groups of {task.group_size}:  # {origin}")
-    printer.block(task.body, 1)
+    dumper = _Dumper()
+    groups, origin = format_size(task.groups, dumper.name), f"{Path(task.position.file).name}:{task.position.line}"
+    dumper.lines.append(f"task {task.name}, {groups} groups of {task.group_size}:  # {origin}")
+    dumper.block(task.body, 1)
     # The list grows as functions turn out to call others.
-    for function in printer.functions:
-        printer.lines += ["", f"function {function.name}({printer.names(function.params)}):"]
-        printer.block(function.body, 1)
-        printer.lines.append(f"    return {printer.names(function.results)}")
-    return "\n".join(printer.lines) + "\n"
+    for function in dumper.functions:
+        dumper.lines += ["", f"function {function.name}({dumper.names(function.params)}):"]
+        dumper.block(function.body, 1)
+        dumper.lines.append(f"    return {dumper.names(function.results)}")
+    return "\n".join(dumper.lines) + "\n"

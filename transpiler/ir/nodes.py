@@ -16,16 +16,7 @@ import numpy as np
 
 from glisk.transpiler.ir.ops import Data, OpDef
 from glisk.transpiler.ir.types import ArrayType, Numeric, Reference, i32, reference, u32, u64
-
-
-class Position(NamedTuple):
-    """A stretch of the user's source. Columns count characters from 0; `text` is the whole line."""
-
-    file: str
-    line: int
-    column: int = 0
-    end_column: int = 0
-    text: str = ""
+from glisk.transpiler.position import Position as Position
 
 
 @dataclass(frozen=True, eq=False)

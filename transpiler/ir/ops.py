@@ -1,4 +1,4 @@
-"""The op table: each op's typing and its meaning on constants.
+"""The op table: all that is known of each op, in its row.
 
 Operands share one scalar type; the front end promotes them first. Elementwise ops broadcast a
 scalar against a tensor. Nothing here is a shading language's: `MOD` is Python's, matrices are row-major.
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.transpiler.ir import intervals
+from glisk.transpiler.ir.intervals import Interval
 from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, i32, tensor, u1, u32
 
 Data = NDArray[Any]
@@ -30,12 +32,23 @@ class OpDef:
     typing: Typing
     # From NumPy operands (then the attribute, if any) to the result; None if it is best left to run time.
     fold: Callable[..., Any] | None = None
+    # On integers, from the operands' intervals to the result's; None if that could be anything.
+    range: Callable[..., Interval | None] | None = None
+    # From a scalar type to the operand that changes nothing, if the op can serve a reduction.
+    identity: Callable[[Scalar], int | float] | None = None
     elementwise: bool = True
+    # On integers, a second operand of zero is a fault, and can stop a CPU.
+    divides: bool = False
+    # Its value depends on which thread asks, even with the same operands.
+    per_thread: bool = False
     # Not pure: never merged, moved or repeated.
     pinned: bool = False
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
 
 
 def _require(condition: object, types: Sequence[Any]) -> None:
@@ -167,21 +180,29 @@ def _element(x: Data, *path: Data) -> Any:
 
 
 NEG = OpDef("neg", _number, np.negative)
-ABS = OpDef("abs", _number, np.abs)
-ADD = OpDef("add", _number, np.add)
+ABS = OpDef("abs", _number, np.abs, intervals.magnitude)
+ADD = OpDef("add", _number, np.add, identity=lambda _: 0)
 SUB = OpDef("sub", _number, np.subtract)
-MUL = OpDef("mul", _number, np.multiply)
+MUL = OpDef("mul", _number, np.multiply, intervals.product, identity=lambda _: 1)
 DIV = OpDef("div", _float, np.divide)
 FMA = OpDef("fma", _float, lambda a, b, c: a.astype(np.float64) * b + c)
-FLOOR_DIV = OpDef("floor_div", _number, _dividing(lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b))
-MOD = OpDef("mod", _number, _dividing(np.mod))
+FLOOR_DIV = OpDef(
+    "floor_div",
+    _number,
+    _dividing(lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b),
+    intervals.floored_quotient,
+    divides=True,
+)
+MOD = OpDef("mod", _number, _dividing(np.mod), intervals.floored_remainder, divides=True)
 # C's division and remainder.
-TRUNC_DIV = OpDef("trunc_div", _integer, _dividing(lambda a, b: (a - np.fmod(a, b)) // b))
-TRUNC_MOD = OpDef("trunc_mod", _number, _dividing(np.fmod))
+TRUNC_DIV = OpDef(
+    "trunc_div", _integer, _dividing(lambda a, b: (a - np.fmod(a, b)) // b), intervals.quotient, divides=True
+)
+TRUNC_MOD = OpDef("trunc_mod", _number, _dividing(np.fmod), intervals.remainder, divides=True)
 POW = OpDef("pow", _number, _power)
 # Without fast_math, a NaN operand gives NaN.
-MIN = OpDef("min", _number, np.minimum)
-MAX = OpDef("max", _number, np.maximum)
+MIN = OpDef("min", _number, np.minimum, intervals.least, identity=lambda scalar: scalar.max)
+MAX = OpDef("max", _number, np.maximum, intervals.greatest, identity=lambda scalar: scalar.min)
 
 FLOOR = OpDef("floor", _float, np.floor)
 CEIL = OpDef("ceil", _float, np.ceil)
@@ -202,14 +223,16 @@ IS_NAN = OpDef("is_nan", _float_test, np.isnan)
 IS_INF = OpDef("is_inf", _float_test, np.isinf)
 
 # On u1, AND, OR and XOR are the logical ops.
-AND = OpDef("and", _bits, np.bitwise_and)
-OR = OpDef("or", _bits, np.bitwise_or)
-XOR = OpDef("xor", _bits, np.bitwise_xor)
+AND = OpDef(
+    "and", _bits, np.bitwise_and, intervals.masked, identity=lambda scalar: -1 if scalar.is_signed else scalar.max
+)
+OR = OpDef("or", _bits, np.bitwise_or, intervals.merged_bits, identity=lambda _: 0)
+XOR = OpDef("xor", _bits, np.bitwise_xor, intervals.merged_bits, identity=lambda _: 0)
 NOT = OpDef("not", _truth, np.logical_not)
 INVERT = OpDef("invert", _integer, np.invert)
-SHL = OpDef("shl", _integer, _shifting(np.left_shift))
+SHL = OpDef("shl", _integer, _shifting(np.left_shift), intervals.shifted_left)
 # Arithmetic on signed types, logical on unsigned ones.
-SHR = OpDef("shr", _integer, _shifting(np.right_shift))
+SHR = OpDef("shr", _integer, _shifting(np.right_shift), intervals.shifted_right)
 POPCOUNT = OpDef("popcount", _integer, _bitwise(lambda x, _: x.bit_count()))
 CLZ = OpDef("clz", _integer, _bitwise(lambda x, bits: bits - x.bit_length()))
 
@@ -219,12 +242,12 @@ GT = OpDef("gt", _order, np.greater)
 GE = OpDef("ge", _order, np.greater_equal)
 EQ = OpDef("eq", _equality, np.equal)
 NE = OpDef("ne", _equality, np.not_equal)
-SELECT = OpDef("select", _select, np.where)
+SELECT = OpDef("select", _select, np.where, intervals.either)
 
 # The attribute is the new scalar type. Floats truncate, integers wrap, and u1 is `x != 0`.
-CAST = OpDef("cast", _convert, _cast)
+CAST = OpDef("cast", _convert, _cast, intervals.same)
 # Clamps to the new type's finite range; as an integer, NaN is 0.
-SATURATE = OpDef("saturate", _convert, _saturate)
+SATURATE = OpDef("saturate", _convert, _saturate, intervals.same)
 BIT_CAST = OpDef("bit_cast", _reinterpret, lambda x, scalar: x.view(scalar.numpy))
 
 # make(*scalars), row by row; the attribute is the shape.
@@ -244,24 +267,40 @@ MATMUL = OpDef("matmul", _product(_matmul_shape), np.matmul, elementwise=False)
 TRANSPOSE = OpDef("transpose", _product(lambda a: a[::-1] if len(a) == 2 else None), np.transpose, elementwise=False)
 
 # 32 fresh bits.
-RANDOM = OpDef("random", lambda *_: u32, elementwise=False, pinned=True)
+RANDOM = OpDef("random", lambda *_: u32, elementwise=False, pinned=True, per_thread=True)
 
 # Where a thread is: in the dispatch, in its group, and the number of its group.
 # Past `max_groups`, groups are dispatched in rows, and these count through the rows.
-THREAD = OpDef("thread", lambda *_: i32, elementwise=False)
-LANE = OpDef("lane", lambda *_: i32, elementwise=False)
-GROUP = OpDef("group", lambda *_: i32, elementwise=False)
-GROUP_COUNT = OpDef("group_count", lambda *_: i32, elementwise=False)
+THREAD = OpDef("thread", lambda *_: i32, elementwise=False, per_thread=True)
+LANE = OpDef("lane", lambda *_: i32, elementwise=False, per_thread=True)
+GROUP = OpDef("group", lambda *_: i32, elementwise=False, per_thread=True)
+GROUP_COUNT = OpDef("group_count", lambda *_: i32, elementwise=False, per_thread=True)
 
 # Subgroup ops, on 32-bit scalars and short vectors, for devices with a `subgroup_size`.
-SUBGROUP_LANE = OpDef("subgroup_lane", lambda *_: i32, elementwise=False)
+SUBGROUP_LANE = OpDef("subgroup_lane", lambda *_: i32, elementwise=False, per_thread=True)
 # shuffle(value, lane) is `value` as that lane has it.
-SHUFFLE = OpDef("shuffle", lambda types, _: types[0], elementwise=False, pinned=True)
+SHUFFLE = OpDef("shuffle", lambda types, _: types[0], elementwise=False, pinned=True, per_thread=True)
 # A bit for each of the first 32 lanes that is active and whose operand is true.
-BALLOT = OpDef("ballot", lambda *_: u32, elementwise=False, pinned=True)
+BALLOT = OpDef("ballot", lambda *_: u32, elementwise=False, pinned=True, per_thread=True)
+
+# The hardware's own ops, which lowering picks where ranges allow: no operand is negative, and no count too large.
+QUOTIENT = OpDef(
+    "quotient", _integer, range=lambda a, b: intervals.quotient(a, intervals.greatest(b, (1, 1))), divides=True
+)
+REMAINDER = OpDef(
+    "remainder", _integer, range=lambda a, b: intervals.remainder(a, intervals.greatest(b, (1, 1))), divides=True
+)
+SHIFT_LEFT = OpDef("shift_left", _integer, range=intervals.shifted_left)
+SHIFT_RIGHT = OpDef("shift_right", _integer, range=intervals.shifted_right)
+CLAMP = OpDef("clamp", _integer, range=intervals.clamped)
+
+# `not a < b` is `a >= b`, on integers.
+NEGATED = {LT: GE, LE: GT, GT: LE, GE: LT, EQ: NE, NE: EQ}
+# `a < b` is `b > a`.
+MIRRORED = {LT: GT, LE: GE, GT: LT, GE: LE}
 
 
 def identity(op: OpDef, scalar: Scalar) -> int | float:
     """The value that leaves the other operand of a reduction as it is."""
-    all_ones = -1 if scalar.is_signed else scalar.max
-    return {ADD: 0, MUL: 1, MIN: scalar.max, MAX: scalar.min, AND: all_ones, OR: 0, XOR: 0}[op]
+    assert op.identity is not None, f"{op} is no reduction"
+    return op.identity(scalar)

@@ -46,6 +46,14 @@ class Rewriter(Builder):
         new = self.close()
         return old if len(new) == len(old) and same(new, old) else new
 
+    def side(self, old: Block, condition: Value, outcome: bool) -> Block:
+        """The rewritten branch that runs when the new `condition` has this outcome."""
+        return self.block(old)
+
+    def body(self, loop: ir.Repeat) -> Block:
+        """The rewritten body of a loop whose bounds and indices are the new ones already."""
+        return self.block(loop.body)
+
     def replay(self, old: Iterable[Node]) -> None:
         """Rewrite nodes into the current block."""
         for node in old:
@@ -93,7 +101,7 @@ class Rewriter(Builder):
         if isinstance(condition, Const):
             self.replay(node.then if condition.value else node.otherwise)
             return
-        then, otherwise = self.block(node.then), self.block(node.otherwise)
+        then, otherwise = self.side(node.then, condition, True), self.side(node.otherwise, condition, False)
         if then or otherwise:
             self.emit(self._updated(node, condition=condition, then=then, otherwise=otherwise))
 
@@ -103,12 +111,12 @@ class Rewriter(Builder):
             index = node.index
             if self.copying:
                 index = self.values[node.index] = replace(index)
-            self.emit(self._updated(node, index=index, start=start, stop=stop, step=step, body=self.block(node.body)))
+            node = self._updated(node, index=index, start=start, stop=stop, step=step)
         elif isinstance(node, ir.Parallel):
-            starts, stops = self.each(node.starts), self.each(node.stops)
-            self.emit(self._updated(node, starts=starts, stops=stops, body=self.block(node.body)))
-        else:
-            self.emit(self._updated(node, body=self.block(node.body)))
+            node = self._updated(node, starts=self.each(node.starts), stops=self.each(node.stops))
+        elif self.copying:
+            node = replace(node)
+        self.emit(node.with_body(self.body(node)))
 
     def _updated(self, node: N, **parts: object) -> N:
         if not self.copying and all(getattr(node, name) == part for name, part in parts.items()):

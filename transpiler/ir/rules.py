@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 
@@ -11,18 +11,25 @@ from glisk.transpiler import ir
 from glisk.transpiler.ir import Const, Op, Value, ops
 from glisk.transpiler.ir.types import f32, u1
 
-if TYPE_CHECKING:
-    from glisk.transpiler.ir.builder import Builder
 
-Rule = Callable[["Builder", Op], Value | None]
+class Maker(Protocol):
+    """What a rule may ask of the builder that applies it."""
+
+    fast_math: bool
+
+    def op(self, op: ops.OpDef, *args: Value | int | float) -> Value: ...
+    def make(self, shape: tuple[int, ...], components: Sequence[Value]) -> Value: ...
+    def extract(self, value: Value, path: Sequence[Value]) -> Value: ...
+    def component(self, value: Value, number: int) -> Value: ...
+
+
+Rule = Callable[[Maker, Op], Value | None]
 RULES: dict[ops.OpDef, list[Rule]] = {}
 
 # Beyond this, `pow` is cheaper than multiplying.
 _LARGEST_MULTIPLIED_POWER = 32
 # An insertion spells out every component, which is only worth it for tensors up to this size.
 _LARGEST_SPELT_OUT = 16
-
-_NEGATED = {ops.LT: ops.GE, ops.LE: ops.GT, ops.GT: ops.LE, ops.GE: ops.LT, ops.EQ: ops.NE, ops.NE: ops.EQ}
 
 
 def rule(*targets: ops.OpDef) -> Callable[[Rule], Rule]:
@@ -43,7 +50,7 @@ def _scalar_constant(value: Value) -> int | float | None:
 
 
 @rule(ops.ADD, ops.MUL, ops.AND, ops.OR, ops.XOR)
-def drop_identity(b: Builder, node: Op) -> Value | None:
+def drop_identity(b: Maker, node: Op) -> Value | None:
     """x + 0 is x, and so on. Adding a float zero changes -0.0, so that needs fast_math."""
     scalar = node.type.scalar
     if node.op is ops.ADD and scalar.is_float and not b.fast_math:
@@ -56,13 +63,13 @@ def drop_identity(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.SUB, ops.SHL, ops.SHR)
-def drop_zero_operand(b: Builder, node: Op) -> Value | None:
+def drop_zero_operand(b: Maker, node: Op) -> Value | None:
     exact = node.type.scalar.is_integer or b.fast_math
     return node.args[0] if exact and _is(node.args[1], 0) else None
 
 
 @rule(ops.ADD)
-def subtract_negative(b: Builder, node: Op) -> Value | None:
+def subtract_negative(b: Maker, node: Op) -> Value | None:
     """x + -1 reads better as x - 1."""
     addend = _scalar_constant(node.args[1])
     negatable = addend is not None and node.type.scalar.min < addend < 0
@@ -70,12 +77,12 @@ def subtract_negative(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.DIV, ops.TRUNC_DIV)
-def divide_by_one(b: Builder, node: Op) -> Value | None:
+def divide_by_one(b: Maker, node: Op) -> Value | None:
     return node.args[0] if _is(node.args[1], 1) else None
 
 
 @rule(ops.MUL, ops.AND)
-def absorb_into_zero(b: Builder, node: Op) -> Value | None:
+def absorb_into_zero(b: Maker, node: Op) -> Value | None:
     """x * 0 is 0. Integers only: a float may be infinite."""
     if node.type.scalar.is_integer and any(_is(arg, 0) for arg in node.args):
         return ir.const(node.type, 0)
@@ -83,12 +90,12 @@ def absorb_into_zero(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.OR)
-def absorb_into_true(b: Builder, node: Op) -> Value | None:
+def absorb_into_true(b: Maker, node: Op) -> Value | None:
     return ir.const(node.type, 1) if node.type.scalar is u1 and any(_is(arg, 1) for arg in node.args) else None
 
 
 @rule(ops.ADD, ops.SUB)
-def join_offsets(b: Builder, node: Op) -> Value | None:
+def join_offsets(b: Maker, node: Op) -> Value | None:
     """(x + 1) + 2 is x + 3. Integers only: they wrap the same in any order."""
     match node.args:
         case Op(ops.ADD | ops.SUB as inner, (x, Const() as first)), Const() as second if x.type.scalar.is_integer:
@@ -97,7 +104,7 @@ def join_offsets(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.FLOOR_DIV, ops.MOD)
-def divide_by_power_of_two(b: Builder, node: Op) -> Value | None:
+def divide_by_power_of_two(b: Maker, node: Op) -> Value | None:
     """Python's floored division by 2**k is a shift, and its remainder a mask, whatever the sign."""
     divisor = _scalar_constant(node.args[1])
     if not isinstance(divisor, int) or divisor <= 0 or divisor.bit_count() != 1:
@@ -108,7 +115,7 @@ def divide_by_power_of_two(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.POW)
-def multiply_out_power(b: Builder, node: Op) -> Value | None:
+def multiply_out_power(b: Maker, node: Op) -> Value | None:
     """A small whole power is repeated squaring, which is also right for a negative base."""
     base, exponent = node.args[0], _scalar_constant(node.args[1])
     if exponent == 0.5 and b.fast_math:
@@ -130,22 +137,22 @@ def multiply_out_power(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.NEG, ops.NOT, ops.INVERT, ops.TRANSPOSE)
-def undo_involution(b: Builder, node: Op) -> Value | None:
+def undo_involution(b: Maker, node: Op) -> Value | None:
     (x,) = node.args
     return x.args[0] if isinstance(x, Op) and x.op is node.op else None
 
 
 @rule(ops.NOT)
-def negate_comparison(b: Builder, node: Op) -> Value | None:
+def negate_comparison(b: Maker, node: Op) -> Value | None:
     """not (a < b) is a >= b. Orderings only of integers: NaN fails both."""
     match node.args[0]:
-        case Op(op, (x, y)) if op in _NEGATED and (x.type.scalar.is_integer or op in (ops.EQ, ops.NE)):
-            return b.op(_NEGATED[op], x, y)
+        case Op(op, (x, y)) if op in ops.NEGATED and (x.type.scalar.is_integer or op in (ops.EQ, ops.NE)):
+            return b.op(ops.NEGATED[op], x, y)
     return None
 
 
 @rule(ops.LT, ops.LE, ops.GT, ops.GE)
-def compare_length_squared(b: Builder, node: Op) -> Value | None:
+def compare_length_squared(b: Maker, node: Op) -> Value | None:
     """|d| < c is d.d < t, where t is exactly the float at which the rounded root crosses c."""
     side = int(isinstance(node.args[0], Const))
     limit = node.args[1 - side]
@@ -162,12 +169,12 @@ def compare_length_squared(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.CAST, ops.BIT_CAST)
-def drop_idle_cast(b: Builder, node: Op) -> Value | None:
+def drop_idle_cast(b: Maker, node: Op) -> Value | None:
     return node.args[0] if node.args[0].type is node.type else None
 
 
 @rule(ops.CAST, ops.NE)
-def recover_truth(b: Builder, node: Op) -> Value | None:
+def recover_truth(b: Maker, node: Op) -> Value | None:
     """A truth value survives being made a number and tested again."""
     match node.args[0]:
         case Op(ops.CAST, (truth,)) if truth.type is node.type and truth.type.scalar is u1:
@@ -176,7 +183,7 @@ def recover_truth(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.SELECT)
-def decide_select(b: Builder, node: Op) -> Value | None:
+def decide_select(b: Maker, node: Op) -> Value | None:
     condition, x, y = node.args
     if x is y or _is(condition, 1):
         return x
@@ -184,7 +191,7 @@ def decide_select(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.EXTRACT)
-def extract_known_component(b: Builder, node: Op) -> Value | None:
+def extract_known_component(b: Maker, node: Op) -> Value | None:
     """Look through the ops that only move components about."""
     source, *path = node.args
     number = ir.component(source.type.shape, path)
@@ -208,7 +215,7 @@ def extract_known_component(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.INSERT)
-def insert_at_known_component(b: Builder, node: Op) -> Value | None:
+def insert_at_known_component(b: Maker, node: Op) -> Value | None:
     source, value, *path = node.args
     number = ir.component(source.type.shape, path)
     if number is None or source.type.size > _LARGEST_SPELT_OUT:
@@ -218,7 +225,7 @@ def insert_at_known_component(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.SWIZZLE)
-def swizzle_known_components(b: Builder, node: Op) -> Value | None:
+def swizzle_known_components(b: Maker, node: Op) -> Value | None:
     (source,) = node.args
     if source.type is node.type and node.attribute == tuple(range(source.type.size)):
         return source
@@ -228,7 +235,7 @@ def swizzle_known_components(b: Builder, node: Op) -> Value | None:
 
 
 @rule(ops.MAKE)
-def reassemble(b: Builder, node: Op) -> Value | None:
+def reassemble(b: Maker, node: Op) -> Value | None:
     """A tensor of another's components, all and in order, is that other."""
     first = node.args[0]
     if not (isinstance(first, Op) and first.op is ops.EXTRACT and first.args[0].type is node.type):

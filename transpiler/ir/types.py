@@ -147,6 +147,15 @@ def reference(target: Numeric, /) -> Reference:
     return Reference(target)
 
 
+@cache
+def is_native(type: Numeric) -> bool:
+    """Whether shaders have this type. Narrow scalars count: they are computed in 32 bits."""
+    if not type.shape:
+        return True
+    fits = type.scalar.bits >= 32 and all(2 <= extent <= 4 for extent in type.shape)
+    return fits and (len(type.shape) == 1 or type.scalar.is_float)
+
+
 def promote(*scalars: Scalar) -> Scalar:
     """The type that mixed operands take: float beats integer, then wider wins, then unsigned."""
     return max(scalars, key=lambda scalar: (scalar.is_float, scalar.bits, not scalar.is_signed))

@@ -14,82 +14,79 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 from glisk.transpiler import ir
+from glisk.transpiler.analysis.linear import shifted
+from glisk.transpiler.analysis.ranges import Givens, extents_in, threads_of
+from glisk.transpiler.analysis.scoped import Scoped
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, Op, Place, Value, ops
-from glisk.transpiler.ir.types import ArrayType, i32
-from glisk.transpiler.lower.bindings import Storage
-from glisk.transpiler.lower.integers import QUOTIENT, REMAINDER, SHIFT_RIGHT, Bounded, Range
-from glisk.transpiler.lower.legalise import is_native, parts_of
+from glisk.transpiler.ir.types import ArrayType, i32, is_native
+from glisk.transpiler.lower.bindings import BoundTask, Declared
+from glisk.transpiler.lower.integers import IntegerLowering
+from glisk.transpiler.lower.legalise import parts_of
 
 # The name of an element's number, which is only worth a variable if it is used twice.
 ADDRESS = "at"
 _ZERO = ir.integer(0)
 
 
-def lay_out(
-    body: ir.Block, storages: dict[ir.Root, Storage], fast_math: bool, givens: dict[Any, Range], metal: bool
-) -> ir.Block:
-    extents = [extent for root in storages if isinstance(root, ir.Array) for extent in root.extents]
-    givens = dict.fromkeys(extents, (0, int(i32.max))) | givens
-    return _Addresser(storages, fast_math, givens, metal, {}).block(body)
+def lay_out(bound: BoundTask, compilation: Compilation) -> BoundTask:
+    task = bound.task
+    givens = extents_in(task.body) | threads_of(task, compilation.capabilities.max_groups)
+    return replace(bound, task=task.with_body(_Addresser(bound.storages, compilation, givens, {}).block(task.body)))
 
 
 def _quotient(value: Value) -> tuple[Value, Value] | None:
     match value:
-        case Op(op, (x, divisor)) if op in (QUOTIENT, ops.TRUNC_DIV, ops.FLOOR_DIV):
+        case Op(op, (x, divisor)) if op in (ops.QUOTIENT, ops.TRUNC_DIV, ops.FLOOR_DIV):
             return x, divisor
-        case Op(op, (x, Const() as count)) if op is SHIFT_RIGHT and count.value < 31:
+        case Op(op, (x, Const() as count)) if op is ops.SHIFT_RIGHT and count.value < 31:
             return x, ir.integer(1 << count.value)
     return None
 
 
 def _remainder(value: Value) -> tuple[Value, Value] | None:
     match value:
-        case Op(op, (x, divisor)) if op in (REMAINDER, ops.TRUNC_MOD, ops.MOD):
+        case Op(op, (x, divisor)) if op in (ops.REMAINDER, ops.TRUNC_MOD, ops.MOD):
             return x, divisor
         case Op(ops.AND, (x, Const() as mask)) if 0 <= mask.value < i32.max and (mask.value + 1).bit_count() == 1:
             return x, ir.integer(mask.value + 1)
     return None
 
 
-def _shifted(value: Value) -> tuple[Value, Const, int] | None:
-    """`value` as x + sign * constant."""
-    match value:
-        case Op(ops.ADD, (x, Const() as constant)) | Op(ops.ADD, (Const() as constant, x)) if x.type is value.type:
-            return x, constant, 1
-        case Op(ops.SUB, (x, Const() as constant)) if x.type is value.type:
-            return x, constant, -1
-    return None
-
-
-class _Addresser(Bounded):
+class _Addresser(IntegerLowering):
     def __init__(
         self,
-        storages: dict[ir.Root, Storage],
-        fast_math: bool,
-        givens: dict[Any, Range],
-        metal: bool,
+        storages: dict[ir.Root, Declared],
+        compilation: Compilation,
+        givens: Givens,
         functions: dict[ir.Function, ir.Function],
     ) -> None:
-        super().__init__(fast_math, givens, metal)
-        self.storages = storages
-        self.functions = functions
+        super().__init__(compilation, givens)
+        self.storages, self.compilation, self.functions = storages, compilation, functions
         self.seen: set[ir.Node] = set()
-        # Address arithmetic that is in scope, oldest first.
-        self.known: dict[tuple[Any, ...], Value] = {}
+        # The address arithmetic that is in scope.
+        self.known: Scoped[tuple[ops.OpDef, tuple[Value, ...]], Value] = Scoped()
         # For a value x, the first one in scope that the user named and that is x plus a constant.
-        self.anchors: dict[Value, tuple[Value, int]] = {}
+        self.anchors: Scoped[Value, tuple[Value, int]] = Scoped()
 
-    def block(self, old: ir.Block, *facts: tuple[Value, bool]) -> ir.Block:
-        known, anchors = len(self.known), len(self.anchors)
-        new = super().block(old, *facts)
-        while len(self.known) > known:
-            self.known.popitem()
-        while len(self.anchors) > anchors:
-            self.anchors.popitem()
+    def block(self, old: ir.Block) -> ir.Block:
+        self.known.open()
+        self.anchors.open()
+        new = super().block(old)
+        self.known.close()
+        self.anchors.close()
         return new
+
+    def within(self, index: Value, extent: int) -> Value:
+        """`index`, made safe for local or shared memory, where a stray access could take the process down."""
+        low, high = self.ranges.interval(index)
+        if isinstance(index, Const):
+            return ir.integer(min(max(low, 0), extent - 1))
+        if low >= 0:
+            return index if high < extent else self.op(ops.MIN, index, extent - 1)
+        return self.op(ops.CLAMP, index, 0, extent - 1)
 
     def visit(self, node: ir.Node) -> Value | None:
         self.copying = node in self.seen
@@ -103,13 +100,13 @@ class _Addresser(Bounded):
             if ir.component(source.type.shape, path) is None:
                 return self.emit(replace(node, args=(source, *map(self.within, path, source.type.shape))))
         new = super().visit(node)
-        if isinstance(node, Op) and node.name and node.type is i32 and new and (found := _shifted(new)):
-            self.anchors.setdefault(found[0], (new, found[1].value * found[2]))
+        if isinstance(node, Op) and node.name and node.type is i32 and new and (found := shifted(new)):
+            self.anchors[found[0]] = self.anchors.get(found[0]) or (new, found[1])
         return new
 
     def _function(self, function: ir.Function) -> ir.Function:
         if function not in self.functions:
-            inner = _Addresser({}, self.fast_math, {}, self.metal, self.functions)
+            inner = _Addresser({}, self.compilation, {}, self.functions)
             body = inner.block(function.body)
             self.functions[function] = replace(function, body=body, results=inner.each(function.results))
         return self.functions[function]
@@ -193,19 +190,16 @@ class _Addresser(Bounded):
         """`index` as a value plus a constant; where there is a choice, a value that has a name."""
         if isinstance(index, Const):
             return _ZERO, index.value
-        shift = 0
-        if found := _shifted(index):
-            index, shift = found[0], found[1].value * found[2]
+        index, shift = shifted(index) or (index, 0)
         if index.name is not None:
             return index, shift
-        if index in self.anchors:
-            named, ahead = self.anchors[index]
+        if anchor := self.anchors.get(index):
+            named, ahead = anchor
             return named, shift - ahead
         match index:
             case Op(ops.EXTRACT, (vector, Const() as step)) if not isinstance(vector, Const):
-                while found := _shifted(vector):
-                    vector, constant, sign = found
-                    shift += sign * (constant.value[step.value] if constant.type.shape else constant.value)
+                while found := shifted(vector, step.value):
+                    vector, shift = found[0], shift + found[1]
                 return self._shared(ops.EXTRACT, vector, step), shift
         return index, shift
 
@@ -214,7 +208,7 @@ class _Addresser(Bounded):
         if high is _ZERO:
             return low
         quotient, remainder = _quotient(high), _remainder(low)
-        if quotient and remainder and remainder[1] is extent and self.range(quotient[0])[0] >= 0:
+        if quotient and remainder and remainder[1] is extent and self.ranges.interval(quotient[0])[0] >= 0:
             x = remainder[0]
             if quotient == (x, extent):
                 return x
@@ -232,7 +226,7 @@ class _Addresser(Bounded):
         return self.op(ops.ADD if offset > 0 else ops.SUB, base, ir.integer(abs(offset))) if offset else base
 
     def _shared(self, op: ops.OpDef, *args: Value) -> Value:
-        key = (op, *args)
-        if key not in self.known:
-            self.known[key] = self.op(op, *args)
-        return self.known[key]
+        key = op, args
+        if (found := self.known.get(key)) is None:
+            found = self.known[key] = self.op(op, *args)
+        return found

@@ -6,16 +6,16 @@ import math
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import i32
-from glisk.transpiler.lower.legalise import is_native
+from glisk.transpiler.ir.types import i32, is_native
 from glisk.transpiler.target import Capabilities
 
 
 @dataclass(eq=False)
-class Storage:
+class Declared:
     """What one task does with an array in device or shared memory."""
 
     root: ir.Array | ir.Shared
@@ -45,9 +45,21 @@ class Storage:
         return self.slots * self.lanes * max(self.root.element.scalar.bits // 8, 4)
 
 
-def plan_storage(body: ir.Block, capabilities: Capabilities) -> tuple[dict[ir.Root, Storage], tuple[Binding, ...]]:
-    """Each array's storage, in order of first use, and the buffers to bind."""
-    storages = _survey(body)
+@dataclass(frozen=True)
+class BoundTask:
+    """A task with each array's storage, in order of first use, and the buffers to bind."""
+
+    task: ir.Task
+    storages: dict[ir.Root, Declared]
+    bindings: tuple[Binding, ...]
+
+    @property
+    def code(self) -> ir.Block:
+        return self.task.body
+
+
+def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
+    storages, capabilities = _survey(task.body), compilation.capabilities
     for storage in storages.values():
         element = storage.root.element
         if is_native(element) and len(element.shape) == 1 and not (storage.atomics or storage.piecemeal):
@@ -67,15 +79,15 @@ def plan_storage(body: ir.Block, capabilities: Capabilities) -> tuple[dict[ir.Ro
         for array, offset in zip(pooled, offsets, strict=True):
             storages[array].offset, storages[array].lanes = offset, 1
         bindings.append(Binding(pooled, any(storages[array].written for array in pooled), offsets))
-    return storages, tuple(bindings)
+    return BoundTask(task, storages, tuple(bindings))
 
 
-def _survey(body: ir.Block) -> dict[ir.Root, Storage]:
-    storages: dict[ir.Root, Storage] = {}
+def _survey(body: ir.Block) -> dict[ir.Root, Declared]:
+    storages: dict[ir.Root, Declared] = {}
     for node in ir.walk(body):
         if not isinstance(node, ir.Access) or isinstance(root := node.place.root, ir.Cell):
             continue
-        storage = storages.get(root) or storages.setdefault(root, Storage(root, node.position))
+        storage = storages.get(root) or storages.setdefault(root, Declared(root, node.position))
         storage.read |= not isinstance(node, ir.Store)
         storage.stored |= isinstance(node, ir.Store)
         if isinstance(node, ir.Atomic):
@@ -85,14 +97,14 @@ def _survey(body: ir.Block) -> dict[ir.Root, Storage]:
     return storages
 
 
-def _reluctance(array: ir.Array, storage: Storage) -> tuple[bool, bool, float]:
+def _reluctance(array: ir.Array, storage: Declared) -> tuple[bool, bool, float]:
     """A pool is 32-bit integers, so arrays with atomics of another type join it last; and the large, late."""
     scalar = array.element.scalar
     size = math.inf if array.type.count is None else array.type.count * array.element.size * scalar.bits
     return bool(storage.atomics) and scalar.bits == 64, bool(storage.atomics) and scalar.is_float, size
 
 
-def _fit_shared(shared: list[Storage], capabilities: Capabilities) -> None:
+def _fit_shared(shared: list[Declared], capabilities: Capabilities) -> None:
     if sum(each.shared_bytes for each in shared) > capabilities.shared_bytes:
         for storage in shared:
             storage.lanes = 1

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from functools import reduce
 
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.errors import KernelAssertionError
-from glisk.transpiler.ir import Block, Node, Place, Value, ops
+from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.options import Options
-
-_DIVISIONS = frozenset((ops.FLOOR_DIV, ops.MOD, ops.TRUNC_DIV, ops.TRUNC_MOD))
 
 # A message: text, and values to be shown between it.
 Message = Sequence[str | Value]
@@ -19,9 +17,11 @@ Message = Sequence[str | Value]
 Check = tuple[Value, Message]
 
 
-def add_checks(body: Block, options: Options) -> Block:
+def add_checks(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Guard every access and integer division that could go wrong. One that is skipped gives zero."""
-    return _Checker(options.fast_math).block(body)
+    if not compilation.options.debug and not compilation.options.check_out_of_bound:
+        return task
+    return task.with_body(_Checker(compilation.fast_math).block(task.body))
 
 
 class _Checker(Rewriter):
@@ -52,7 +52,7 @@ class _Checker(Rewriter):
             shape = args[0].type.shape
             path = args[1:] if node.op is ops.EXTRACT else args[-len(shape) :]
             return [self._component_check(args[0].name, shape, path)]
-        if node.op in _DIVISIONS and node.type.scalar.is_integer:
+        if node.op.divides and node.type.scalar.is_integer:
             nonzero = [self.op(ops.NE, divisor, 0) for divisor in self.components(args[1])]
             return [(self._all(nonzero), ["integer division by zero: the divisor is ", args[1]])]
         return []

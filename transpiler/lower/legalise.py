@@ -9,27 +9,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, Op, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import Numeric, Scalar, f32, i32, promote, tensor, u1
+from glisk.transpiler.ir.types import Numeric, Scalar, f32, i32, is_native, promote, tensor, u1
 
 # Up to this many components, comparing the index with each is cheaper than indexing a local array.
 _LONGEST_SELECT_CHAIN = 9
 _LARGEST_UNROLLED_COPY = 16
-
-
-@cache
-def is_native(type: Numeric) -> bool:
-    """Whether shaders have this type. Narrow scalars count: they are computed in 32 bits."""
-    if not type.shape:
-        return True
-    fits = type.scalar.bits >= 32 and all(2 <= extent <= 4 for extent in type.shape)
-    return fits and (len(type.shape) == 1 or type.scalar.is_float)
 
 
 def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
@@ -38,14 +30,14 @@ def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
     return troubled and is_native(type) and ir.component(type.shape, path) is None
 
 
-def legalise(body: ir.Block, fast_math: bool, metal: bool) -> ir.Block:
-    return _Legaliser(body, fast_math, metal, {}).block(body)
+def legalise(task: ir.Task, compilation: Compilation) -> ir.Task:
+    return task.with_body(_Legaliser(task.body, compilation, {}).block(task.body))
 
 
 class _Legaliser(Rewriter):
-    def __init__(self, body: ir.Block, fast_math: bool, metal: bool, functions: dict[ir.Function, ir.Function]) -> None:
-        super().__init__(fast_math)
-        self.metal = metal
+    def __init__(self, body: ir.Block, compilation: Compilation, functions: dict[ir.Function, ir.Function]) -> None:
+        super().__init__(compilation.fast_math)
+        self.compilation = compilation
         self.functions = functions
         self.inlined: dict[Value, tuple[Value, ...]] = {}
         # Large cells that are indexed at run time, and so will be real arrays.
@@ -104,7 +96,7 @@ class _Legaliser(Rewriter):
         function, args = node.function, self.each(node.args)
         if all(is_native(value.type) for value in function.params + function.results):
             if function not in self.functions:
-                inner = _Legaliser(function.body, self.fast_math, self.metal, self.functions)
+                inner = _Legaliser(function.body, self.compilation, self.functions)
                 body = inner.block(function.body)
                 self.functions[function] = replace(function, body=body, results=inner.each(function.results))
             return self.emit(replace(node, function=self.functions[function], args=args))
@@ -153,7 +145,9 @@ class _Legaliser(Rewriter):
             return all(is_matrix[-2:])
         if op is ops.MUL:
             return not all(is_matrix)
-        return not self.metal and (op is ops.NEG or (op is ops.DIV and not is_matrix[1]))
+        return self.compilation.target.language.negates_matrices and (
+            op is ops.NEG or (op is ops.DIV and not is_matrix[1])
+        )
 
     def _components(self, node: Op, args: tuple[Value, ...]) -> list[Value]:
         op, size = node.op, node.type.size

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.ir import Block, Node, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32
-from glisk.transpiler.target import Capabilities
 
 # The host supplies the probe's length, so that the driver cannot unroll it.
 PROBE = ir.Param(i32, name="probe_trips")
@@ -22,13 +22,14 @@ PROBE_TRIPS = 2
 _HIDDEN_TRIPS = 64
 
 
-def probe_loop_limit(task: ir.Task, capabilities: Capabilities) -> ir.Task:
+def probe_loop_limit(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Make the task raise if the driver cut a loop short, unless its loops are sure to fit the budget."""
-    if _iterations(task.body) < capabilities.loop_limit:
+    limit = compilation.capabilities.loop_limit
+    if not limit or _iterations(task.body) < limit:
         return task
     message = (
         f"the driver cut this kernel's loops short, so its results are wrong: old Mesa (llvmpipe) stops a thread after "
-        f"{capabilities.loop_limit:,} iterations in all\n"
+        f"{limit:,} iterations in all\n"
         "Install a current Mesa (conda-forge's `mesalib` is one), use a GPU, or spread the work over more launches."
     )
     prober = _Prober(ir.Report((message,), (), DeviceError, position=task.position))

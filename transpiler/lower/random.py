@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import u32
-from glisk.transpiler.options import Options
 
 # The constants of O'Neill's 32-bit PCG (RXS M XS).
 _STEP_MULTIPLIER, _OUTPUT_MULTIPLIER = 747796405, 277803737
@@ -48,11 +48,15 @@ class _Drawer(Rewriter):
         return super().visit(node)
 
 
-def lower_random(task: ir.Task, number: int, options: Options) -> ir.Task:
-    """Replace `RANDOM` in the kernel's task `number`. The draws do not depend on how the task is scheduled."""
+def lower_random(tasks: list[ir.Task], compilation: Compilation) -> list[ir.Task]:
+    """Replace `RANDOM`. The draws do not depend on how a task is scheduled."""
+    return [_lowered(task, number, compilation) for number, task in enumerate(tasks)]
+
+
+def _lowered(task: ir.Task, number: int, compilation: Compilation) -> ir.Task:
     if not any(isinstance(node, ir.Op) and node.op is ops.RANDOM for node in ir.walk(task.body)):
         return task
-    drawer, loop = _Drawer(options.fast_math), access.parallel_loop(task)
+    drawer, loop = _Drawer(compilation.fast_math), access.parallel_loop(task)
     drawer.start((ir.integer(number), *(loop.indices if loop else ())))
     drawer.replay(loop.body if loop else task.body)
     body = drawer.close()

@@ -1,92 +1,31 @@
-"""Carry `print` and errors from the device to the host, through one array of words.
-
-word 0    1 once any thread has raised an error
-word 1    how many words the prints have claimed, which may be more than there is room for
-then      the first error: its number and its values
-then      the prints, each its number and its values
-"""
+"""Turn each `print` and error into writes to the kernel's log."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
 
 from glisk.transpiler import ir
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import Numeric, Scalar, f32, f64, i32, u32, u64
-
-FAILED, CLAIMED, HEADER = 0, 1, 2
-PRINT_WORDS = 1 << 20
+from glisk.transpiler.ir.types import i32, u32, u64
+from glisk.transpiler.reports import CLAIMED, FAILED, HEADER, PRINT_WORDS, Message, Reports, carrier
 
 
-@dataclass(frozen=True)
-class Message:
-    """An `ir.Report` without its values."""
-
-    parts: tuple[str | tuple[int, str], ...]
-    types: tuple[Numeric, ...]
-    error: type[Exception] | None
-    position: ir.Position | None
-
-    @property
-    def words(self) -> int:
-        return sum(map(_word_count, self.types))
-
-    def format(self, words: NDArray[np.uint32]) -> str:
-        values, start = [], 0
-        for each in self.types:
-            data = words[start : start + _word_count(each)]
-            values.append(data.view(_carrier(each.scalar).numpy).reshape(each.shape).tolist())
-            start += len(data)
-        return "".join(
-            part if isinstance(part, str) else _format(values[part[0]], part[1], self.types[part[0]].scalar)
-            for part in self.parts
-        )
-
-
-@dataclass(frozen=True)
-class Reports:
-    """The array that a kernel reports through, and its messages, numbered from 1."""
-
-    log: ir.Array
-    messages: tuple[Message, ...]
-    prints_start: int
-
-    def failure(self, words: NDArray[np.uint32]) -> tuple[Message, str] | None:
-        """The first error and its text, given the words before `prints_start`."""
-        if not words[FAILED]:
-            return None
-        message = self.messages[words[HEADER] - 1]
-        return message, message.format(words[HEADER + 1 :])
-
-    def printed(self, words: NDArray[np.uint32]) -> Iterator[str]:
-        """The text of each print, given the words claimed from `prints_start` on."""
-        at = 0
-        while at < len(words) and words[at]:
-            message = self.messages[words[at] - 1]
-            yield message.format(words[at + 1 : at + 1 + message.words])
-            at += 1 + message.words
-
-
-def lower_reports(tasks: Sequence[ir.Task]) -> tuple[list[ir.Task], Reports | None]:
+def lower_reports(tasks: Sequence[ir.Task], compilation: Compilation) -> list[ir.Task]:
     found = dict.fromkeys(node for task in tasks for node in ir.walk(task.body) if isinstance(node, ir.Report))
     if not found:
-        return list(tasks), None
+        return list(tasks)
     messages = {
         node: Message(node.parts, tuple(a.type for a in node.args), node.error, node.position) for node in found
     }
     distinct = tuple(dict.fromkeys(messages.values()))
     prints_start = HEADER + 1 + max((message.words for message in distinct if message.error), default=0)
     room = 0 if all(message.error for message in distinct) else PRINT_WORDS
-    reports = Reports(ir.scratch(u32, "log", (prints_start + room,)), distinct, prints_start)
+    reports = compilation.reports = Reports(ir.scratch(u32, "log", (prints_start + room,)), distinct, prints_start)
     numbers = {message: number for number, message in enumerate(distinct, 1)}
     lowering = _Lowering(reports, {node: numbers[message] for node, message in messages.items()})
-    return [task.with_body(lowering.block(task.body)) for task in tasks], reports
+    return [task.with_body(lowering.block(task.body)) for task in tasks]
 
 
 class _Lowering(Rewriter):
@@ -126,23 +65,8 @@ class _Lowering(Rewriter):
             self.store(self._word(self.op(ops.ADD, start, offset)), word)
 
     def _encode(self, value: Value) -> list[Value]:
-        carrier = _carrier(value.type.scalar)
-        unsigned = u64 if carrier.bits == 64 else u32
-        bits = self.cast(value, carrier)
-        bits = self.op(ops.BIT_CAST, bits, attribute=unsigned) if carrier.is_float else self.cast(bits, unsigned)
+        words = carrier(value.type.scalar)
+        unsigned = u64 if words.bits == 64 else u32
+        bits = self.cast(value, words)
+        bits = self.op(ops.BIT_CAST, bits, attribute=unsigned) if words.is_float else self.cast(bits, unsigned)
         return [bits] if unsigned is u32 else [self.cast(bits, u32), self.cast(self.op(ops.SHR, bits, 32), u32)]
-
-
-def _carrier(scalar: Scalar) -> Scalar:
-    """The type, of whole words, that a value travels as."""
-    return scalar if scalar.bits >= 32 else f32 if scalar.is_float else i32
-
-
-def _word_count(numeric: Numeric) -> int:
-    return numeric.size * _carrier(numeric.scalar).bits // 32
-
-
-def _format(value: Any, spec: str, scalar: Scalar) -> str:
-    if isinstance(value, list):
-        return f"[{', '.join(_format(part, spec, scalar) for part in value)}]"
-    return format(value, spec or (".12f" if scalar is f64 else "f" if scalar.is_float else ""))

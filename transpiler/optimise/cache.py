@@ -9,11 +9,11 @@ from itertools import combinations
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.speculation import Speculator
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import u1
 from glisk.transpiler.optimise.demote import update_plainly
-from glisk.transpiler.options import Options
 
 _CACHED_SCALARS = 32
 
@@ -43,8 +43,8 @@ def distinct_elements(found: list[ir.Access], varying: set[Value]) -> list[Place
 
 
 class _Cacher(Speculator):
-    def __init__(self, task: ir.Task, options: Options) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, task: ir.Task, compilation: Compilation) -> None:
+        super().__init__(task.body, compilation.fast_math)
         self._private = access.private_roots(task)
         self._used = access.used_values(task.body)
         self._cells: dict[Place, ir.Root] = {}
@@ -98,10 +98,10 @@ class _Cacher(Speculator):
         return chosen
 
 
-def cache_global_cells(task: ir.Task, options: Options) -> ir.Task:
+def cache_global_cells(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Give a serial loop a local for each array element that it updates without moving.
 
     The local is a copy if no other thread can reach the element, and the loop touches only such elements
     of that array. It is a partial result if the loop does nothing to the array but accumulate into it.
     """
-    return task.with_body(_Cacher(task, options).block(task.body))
+    return task.with_body(_Cacher(task, compilation).block(task.body))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Node
 
 
@@ -89,3 +90,7 @@ def remove_dead_code(body: Block, results: Iterable[ir.Value] = ()) -> Block:
     A store that the same block overwrites before anything could read it goes too.
     """
     return _sweep(body, _Liveness(body, results).live)
+
+
+def prune(task: ir.Task, compilation: Compilation) -> ir.Task:
+    return task.with_body(remove_dead_code(task.body))

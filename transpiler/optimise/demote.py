@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.options import Options
 
 
 def update_plainly(b: Builder, op: ops.OpDef, place: ir.Place, value: ir.Value) -> ir.Value:
@@ -28,16 +28,16 @@ class _Demoter(Rewriter):
         return super().visit(node)
 
 
-def without_atomics(body: ir.Block, roots: set[ir.Root], options: Options) -> ir.Block:
-    demoter = _Demoter(options.fast_math)
+def without_atomics(body: ir.Block, roots: set[ir.Root], compilation: Compilation) -> ir.Block:
+    demoter = _Demoter(compilation.fast_math)
     demoter.private = roots
     return demoter.block(body) if roots else body
 
 
-def demote_atomics(task: ir.Task, options: Options) -> ir.Task:
+def demote_atomics(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Turn `a[i] += x` into a plain load, add and store.
 
     Safe when every access to `a` uses the parallel index in the same way, or the task is serial:
     no other thread can reach that element.
     """
-    return task.with_body(without_atomics(task.body, access.private_roots(task), options))
+    return task.with_body(without_atomics(task.body, access.private_roots(task), compilation))

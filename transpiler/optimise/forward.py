@@ -1,17 +1,19 @@
-"""Reuse what is already known: stored and loaded values, and repeated expressions."""
+"""Reuse what is already known: the values last stored or loaded."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable
+from typing import NamedTuple, cast
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.linear import differ
+from glisk.transpiler.analysis.scoped import Scoped
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Const, Node, Place, Root, Value
 from glisk.transpiler.ir.builder import N
-from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.optimise.cse import Deduplicator
 from glisk.transpiler.optimise.demote import update_plainly
-from glisk.transpiler.options import Options
 
 # Each store is compared with the remembered elements of its array, so remember only the latest few.
 _REMEMBERED_ELEMENTS = 32
@@ -29,67 +31,37 @@ class _Element(NamedTuple):
 _UNKNOWN = _Element(None, {})
 
 
-class _Scoped:
-    """A dictionary whose changes can be undone when a block ends."""
-
-    def __init__(self) -> None:
-        self.entries: dict[Any, Any] = {}
-        self._journal: list[tuple[Hashable, object]] = []
-
-    def set(self, key: Hashable, value: object) -> None:
-        self._journal.append((key, self.entries.get(key)))
-        self.entries[key] = value
-
-    def mark(self) -> int:
-        return len(self._journal)
-
-    def undo(self, mark: int) -> None:
-        while len(self._journal) > mark:
-            key, value = self._journal.pop()
-            self.entries[key] = value
-
-
 def survives_store(known: Path, stored: Path) -> bool:
     """Whether what is known of one element outlasts a store to another of the same array."""
-    return access.differ(known, stored)
+    return differ(known, stored)
 
 
 def clobbered_roots(node: Node) -> Iterable[Root]:
     return access.summary(node).writes
 
 
-class Forwarder(Rewriter):
-    """Replaces each load whose value is already at hand, and each expression that was already computed.
+class Forwarder(Deduplicator):
+    """Replaces each load whose value is already at hand.
 
     A thread's own cells always forward, and need no atomics. Memory forwards until something may have
     written the same element; a write by another thread in between would be a race in the user's program.
     """
 
-    def __init__(self, options: Options, note: Callable[[str], None]) -> None:
-        super().__init__(options.fast_math)
-        self._note = note
-        self._forwards_memory = options.enables("forward")
-        self._merges = options.enables("cse")
-        self._contents = _Scoped()
-        self._expressions = _Scoped()
+    def __init__(self, compilation: Compilation) -> None:
+        super().__init__(compilation)
+        self._forwards_memory = compilation.enables("forward")
+        self._contents: Scoped[Root, dict[Path, _Element]] = Scoped()
         self._memory: set[Root] = set()
         self._cells: set[Root] = set()
         # Inside a parallel loop, the cells from before it that it writes, which are memory like any other.
         self._shared_cells: set[Root] = set()
 
     def emit(self, node: N) -> N:
-        if self._merges and isinstance(node, ir.Op | ir.Call) and access.is_pure(node):
-            key = (node.op, node.args, node.attribute) if isinstance(node, ir.Op) else (node.function, node.args)
-            earlier = self._expressions.entries.get(key)
-            if earlier is not None:
-                self._note("cse")
-                return cast(N, earlier)
-            self._expressions.set(key, node)
-        elif isinstance(node, ir.Load):
+        if isinstance(node, ir.Load):
             known = self._recall(node.place)
             if known is not None:
                 if not isinstance(node.place.root, ir.Cell):
-                    self._note("forward")
+                    self.applied.add("forward")
                 return cast(N, known)
             self._remember(node.place, node, stored=False)
         elif isinstance(node, ir.Store):
@@ -105,10 +77,9 @@ class Forwarder(Rewriter):
         return super().emit(node)
 
     def block(self, old: Block) -> Block:
-        marks = self._contents.mark(), self._expressions.mark()
+        self._contents.open()
         new = super().block(old)
-        self._contents.undo(marks[0])
-        self._expressions.undo(marks[1])
+        self._contents.close()
         return new
 
     def visit(self, node: Node) -> Value | None:
@@ -135,11 +106,11 @@ class Forwarder(Rewriter):
 
     def _forget(self, roots: Iterable[Root]) -> None:
         for root in roots:
-            if self._contents.entries.get(root):
-                self._contents.set(root, None)
+            if self._contents.get(root):
+                self._contents[root] = None
 
     def _elements(self, root: Root) -> dict[Path, _Element]:
-        return self._contents.entries.get(root) or {}
+        return self._contents.get(root) or {}
 
     def _recall(self, place: Place) -> Value | None:
         whole, parts = self._elements(place.root).get(place.indices, _UNKNOWN)
@@ -177,4 +148,4 @@ class Forwarder(Rewriter):
             elements[place.indices] = _Element(whole, {**parts, place.path: value})
         elif stored:
             elements[place.indices] = _UNKNOWN
-        self._contents.set(root, elements)
+        self._contents[root] = elements

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.options import Options
-from glisk.transpiler.target import Capabilities
 
 
 def _is_simple(loop: ir.Parallel) -> bool:
@@ -25,14 +24,14 @@ def independent(fused: ir.Task, first: ir.Task, second: ir.Task) -> bool:
     return shared <= access.private_roots(fused) and shared.isdisjoint(prepared)
 
 
-def _fuse(first: ir.Task, second: ir.Task, options: Options, capabilities: Capabilities) -> ir.Task | None:
+def _fuse(first: ir.Task, second: ir.Task, compilation: Compilation) -> ir.Task | None:
     early, late = access.parallel_loop(first), access.parallel_loop(second)
     if early is None or late is None or early.operands != late.operands:
         return None
     arrays = [root for root in access.effects(first.body + second.body).roots if isinstance(root, ir.Array)]
-    if not (_is_simple(early) and _is_simple(late)) or len(arrays) > capabilities.max_buffers:
+    if not (_is_simple(early) and _is_simple(late)) or len(arrays) > compilation.capabilities.max_buffers:
         return None
-    b = Rewriter(options.fast_math)
+    b = Rewriter(compilation.fast_math)
     prelude = access.around(first, early)[0]
     b.splice(prelude)
     b.replay(node for node in access.around(second, late)[0] if node not in prelude)
@@ -42,13 +41,13 @@ def _fuse(first: ir.Task, second: ir.Task, options: Options, capabilities: Capab
     return fused if independent(fused, first, second) else None
 
 
-def fuse_tasks(tasks: list[ir.Task], options: Options, capabilities: Capabilities) -> list[ir.Task]:
+def fuse_tasks(tasks: list[ir.Task], compilation: Compilation) -> list[ir.Task]:
     """Run a loop's body straight after that of the loop before, when both have the same bounds."""
     fused: list[ir.Task] = []
     # Each attempt looks at the whole of both, so a long chain is cut up to keep the time linear.
     length = 0
     for task in tasks:
-        if fused and length < 16 and (joined := _fuse(fused[-1], task, options, capabilities)):
+        if fused and length < 16 and (joined := _fuse(fused[-1], task, compilation)):
             fused[-1], length = joined, length + 1
         else:
             fused, length = [*fused, task], 1

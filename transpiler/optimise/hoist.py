@@ -7,9 +7,9 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.speculation import Speculator, clamped, is_harmless
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Node, Value
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.options import Options
 
 # Each hoisted scalar holds a register for the whole loop.
 _LOADED_SCALARS = 32
@@ -24,8 +24,8 @@ def stays_put(root: ir.Root, loop: ir.Repeat) -> bool:
 
 
 class _Hoister(Speculator):
-    def __init__(self, task: ir.Task, options: Options) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, task: ir.Task, compilation: Compilation) -> None:
+        super().__init__(task.body, compilation.fast_math)
         self._written = access.effects(task.body).writes
 
     def visit(self, node: Node) -> Value | None:
@@ -79,10 +79,10 @@ class _Hoister(Speculator):
         return True
 
 
-def hoist_invariants(task: ir.Task, options: Options) -> ir.Task:
+def hoist_invariants(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Compute before a loop the ops and loads that are the same in every iteration.
 
     The loop, or a branch in it, might not have run them. So an op must be unable to trap, and
     a load's element must be known to exist, or else have its index clamped.
     """
-    return task.with_body(_Hoister(task, options).block(task.body))
+    return task.with_body(_Hoister(task, compilation).block(task.body))

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import groupby
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.optimise.dead_code import remove_dead_code
-from glisk.transpiler.options import Options
 
 # Every thread may repeat this many ops to get a value, rather than have a serial task prepare it.
 _RECOMPUTED_OPS = 150
 
 
 class _Splitter(Rewriter):
-    def __init__(self, kernel: ir.Kernel, options: Options) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, kernel: ir.Task, compilation: Compilation) -> None:
+        super().__init__(compilation.fast_math)
         runs = groupby(kernel.body, lambda node: node if isinstance(node, ir.Parallel) else None)
         self.segments = [tuple(nodes) for _, nodes in runs]
         self._order = {node: number for number, node in enumerate(kernel.body)}
@@ -90,13 +91,19 @@ class _Splitter(Rewriter):
         return remove_dead_code(self.close())
 
 
-def _position(body: Block, kernel: ir.Kernel) -> ir.Position:
+def _position(body: Block, kernel: ir.Task) -> ir.Position:
     telling: list[Node] = [node for node in body if not isinstance(node, ir.Op | ir.Load)]
     return next((node.position for node in telling if node.position), kernel.position)
 
 
-def split_into_tasks(kernel: ir.Kernel, options: Options) -> list[ir.Task]:
+def split_into_tasks(kernel: ir.Task, compilation: Compilation) -> list[ir.Task]:
     """A value that a later task needs is computed there again if that is cheap, or else passed through memory."""
-    splitter = _Splitter(kernel, options)
+    splitter = _Splitter(kernel, compilation)
     bodies = (splitter.task_body(number) for number in range(len(splitter.segments)))
-    return [ir.Task(kernel.name, body, _position(body, kernel)) for body in bodies if body]
+    tasks = [ir.Task(kernel.name, body, _position(body, kernel)) for body in bodies if body]
+    compilation.simplified.update(tasks)
+    return tasks
+
+
+def number_tasks(tasks: list[ir.Task], compilation: Compilation) -> list[ir.Task]:
+    return tasks if len(tasks) == 1 else [replace(task, name=f"{task.name}_{k}") for k, task in enumerate(tasks)]

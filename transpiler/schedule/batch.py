@@ -7,24 +7,19 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.speculation import is_harmless
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, tensor, u1
-from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.threads import Grid
-from glisk.transpiler.target import Capabilities
+from glisk.transpiler.schedule.grid import Grid
 
 _BATCH = 4
-# Batching multiplies the code, and the registers that hold what was fetched.
-_LONGEST_TASK = 400
-_FETCHED_SCALARS = 8
 
 
-def fetchable(loop: ir.For, written: set[ir.Root]) -> list[Value]:
+def fetchable(loop: ir.For, written: set[ir.Root], room: int) -> list[Value]:
     """The loads that every iteration makes whatever the others did, with the ops that lead to them."""
     blocked = access.defined_values(loop.body)
     free: list[Value] = []
-    room = _FETCHED_SCALARS
     for node in loop.body:
         if not isinstance(node, Value) or not blocked.isdisjoint(node.operands):
             continue
@@ -53,15 +48,18 @@ def _gathers(fetched: list[Value]) -> bool:
 
 
 class _Batcher(Rewriter):
-    def __init__(self, grid: Grid, options: Options) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, grid: Grid, compilation: Compilation) -> None:
+        super().__init__(compilation.fast_math)
         self._found = access.accesses(grid.before + grid.body + grid.after)
+        self._room = compilation.policy.most_fetched_scalars
         self._written = access.effects(grid.body).writes
 
     def visit(self, node: Node) -> Value | None:
         if isinstance(node, ir.For) and node.step is ir.integer(1) and node.index.type is i32:
             inside = access.effects(node.body)
-            if not (inside.has_loop or inside.jumps) and _gathers(fetched := fetchable(node, self._written)):
+            if not (inside.has_loop or inside.jumps) and _gathers(
+                fetched := fetchable(node, self._written, self._room)
+            ):
                 self._batch(node, fetched)
                 return None
         return super().visit(node)
@@ -106,12 +104,12 @@ class _Batcher(Rewriter):
             self.values, self.copying = outer, False
 
 
-def batch_gathers(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+def batch_gathers(grid: Grid, compilation: Compilation) -> Grid:
     """Fetch for four iterations, then run them in order: the waits overlap, and a row of indices is one load.
 
     Safe because nothing in the task writes the arrays that are fetched.
     """
-    if sum(1 for _ in ir.walk(grid.body)) > _LONGEST_TASK:
+    if sum(1 for _ in ir.walk(grid.body)) > compilation.policy.longest_batched:
         return grid
-    body = _Batcher(grid, options).block(grid.body)
+    body = _Batcher(grid, compilation).block(grid.body)
     return grid if body is grid.body else replace(grid, body=body)

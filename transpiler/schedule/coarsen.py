@@ -4,41 +4,37 @@ from __future__ import annotations
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u1
 from glisk.transpiler.optimise.simplify import simplify
-from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.threads import with_axes
-from glisk.transpiler.target import Capabilities
+from glisk.transpiler.schedule.grid import Grid, with_axes
 
-COARSE_GROUP_SIZE = 512
 _ROWS_PER_THREAD = 4
-# A thread that loads more already keeps the bus busy: with one index, and on a grid, where neighbours share loads.
-_FEW_SCALARS, _FEW_SCALARS_ON_A_GRID = 4, 10
-_LONGEST_COARSENED = 120
 
 
-def _is_light(loop: ir.Parallel, capabilities: Capabilities) -> bool:
+def _is_light(loop: ir.Parallel, compilation: Compilation) -> bool:
     """Whether a thread for each iteration would be over before its start-up had paid off."""
-    nodes, size = list(ir.walk(loop.body)), sizes.iterations(loop)
-    if isinstance(size, int) and size < _ROWS_PER_THREAD * capabilities.resident_threads:
+    nodes, size, policy = list(ir.walk(loop.body)), sizes.iterations(loop), compilation.policy
+    if isinstance(size, int) and size < _ROWS_PER_THREAD * compilation.capabilities.resident_threads:
         return False
-    if len(nodes) > _LONGEST_COARSENED or any(isinstance(node, ir.Atomic | ir.Repeat) for node in nodes):
+    if len(nodes) > policy.longest_coarsened or any(isinstance(node, ir.Atomic | ir.Repeat) for node in nodes):
         return False
     loads = (node for node in nodes if isinstance(node, ir.Load) and isinstance(node.place.root, ir.Array))
-    few = _FEW_SCALARS_ON_A_GRID if len(loop.indices) > 1 else _FEW_SCALARS
+    few = policy.few_loaded_scalars_on_a_grid if len(loop.indices) > 1 else policy.few_loaded_scalars
     return bool(loop.indices) and sum(load.type.size for load in loads) <= few
 
 
-def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Capabilities) -> ir.Task:
+def coarsen(grid: Grid, compilation: Compilation) -> Grid:
     """Give each thread of a short loop several rows: fewer groups start, and more loads are in flight."""
-    if not _is_light(loop, capabilities):
-        return task
-    b = Rewriter(options.fast_math)
+    task, loop, group_size = grid.task, grid.loop, compilation.policy.coarse_group_size
+    if grid.reshaped or not _is_light(loop, compilation):
+        return grid
+    b = Rewriter(compilation.fast_math)
     b.splice(access.around(task, loop)[0])
     # A loop with one index is cut into rows of its own.
-    axis, pitch = (-2, 1) if len(loop.indices) > 1 else (-1, COARSE_GROUP_SIZE)
+    axis, pitch = (-2, 1) if len(loop.indices) > 1 else (-1, group_size)
     row, start, stop = loop.indices[axis], loop.starts[axis], loop.stops[axis]
     extent, span = b.op(ops.SUB, stop, start), _ROWS_PER_THREAD * pitch
     band = ir.Index(i32, name="band")
@@ -64,4 +60,4 @@ def coarsen(task: ir.Task, loop: ir.Parallel, options: Options, capabilities: Ca
         b.values[row] = b.op(ops.ADD, first, step_size)
         b.replay(loop.body)
     b.emit(with_axes(loop, b.close(), [bands, columns]))
-    return task.with_body(simplify(b.close(), options, lambda _: None))
+    return grid.reshaped_to(simplify(task.with_body(b.close()), compilation).body, group_size, compilation)

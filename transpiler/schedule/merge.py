@@ -8,24 +8,19 @@ from dataclasses import dataclass, replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.linear import Term, linear
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import f32, i32, u32
-from glisk.transpiler.lower.legalise import is_native
-from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.threads import Grid
+from glisk.transpiler.ir.types import f32, i32, is_native, u32
+from glisk.transpiler.schedule.grid import Grid
 from glisk.transpiler.schedule.transpose import Quads, Row, Word, plan_rows
-from glisk.transpiler.target import Capabilities
 
-# Runs of up to 2**ROUNDS lanes become one atomic. Each round costs a shuffle for every scalar scattered.
-_ROUNDS = 2
 # A sum along the rows of a grid sends whole subgroups to one cell.
 _ROW_ROUNDS = 5
-# Finding the runs costs about as much as this many atomics.
-_FEWEST_SCALARS = 4
 
 # What a place's indices depend on, constant offsets aside: lanes that agree on it hit the same cells.
-Key = frozenset[access.Term]
+Key = frozenset[Term]
 
 
 @dataclass(frozen=True)
@@ -38,20 +33,20 @@ class _Runs:
 
 
 def target_key(place: ir.Place) -> Key:
-    return frozenset(term for index in place.operands for term, _ in access.affine(index).terms)
+    return frozenset(term for index in place.operands for term, _ in linear(index).terms)
 
 
 def sums_rows(found: Sequence[ir.Access], grid: Grid) -> bool:
     """Whether these are atomics that only the loop's slower indices aim, as in `total[i] += a[i, j]`."""
-    slower = frozenset(term for each in grid.coordinates[:-1] for term, _ in access.affine(each).terms)
+    slower = frozenset(term for each in grid.coordinates[:-1] for term, _ in linear(each).terms)
     return all(isinstance(each, ir.Atomic) and frozenset() < target_key(each.place) <= slower for each in found)
 
 
 class _Merger(Rewriter):
-    def __init__(self, grid: Grid, options: Options, capabilities: Capabilities) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, grid: Grid, compilation: Compilation) -> None:
+        super().__init__(compilation.fast_math)
         used = access.used_values(grid.body)
-        scalars = (i32, u32, f32) if capabilities.float_atomics else (i32, u32)
+        scalars = (i32, u32, f32) if compilation.capabilities.float_atomics else (i32, u32)
         self._scattered = {
             each
             for root, found in access.accesses(grid.body).items()
@@ -61,10 +56,10 @@ class _Merger(Rewriter):
             for each in found
         }
         self._order = {value: number for number, value in enumerate(ir.walk(grid.body))}
-        self._grid = grid
-        self._own = {term for each in grid.coordinates[-1:] for term, _ in access.affine(each).terms}
+        self._grid, self._policy = grid, compilation.policy
+        self._own = {term for each in grid.coordinates[-1:] for term, _ in linear(each).terms}
         self._rounds: dict[Key, int] = {}
-        self._transposes = options.enables("transpose")
+        self._transposes = compilation.enables("transpose")
         self.rows: dict[Word, tuple[Row, int]] = {}
         self._keys: dict[ir.Node, Key] = {}
         self._runs: dict[Key, _Runs] = {}
@@ -79,10 +74,14 @@ class _Merger(Rewriter):
         for key, atomics in groups.items():
             if sums_rows(atomics, self._grid):
                 self._rounds[key] = _ROW_ROUNDS
-            elif sum(each.type.size for each in atomics) < _FEWEST_SCALARS or not key or key & self._own:
+            elif (
+                sum(each.type.size for each in atomics) < self._policy.fewest_merged_scalars
+                or not key
+                or key & self._own
+            ):
                 continue
             elif self._transposes:
-                self.rows |= plan_rows(atomics)
+                self.rows |= plan_rows(atomics, self._policy.most_transposed_words)
             self._keys.update(dict.fromkeys(atomics, key))
         outer, self._runs = self._runs, {}
         new = super().block(old)
@@ -127,7 +126,7 @@ class _Merger(Rewriter):
         depth = self.op(ops.CLZ, self.op(ops.INVERT, self.op(ops.SHL, carried, self.op(ops.SUB, 31, bit))))
         ahead = self.op(ops.SHR, self.op(ops.SHR, carried, bit), 1).label("ahead")
         rounds = []
-        for gap in (1 << number for number in range(self._rounds.get(key, _ROUNDS))):
+        for gap in (1 << number for number in range(self._rounds.get(key, self._policy.merge_rounds))):
             joins = self.op(ops.EQ, self.op(ops.AND, ahead, (1 << gap) - 1), (1 << gap) - 1).label("joins")
             rounds.append((self.op(ops.MIN, self.op(ops.ADD, lane, gap), 31).label("partner"), joins))
         leads = self.op(ops.EQ, self.op(ops.MOD, depth, 1 << len(rounds)), 0).label("leads")
@@ -135,10 +134,12 @@ class _Merger(Rewriter):
         return _Runs(rounds, leads, quads)
 
 
-def merge_scatters(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+def merge_scatters(grid: Grid, compilation: Compilation) -> Grid:
     """Safe when the loop only adds into the array and never looks at it, so nothing can tell who added what."""
-    if capabilities.subgroup_size != 32:
+    if compilation.capabilities.subgroup_size != 32:
         return grid
-    merger = _Merger(grid, options, capabilities)
+    merger = _Merger(grid, compilation)
     body = merger.block(grid.body)
-    return grid if body is grid.body else replace(grid, body=body, transposed=bool(merger.rows))
+    if merger.rows:
+        compilation.applied.add("transpose")
+    return grid if body is grid.body else replace(grid, body=body)

@@ -7,21 +7,16 @@ from dataclasses import dataclass, replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.access import accumulation
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import u32
 from glisk.transpiler.optimise.cache import when_contributing
-from glisk.transpiler.options import Options
+from glisk.transpiler.schedule.grid import Grid, unravel
 from glisk.transpiler.schedule.merge import sums_rows
-from glisk.transpiler.schedule.threads import Grid, unravel
-from glisk.transpiler.target import Capabilities
 
-# Room for an array whose size is known only at launch; a larger one is updated in place.
-_UNSIZED_BYTES = 8192
 # A loop with more updates than this is a scatter into a large grid, not a histogram.
 _UNSIZED_UPDATES = 2
-# Clearing and flushing the copies must be small change beside the updates.
-_UPDATES_PER_ELEMENT = 64
 
 
 @dataclass(frozen=True)
@@ -32,9 +27,9 @@ class _Copy:
     length: Value
 
 
-class _Privatiser(Rewriter):
-    def __init__(self, options: Options) -> None:
-        super().__init__(options.fast_math)
+class _Copier(Rewriter):
+    def __init__(self, compilation: Compilation) -> None:
+        super().__init__(compilation.fast_math)
         self.copies: dict[ir.Array, _Copy] = {}
 
     def add_copy(self, array: ir.Array, op: ops.OpDef, capacity: int) -> None:
@@ -81,24 +76,27 @@ class _Privatiser(Rewriter):
                     self.atomic(copy.op, Place(array, indices), total)
 
 
-def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+def privatise_arrays(grid: Grid, compilation: Compilation) -> Grid:
     """Safe when the loop only accumulates into the array, with one op, and never looks at it."""
-    b, used = _Privatiser(options), access.used_values(grid.body)
+    b, used = _Copier(compilation), access.used_values(grid.body)
     b.splice(grid.before)
+    policy = compilation.policy
     looping = access.effects(grid.body).has_loop
     # Reductions, which come first, take up to half of what the smallest device has.
-    room = capabilities.shared_bytes - (16384 if grid.after else 0)
+    room = compilation.capabilities.shared_bytes - (16384 if grid.after else 0)
     for array, found in access.accesses(grid.body).items():
         if not isinstance(array, ir.Array) or array.element.scalar.bits != 32:
             continue
         op, element_bytes, count = accumulation(found, used), 4 * array.element.size, array.type.count
-        capacity = _UNSIZED_BYTES // element_bytes if count is None else count
+        capacity = policy.unsized_private_bytes // element_bytes if count is None else count
         if count is None:
             worthwhile = grid.width > 1 or (len(found) <= _UNSIZED_UPDATES and (len(array.extents) < 2 or not looping))
         else:
-            updates = len(found) * (_UPDATES_PER_ELEMENT if looping else 1)
-            worthwhile = not isinstance(grid.size, int) or grid.size * updates >= _UPDATES_PER_ELEMENT * count
-        if capabilities.subgroup_size == 32 and op is ops.ADD and sums_rows(found, grid):
+            updates = len(found) * (policy.updates_per_private_element if looping else 1)
+            worthwhile = (
+                not isinstance(grid.size, int) or grid.size * updates >= policy.updates_per_private_element * count
+            )
+        if compilation.capabilities.subgroup_size == 32 and op is ops.ADD and sums_rows(found, grid):
             continue
         if op is not None and worthwhile and 0 < capacity * element_bytes <= room:
             b.add_copy(array, op, capacity)
@@ -111,4 +109,6 @@ def privatise_arrays(grid: Grid, options: Options, capabilities: Capabilities) -
     b.splice(grid.after)
     b.flush(grid.group_size)
     after = b.close()
-    return replace(grid, before=b.close(), body=body, after=after, most_threads=capabilities.resident_threads)
+    return replace(
+        grid, before=b.close(), body=body, after=after, most_threads=compilation.capabilities.resident_threads
+    )

@@ -7,15 +7,14 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import u1
 from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.optimise.demote import update_plainly
-from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.threads import Grid
-from glisk.transpiler.target import Capabilities
+from glisk.transpiler.schedule.grid import Grid
 
 # With groups of 256, this many words a thread leave half of the smallest shared memory free.
 _ACCUMULATED_WORDS = 16
@@ -75,7 +74,7 @@ def combine(b: Builder, cells: Iterable[Place], fold: Fold, lanes: int, group_si
                 b.store(Place(shared, (lane,)), b.load(cell))
 
 
-class _Privatiser(Rewriter):
+class _Reducer(Rewriter):
     cells: dict[Place, Place]
 
     def visit(self, node: ir.Node) -> Value | None:
@@ -84,12 +83,12 @@ class _Privatiser(Rewriter):
         return super().visit(node)
 
 
-def needs_handing_over(grid: Grid, capabilities: Capabilities) -> bool:
+def needs_handing_over(grid: Grid, compilation: Compilation) -> bool:
     """Whether the loop has a reduction that the device has no atomics for."""
-    return not capabilities.int64_atomics and any(place.target.scalar.bits == 64 for place in _find(grid))
+    return not compilation.capabilities.int64_atomics and any(place.target.scalar.bits == 64 for place in _find(grid))
 
 
-def _hand_over(b: _Privatiser, targets: Accumulators, prelude: Block) -> Block:
+def _hand_over(b: _Reducer, targets: Accumulators, prelude: Block) -> Block:
     """Have each thread leave its totals in memory. Returns the serial task that folds them in, with no atomics."""
     finish = Builder(b.fast_math)
     finish.splice(prelude)
@@ -104,7 +103,7 @@ def _hand_over(b: _Privatiser, targets: Accumulators, prelude: Block) -> Block:
     return finish.close()
 
 
-def _fold_in(b: _Privatiser, targets: Accumulators, group_size: int, together: bool) -> None:
+def _fold_in(b: _Reducer, targets: Accumulators, group_size: int, together: bool) -> None:
     if together:
         cells = {b.cells[place]: op for place, op in targets.items()}
         combine(b, cells, folding(b, cells), group_size, group_size)
@@ -114,12 +113,12 @@ def _fold_in(b: _Privatiser, targets: Accumulators, group_size: int, together: b
                 b.atomic(op, place, total)
 
 
-def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+def privatise_reductions(grid: Grid, compilation: Compilation) -> Grid:
     """Safe because the order of a parallel reduction is never promised, and nothing reads the cell meanwhile."""
     targets = _find(grid)
     if not targets:
         return grid
-    b = _Privatiser(options.fast_math)
+    b = _Reducer(compilation.fast_math)
     b.splice(grid.before)
     b.cells = {
         place: b.variable(f"{place.root.name}_part", ir.const(place.target, ops.identity(op, place.target.scalar)))
@@ -127,13 +126,12 @@ def privatise_reductions(grid: Grid, options: Options, capabilities: Capabilitie
     }
     body = b.block(grid.body)
     b.open()
-    if needs_handing_over(grid, capabilities):
+    if needs_handing_over(grid, compilation):
         grid = replace(grid, finish=_hand_over(b, targets, grid.before), size=_HANDED_OVER, exact=False)
     else:
-        # Barriers cost a CPU more than the atomics that they would save.
-        _fold_in(b, targets, grid.group_size, together=not capabilities.software)
+        _fold_in(b, targets, grid.group_size, together=compilation.policy.reduces_in_groups)
         # Iterations with loops of their own are long and uneven enough to want a thread each.
         if not access.effects(body).has_loop:
-            grid = replace(grid, most_threads=2 * capabilities.resident_threads)
+            grid = replace(grid, most_threads=2 * compilation.capabilities.resident_threads)
     after = b.close()
     return replace(grid, before=b.close(), body=body, after=after)

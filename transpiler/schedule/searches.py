@@ -11,9 +11,6 @@ from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.schedule.reduce import Fold
 
-# `a < b` is `b > a`.
-_MIRRORED = {ops.LT: ops.GT, ops.LE: ops.GE, ops.GT: ops.LT, ops.GE: ops.LE}
-
 
 @dataclass(frozen=True)
 class Search:
@@ -51,8 +48,8 @@ def find_search(loop: ir.For, changed: list[ir.Root]) -> Search | None:
     (best,) = loads
     nodes = list(ir.walk(loop.body))
     match [node for node in nodes if best in node.operands]:
-        case [ir.Op(op, (left, right)) as test] if op in _MIRRORED and left is not right:
-            candidate, op = (left, op) if right is best else (right, _MIRRORED[op])
+        case [ir.Op(op, (left, right)) as test] if op in ops.MIRRORED and left is not right:
+            candidate, op = (left, op) if right is best else (right, ops.MIRRORED[op])
         case _:
             return None
     match [node for node in nodes if test in node.operands]:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.speculation import certain_accesses, is_harmless, trips
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Node, Place, Value, ops
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.optimise.cache import reorderable
-from glisk.transpiler.options import Options
-from glisk.transpiler.schedule.reduce import Accumulators, words
+from glisk.transpiler.schedule.grid import Grid
+from glisk.transpiler.schedule.privatise import privatise_arrays
+from glisk.transpiler.schedule.reduce import Accumulators, needs_handing_over, words
 from glisk.transpiler.schedule.searches import Search, find_search
-from glisk.transpiler.schedule.threads import Grid
 
-FEWEST_TRIPS = 128
 # Words of shared memory for each thread: what the smallest device has, with groups of 256, shared between two uses.
 _STAGED_WORDS = _REDUCED_WORDS = 16
 _REDUCING = {op: op for op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)} | {ops.SUB: ops.ADD}
@@ -39,11 +39,20 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Sweeps:
+    """A grid that has such loops."""
+
+    grid: Grid
     found: dict[ir.For, Sweep]
     # The body up to the end of the last sweep, which all threads run, and the rest.
     head: Block
     tail: Block
     splittable: bool
+    # How many neighbouring threads share each iteration.
+    lanes: int = 1
+
+    @property
+    def code(self) -> Block:
+        return self.grid.code
 
 
 def accumulating_op(cell: ir.Root, body: Block) -> ops.OpDef | None:
@@ -70,7 +79,7 @@ def accumulating_op(cell: ir.Root, body: Block) -> ops.OpDef | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _divide(sweep: Sweep, loop: ir.For, outer: set[ir.Root], options: Options) -> None:
+def _divide(sweep: Sweep, loop: ir.For, outer: set[ir.Root], compilation: Compilation) -> None:
     """Work out whether, and how, lanes could each take some of the loop's iterations."""
     others: list[ir.Root] = []
     for root, found in access.accesses(loop.body).items():
@@ -82,7 +91,7 @@ def _divide(sweep: Sweep, loop: ir.For, outer: set[ir.Root], options: Options) -
                 return
         elif root in outer:
             op = accumulating_op(root, loop.body)
-            if op is not None and reorderable(op, Place(root), options.fast_math):
+            if op is not None and reorderable(op, Place(root), compilation.fast_math):
                 sweep.reductions[Place(root)] = op
             else:
                 others.append(root)
@@ -144,25 +153,31 @@ def _can_split(grid: Grid, found: dict[ir.For, Sweep], head: Block) -> bool:
     return True
 
 
-def find_sweeps(grid: Grid, options: Options) -> Sweeps | None:
-    """None if there are none, or if the code round them cannot take barriers."""
+def find_sweeps(grid: Grid, compilation: Compilation) -> Sweeps | Grid:
+    """The grid as it is if there are none, if the code round them cannot take barriers, or if another schedule wins."""
+    if not (compilation.enables("tile") or compilation.enables("split")) or needs_handing_over(grid, compilation):
+        return grid
     varying, written = access.defined_values(grid.body) | {grid.index}, access.effects(grid.body).writes
-    room = _STAGED_WORDS if options.enables("tile") else 0
+    room = _STAGED_WORDS if compilation.enables("tile") else 0
     found: dict[ir.For, Sweep] = {}
     outer: set[ir.Root] = set()
     for node in grid.body:
         if isinstance(node, ir.For) and node.step is ir.integer(1) and node.index.type is i32:
             count = trips(node)
             alike = varying.isdisjoint(node.operands) and ir.Break not in access.effects(node.body).jumps
-            if alike and (count is None or count >= FEWEST_TRIPS):
+            if alike and (count is None or count >= compilation.policy.fewest_swept_trips):
                 sweep = found[node] = _stage(node, varying, written, room)
-                _divide(sweep, node, outer, options)
+                _divide(sweep, node, outer, compilation)
                 room -= sum(words(load.place) for load in sweep.staged)
         outer |= access.effects((node,)).writes
     if not found:
-        return None
+        return grid
     end = grid.body.index(list(found)[-1]) + 1
     head, tail = grid.body[:end], grid.body[end:]
     if not can_be_shadowed(head, access.used_values(grid.body)) or access.effects(tail).jumps:
-        return None
-    return Sweeps(found, head, tail, options.enables("split") and _can_split(grid, found, head))
+        return grid
+    # A histogram of all pairs gains far more from private bins.
+    if compilation.enables("privatise") and any(isinstance(node, ir.Atomic) for node in ir.walk(tuple(found))):
+        if privatise_arrays(grid, compilation) is not grid:
+            return grid
+    return Sweeps(grid, found, head, tail, _can_split(grid, found, head))

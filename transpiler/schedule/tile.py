@@ -7,19 +7,20 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
 from glisk.transpiler.analysis.speculation import clamped, trips
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u1
-from glisk.transpiler.options import Options
+from glisk.transpiler.schedule.grid import Grid
 from glisk.transpiler.schedule.reduce import combine, folding
 from glisk.transpiler.schedule.sweeps import Sweep, Sweeps
-from glisk.transpiler.schedule.threads import Grid, has_surplus
-from glisk.transpiler.target import Capabilities
+from glisk.transpiler.schedule.threads import has_surplus
 
 
 class _Tiler(Rewriter):
-    def __init__(self, grid: Grid, sweeps: Sweeps, lanes: int, options: Options) -> None:
-        super().__init__(options.fast_math)
+    def __init__(self, sweeps: Sweeps, compilation: Compilation) -> None:
+        super().__init__(compilation.fast_math)
+        grid, lanes = sweeps.grid, sweeps.lanes
         self._grid, self._plan = grid, sweeps
         self._lanes, self._size = lanes, grid.group_size
         self._sweeps = {loop: sweep for loop, sweep in sweeps.found.items() if sweep.staged or lanes > 1}
@@ -113,16 +114,19 @@ class _Tiler(Rewriter):
                 self.replay(loop.body)
 
 
-def tile(
-    task: ir.Task, grid: Grid, sweeps: Sweeps, lanes: int, options: Options, capabilities: Capabilities
-) -> ir.Task:
-    """Schedule a task whose `sweeps` have been found. Each iteration gets `lanes` neighbouring threads."""
-    b, per_group = _Tiler(grid, sweeps, lanes, options), grid.group_size // lanes
+def tile(sweeps: Sweeps, compilation: Compilation) -> ir.Task | Grid:
+    """Schedule a grid that has something to stage, or several lanes to an iteration. Hand any other back."""
+    grid = sweeps.grid
+    if any(sweep.staged for sweep in sweeps.found.values()):
+        compilation.applied.add("tile")
+    elif sweeps.lanes == 1:
+        return grid
+    b, per_group = _Tiler(sweeps, compilation), grid.group_size // sweeps.lanes
     first = b.op(ops.MUL, b.op(ops.GROUP), per_group)
     if grid.exact:
-        b.run_group(first, has_surplus(grid.count, per_group, capabilities))
+        b.run_group(first, has_surplus(grid.count, per_group, compilation))
     else:
         with b.counting("first", first, grid.count, b.op(ops.MUL, b.op(ops.GROUP_COUNT), per_group)) as turn:
             b.run_group(turn, True)
             b.emit(ir.Barrier())
-    return replace(task, body=b.close(), group_size=grid.group_size, groups=sizes.divide_up(grid.size, per_group))
+    return grid.as_task(b.close(), sizes.divide_up(grid.size, per_group))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
-from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.linear import linear
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import u32
@@ -19,8 +19,6 @@ from glisk.transpiler.ir.types import u32
 _QUAD = 4
 # Trading pays only if it leaves at most this share of the requests.
 _REQUESTS_LEFT = 0.5
-# Beyond this, the extra statements cost the driver most of a second to compile.
-_MOST_WORDS = 64
 
 # An atomic, and the number of one of its scalars.
 Word = tuple[ir.Atomic, int]
@@ -39,16 +37,16 @@ class Row:
     values: dict[int, Value] = field(default_factory=dict)
 
 
-def plan_rows(atomics: Sequence[ir.Atomic]) -> dict[Word, tuple[Row, int]]:
+def plan_rows(atomics: Sequence[ir.Atomic], most_words: int) -> dict[Word, tuple[Row, int]]:
     """Each word's row and slot; nothing unless all the atomics are at constant distances from the first."""
-    if sum(atomic.type.size for atomic in atomics) > _MOST_WORDS:
+    if sum(atomic.type.size for atomic in atomics) > most_words:
         return {}
-    anchor = [access.affine(index) for index in atomics[0].place.indices]
+    anchor = [linear(index) for index in atomics[0].place.indices]
     lines: dict[tuple[ir.Array, tuple[int, ...], int | None], list[tuple[int, Word]]] = defaultdict(list)
     for atomic in atomics:
         array, indices, path = atomic.place
         assert isinstance(array, ir.Array)
-        forms, shape = [access.affine(index) for index in indices], array.element.shape
+        forms, shape = [linear(index) for index in indices], array.element.shape
         first = ir.component(shape, path) if path else 0
         if not forms or [form.terms for form in forms] != [form.terms for form in anchor]:
             return {}

@@ -6,18 +6,16 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
+from glisk.transpiler.analysis.linear import linear
+from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import ArrayType, i32, tensor, u1
 from glisk.transpiler.optimise.demote import update_plainly
-from glisk.transpiler.options import Options
+from glisk.transpiler.schedule.grid import Grid
 from glisk.transpiler.schedule.merge import sums_rows
-from glisk.transpiler.schedule.threads import Grid
-from glisk.transpiler.target import Capabilities
 
 _WIDTH = 4
-# A longer body is bound by its arithmetic, and would only take four times as long to compile.
-_LONGEST_BODY = 64
 
 
 def is_streamed(array: ir.Array, found: list[ir.Access], grid: Grid) -> bool:
@@ -60,19 +58,19 @@ def _streamed_arrays(grid: Grid) -> dict[ir.Array, list[ir.Access]]:
         if is_streamed(root, found, grid):
             streamed[root] = found
             continue
-        forms = [access.affine(index) for each in found for index in each.place.indices]
-        moving = access.affine(grid.coordinates[-1]).terms
+        forms = [linear(index) for each in found for index in each.place.indices]
+        moving = linear(grid.coordinates[-1]).terms
         if sums_rows(found, grid) or any(term in dict(form.terms) for term, _ in moving for form in forms):
             return {}
     return streamed
 
 
-def vectorise(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
+def vectorise(grid: Grid, compilation: Compilation) -> Grid:
     """Iterations are independent, so four can load before any stores. Buffers are padded to a multiple of four."""
     inside = access.effects(grid.body)
-    if inside.has_loop or inside.jumps or sum(1 for _ in ir.walk(grid.body)) > _LONGEST_BODY:
+    if inside.has_loop or inside.jumps or sum(1 for _ in ir.walk(grid.body)) > compilation.policy.longest_vectorised:
         return grid
-    if isinstance(grid.size, int) and grid.size < _WIDTH * capabilities.resident_threads:
+    if isinstance(grid.size, int) and grid.size < _WIDTH * compilation.capabilities.resident_threads:
         return grid
     if not grid.coordinates or any(start is not ir.integer(0) for start in grid.loop.starts):
         return grid
@@ -80,7 +78,7 @@ def vectorise(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
     if not streamed:
         return grid
 
-    b = _Widener(options.fast_math)
+    b = _Widener(compilation.fast_math)
     b.splice(grid.before)
     even = isinstance(grid.count, ir.Const) and grid.count.value % _WIDTH == 0
     count = b.op(ops.ADD, b.op(ops.FLOOR_DIV, b.op(ops.SUB, grid.count, 1), _WIDTH), 1)
@@ -111,4 +109,4 @@ def vectorise(grid: Grid, options: Options, capabilities: Capabilities) -> Grid:
         if array in inside.writes:
             b.store(view, b.load(Place(b.cells[array])))
     body, size = b.close(), sizes.divide_up(grid.size, _WIDTH)
-    return replace(grid, before=b.close(), index=quad, count=count, body=body, size=size, width=_WIDTH)
+    return replace(grid, before=b.close(), index=quad, count=count, body=body, size=size, width=_WIDTH, reshaped=True)

@@ -1,0 +1,40 @@
+"""What every pass is told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from glisk.transpiler import ir
+from glisk.transpiler.options import Options
+from glisk.transpiler.policy import Policy
+from glisk.transpiler.reports import Reports
+from glisk.transpiler.target import Capabilities, Target
+
+
+@dataclass
+class Compilation:
+    """One kernel's trip through the passes."""
+
+    options: Options
+    target: Target
+    # The optional passes that have changed something.
+    applied: set[str] = field(default_factory=set)
+    # The tasks that `simplify` has nothing left to do to.
+    simplified: set[ir.Task] = field(default_factory=set)
+    # How to read what the tasks print or raise, once that has been lowered.
+    reports: Reports | None = None
+
+    @property
+    def fast_math(self) -> bool:
+        return self.options.fast_math
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.target.capabilities
+
+    @property
+    def policy(self) -> Policy:
+        return self.target.policy
+
+    def enables(self, switch: str) -> bool:
+        return self.options.enables(switch) and switch not in self.policy.skipped

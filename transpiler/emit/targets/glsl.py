@@ -1,0 +1,162 @@
+"""GLSL, for OpenGL and for Vulkan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from glisk.transpiler import ir
+from glisk.transpiler.emit.dialect import EXTREME_HELPERS, SCALAR_NAMES, Dialect, Operand, widened
+from glisk.transpiler.emit.namer import Namer
+from glisk.transpiler.emit.opaque import exposed_accesses
+from glisk.transpiler.emit.spellings import OPERATORS, construct, spread
+from glisk.transpiler.emit.syntax import Expr, call, infix, lane
+from glisk.transpiler.ir import ops
+from glisk.transpiler.ir.types import Numeric, Scalar, f16, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.target import Fault
+
+_SCALARS = SCALAR_NAMES | {i64: "int64_t", u64: "uint64_t", f64: "double"}
+_PREFIXES = {i32: "i", u32: "u", f32: "", i64: "i64", u64: "u64", f64: "d"}
+_BIT_CASTS = {
+    (f32, i32): "floatBitsToInt",
+    (f32, u32): "floatBitsToUint",
+    (i32, f32): "intBitsToFloat",
+    (u32, f32): "uintBitsToFloat",
+}
+_NON_FINITE = {
+    "INFINITY": "uintBitsToFloat(0x7f800000u)",
+    "NAN": "uintBitsToFloat(0x7fc00000u)",
+    "INFINITY_F64": "packDouble2x32(uvec2(0u, 0x7ff00000u))",
+    "NAN_F64": "packDouble2x32(uvec2(0u, 0x7ff80000u))",
+}
+_BUILTINS = {
+    "thread_id": "gl_GlobalInvocationID",
+    "group_id": "gl_WorkGroupID",
+    "group_count": "gl_NumWorkGroups",
+    "lane_id": "gl_LocalInvocationIndex",
+    "simd_lane_id": "gl_SubgroupInvocationID",
+}
+# These helpers are always needed...
+_HELPERS = {
+    ops.ROUND: "round_away",
+    ops.ASIN: "arcsin",
+    ops.ACOS: "arccos",
+    ops.TANH: "hyperbolic_tan",
+    ops.POPCOUNT: "count_ones",
+    ops.CLZ: "leading_zeros",
+}
+# ...and these for f64, which GLSL has no such functions of, and without fast_math.
+_ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.RSQRT)}
+# Mesa crashes on a 64-bit min of a max, and the reference compiler has neither, nor abs, before GLSL 4.50.
+_INT64_HELPERS = EXTREME_HELPERS | {ops.ABS: "absolute"}
+# A GPU's own division and square root may be a unit or two out in the last place.
+_ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
+
+
+class GlslDialect(Dialect):
+    folder = "glsl"
+    functions = {ops.RSQRT: "inversesqrt", ops.OUTER: "outerProduct", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
+    result_parameter = "out {} {}"
+    marks_precision = broadcasts_bounds = True
+    # Whose extensions give atomics.
+    vendor = "NV"
+
+    def type_name(self, scalar: Scalar, shape: tuple[int, ...]) -> str:
+        if scalar in (i64, u64):
+            self.extensions.add("GL_ARB_gpu_shader_int64")
+        if len(shape) == 2:
+            rows, columns = shape
+            return f"{_PREFIXES[scalar]}mat{rows if rows == columns else f'{columns}x{rows}'}"
+        return f"{_PREFIXES[scalar]}vec{shape[0]}" if shape else _SCALARS[scalar]
+
+    def non_finite(self, scalar: Scalar, value: float) -> Expr:
+        expr = super().non_finite(scalar, value)
+        name = expr.text.lstrip("-")
+        self.constants[name] = _NON_FINITE[name]
+        return expr
+
+    def reinterpret(self, value: Expr, source: Scalar, target: Scalar) -> Expr:
+        # The reference compiler has no built-in functions of 64-bit integers before GLSL 4.50.
+        if source.bits == 64:
+            return self.joined(self.halved(value, source), target)
+        return call(_BIT_CASTS[source, target], value)
+
+    def require(self, feature: str) -> None:
+        self.extensions.add(f"GL_{self.vendor}_{feature}")
+
+    def helper_for(self, op: ops.OpDef, scalar: Scalar) -> str | None:
+        if name := _HELPERS.get(op) or super().helper_for(op, scalar):
+            return name
+        if scalar.is_integer:
+            return _INT64_HELPERS.get(op) if scalar.bits == 64 else None
+        if (scalar is f64 or not self.fast_math) and op in _ACCURATE_HELPERS:
+            return _ACCURATE_HELPERS[op]
+        is_rough = Fault.ROUGH_DIVISION in self.faults and scalar is not f64
+        return _ROUNDING_HELPERS.get(op) if is_rough and not self.fast_math else None
+
+    def special(self, node: ir.Op, operands: Sequence[Operand]) -> Expr | None:
+        op, type = node.op, node.type
+        if op is ops.BALLOT:
+            self.extensions.add("GL_KHR_shader_subgroup_ballot")
+            return Expr(f"subgroupBallot({operands[0].expr}).x")
+        if op is ops.SHUFFLE:
+            self.extensions.add("GL_KHR_shader_subgroup_shuffle")
+            return call("subgroupShuffle", operands[0].expr, call("uint", operands[1].expr))
+        if op is ops.MUL and type.scalar.is_float and not self.fast_math and len(type.shape) < 2:
+            if any(isinstance(each.value, ir.Const) and each.value.is_all(0) for each in operands):
+                return call(self.helper("times_zero", type, 2), *(spread(self, node, each) for each in operands))
+        if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and type.scalar.bits == 64:
+            count = call(self.type(operands[1].value.type.with_scalar(i32)), operands[1].expr)
+            return infix(spread(self, node, operands[0]), OPERATORS[op], count)
+        return None
+
+    def before_conversion(self, operand: Operand, type: Numeric) -> tuple[Expr, Scalar]:
+        value, source, target = self._settled(operand, type.scalar), operand.value.type.scalar, type.scalar
+        if target in (i64, u64) and source in (f16, f32) and self.capabilities.float64:
+            # NVIDIA's compiler would go by way of a 32-bit integer.
+            return call(self.type(type.with_scalar(f64)), value), f64
+        if target in (i64, u64) and widened(source) is i32 and Fault.SIGN_EXTENSION in self.faults:
+            return self._sign_extended(value, type), i64
+        return value, source
+
+    def _settled(self, operand: Operand, target: Scalar) -> Expr:
+        """NVIDIA's compiler folds a negation into a 64-bit conversion, and then its assembler refuses that."""
+        value, source = operand.value, operand.value.type.scalar
+        if (
+            Fault.NEGATED_CONVERSIONS not in self.faults
+            or u1 in (source, target)
+            or 64 not in (source.bits, target.bits)
+        ):
+            return operand.expr
+        if isinstance(value, ir.Index) or (isinstance(value, ir.Load) and not isinstance(value.place.root, ir.Cell)):
+            return operand.expr
+        return call(self.helper("settled", value.type), operand.expr)
+
+    def _sign_extended(self, value: Expr, type: Numeric) -> Expr:
+        """Old Mesa miscompiles comparisons of an integer that it has widened itself."""
+        if not type.shape:
+            return call(self.helper("sign_extend", i32), value)
+        parts = [self._sign_extended(lane(value, k, 4), i64) for k in range(type.size)]
+        return construct(self, type.with_scalar(i64), parts)
+
+    def builtin(self, name: str) -> str:
+        if name == "simd_lane_id":
+            self.extensions.add("GL_KHR_shader_subgroup_basic")
+        return _BUILTINS[name]
+
+    def thread_in_rows(self, inline: Callable[[], Expr]) -> Expr:
+        return call(self.helper("thread_index", i32))
+
+    def barrier(self, wait: bool, fence: bool) -> str:
+        if not wait:
+            return "memoryBarrier();" if fence else "memoryBarrierShared();"
+        return "groupMemoryBarrier();\n" * fence + "barrier();"
+
+    def block_name(self, buffer: str, namer: Namer) -> str:
+        return namer.fresh(f"{buffer.title().replace('_', '')}Buffer")
+
+    def exposed_accesses(self, body: ir.Block) -> set[ir.Node]:
+        return exposed_accesses(body, Fault.CONSTANT_INDICES in self.faults)
+
+
+class VulkanDialect(GlslDialect):
+    vendor = "EXT"
