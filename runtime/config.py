@@ -6,16 +6,19 @@ import difflib
 import enum
 import functools
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec
 
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
+from glisk.transpiler.public import public
 
 P = ParamSpec("P")
 
 
+@public("glisk")
 class Arch(enum.Enum):
     """Taichi's back ends. Each of them selects the device there is."""
 
@@ -29,6 +32,9 @@ class Arch(enum.Enum):
     vulkan = "vulkan"
     dx11 = "dx11"
     dx12 = "dx12"
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name
 
 
 class Extension(enum.Enum):
@@ -53,27 +59,11 @@ class BadOption(KernelRuntimeError, ValueError, AssertionError):
     """An option has a value that it cannot take."""
 
 
+# The version of Taichi whose language Glisk speaks.
+LANGUAGE_VERSION = (1, 7, 4)
+
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "critical", "off")
 _log_rank = LOG_LEVELS.index("info")
-
-# Options that only tune Taichi's own compiler and back ends.
-IGNORED = frozenset(
-    """
-    _test_mode ad_stack_size allow_nv_shader_extension auto_mesh_local_default_occupacy cfg_optimization
-    cpu_block_dim_adaptive cpu_max_num_threads cuda_stack_limit default_cpu_block_dim default_gpu_block_dim
-    demote_dense_struct_fors demote_no_access_mesh_fors detect_read_only device_memory_GB device_memory_fraction
-    enable_fallback experimental_auto_mesh_local flatten_if force_scalarize_matrix gdb_trigger gpu_max_reg
-    half2_vectorization lower_access make_block_local make_cpu_multithreading_loop make_mesh_block_local
-    make_thread_local max_block_dim mesh_localize_all_attr_mappings mesh_localize_from_end_mapping
-    mesh_localize_to_end_mapping move_loop_invariant_outside_if num_compile_threads offline_cache
-    offline_cache_cleaning_factor offline_cache_cleaning_policy offline_cache_file_path
-    offline_cache_max_size_of_files opt_level optimize_mesh_reordered_mapping print_accessor_ir print_full_traceback
-    print_ir_dbg_info print_kernel_amdgcn print_kernel_asm print_kernel_llvm_ir print_kernel_llvm_ir_optimized
-    print_preprocessed_ir print_struct_llvm_ir quant_opt_atomic_demotion quant_opt_store_fusion real_matrix_scalarize
-    require_version saturating_grid_dim short_circuit_operators simplify_after_lower_access
-    simplify_before_lower_access timeline unrolling_limit use_llvm verbose verbose_kernel_launches vk_api_version
-    """.split()
-)
 
 
 def defaults_from_environment(init: Callable[P, None]) -> Callable[P, None]:
@@ -99,19 +89,24 @@ def _variable(option: str, default: int | str) -> Any:
         raise BadOption(f"the environment variable {name} must be an integer, not {text!r}") from None
 
 
-def check_ignored(given: Iterable[str], known: Iterable[str]) -> None:
-    for name in given:
-        if name == "default_up":
-            raise UnknownOption("`default_up` follows `default_ip`: set that instead")
-        if name not in IGNORED:
-            every = [*known, *IGNORED]
-            raise UnknownOption(f"`init` has no option `{name}`{suggest(name, every)}")
-
-
-def check_arch(arch: object) -> None:
-    for each in arch if isinstance(arch, list | tuple) else [arch]:
+def wants_gpu(arch: object) -> bool:
+    """Whether `arch`, which may be a list, names only GPUs."""
+    choices = arch if isinstance(arch, list | tuple) else [arch]
+    for each in choices:
         if not (each is None or isinstance(each, Arch) or each in ("cpu", "gpu", *Arch.__members__)):
             raise BadOption(f"{each!r} is not an arch: pass `ti.gpu`")
+    return not any(each in (None, Arch.x64, Arch.arm64, "cpu", "x64", "arm64") for each in choices)
+
+
+def check_version(required: object) -> None:
+    """A version is met by itself, and by any later one with the same major number."""
+    found = re.fullmatch(r"v?(\d+)\.(\d+)(?:\.(\d+)(?:\..*)?)?", required) if isinstance(required, str) else None
+    if found is None:
+        raise BadOption(f'`require_version` is a version of Taichi, such as "1.7" or "1.7.4", not {required!r}')
+    version = tuple(map(int, found.groups("0")))
+    if version[0] != LANGUAGE_VERSION[0] or version > LANGUAGE_VERSION:
+        spoken = ".".join(map(str, LANGUAGE_VERSION))
+        raise BadOption(f"the program requires Taichi {required}, but Glisk speaks the language of Taichi {spoken}")
 
 
 def make_options(

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from glisk.runtime import config, session
+from glisk.runtime import config, session, taichi_options
 from glisk.runtime.launch.compiler import warm_up
 from glisk.transpiler.errors import DeviceError
 
@@ -30,15 +30,19 @@ def init(
     kernel_profiler: bool = False,
     print_ir: bool = False,
     log_level: str = "info",
-    **taichi_options: Any,
+    enable_fallback: bool = True,
+    require_version: str | None = None,
+    **others: object,
 ) -> None:
     """Start afresh, discarding all arrays and compiled kernels.
 
-    Every `arch` selects the device there is; `device` picks a GPU by number. Options that only tune Taichi are
-    accepted and ignored.
+    Every `arch` selects the device there is; `device` picks a GPU by number. With `enable_fallback=False`, asking for
+    a GPU raises unless there is one. Options that only tune Taichi are accepted and ignored.
     """
-    config.check_ignored(taichi_options, known=inspect.signature(init).parameters)
-    config.check_arch(arch)
+    taichi_options.check(others, own=inspect.signature(init).parameters)
+    if require_version is not None:
+        config.check_version(require_version)
+    needs_gpu = config.wants_gpu(arch) and not enable_fallback
     options = config.make_options(
         default_fp,
         default_ip,
@@ -54,10 +58,15 @@ def init(
     try:
         warm_up(fresh.device)
     except DeviceError as error:
-        if device is not None or session.has_device():
+        if needs_gpu or device is not None or session.has_device():
             raise
         # Exporting needs no device, so the error is raised only when something does.
         print(f"Glisk: {error}", file=sys.stderr)
+    if needs_gpu and fresh.device.capabilities.software:
+        raise DeviceError(
+            f"a GPU was asked for with `enable_fallback=False`, but the device is {fresh.device.name}, on the CPU\n"
+            "Install the GPU's driver, or leave that option out to run on the CPU."
+        )
     reset()
     session.begin(fresh)
     if kernel_profiler:

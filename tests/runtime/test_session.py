@@ -1,13 +1,17 @@
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import glisk
+from glisk.runtime import taichi_options
 from glisk.runtime.devices import open_device
 
 
@@ -27,6 +31,14 @@ def test_options(ti):
         ({"default_fp": glisk.i32}, ValueError, "default_fp"),
         ({"arch": "quantum"}, ValueError, "arch"),
         ({"disabled_passes": ["tiel"]}, ValueError, "tile"),
+        ({"offline_cach": False}, KeyError, "did you mean `offline_cache`"),
+        ({"offline_cache": "no"}, ValueError, "`offline_cache` must be True or False, not 'no'"),
+        ({"device_memory_GB": "4"}, ValueError, "must be a number"),
+        ({"opt_level": 1.5}, ValueError, "must be an integer"),
+        ({"short_circuit_operators": False}, ValueError, "`and` and `or` always skip"),
+        ({"print_kernel_llvm_ir": True}, ValueError, "glisk show"),
+        *(({"require_version": v}, ValueError, "Taichi 1.7.4") for v in ("1.7.5", "1.8", "1.10.0", "2.0", "0.9.1")),
+        *(({"require_version": v}, ValueError, "such as") for v in ("1", "new", 1.7)),
         ({"device": 99}, glisk.DeviceError, "99"),
     ],
 )
@@ -36,6 +48,51 @@ def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
     with pytest.raises(error, match=message):
         ti.init(**options)
     assert x[None] == 7
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.6.9", "1.7", "1.7.4", "1.7.4.b4b956fd"])
+def test_options_that_agree_with_glisk_are_taken(ti, version):
+    ti.init(require_version=version, short_circuit_operators=True, print_kernel_asm=False, random_seed=3)
+    assert ti.cfg.random_seed == 3
+
+
+def test_cfg_holds_no_ignored_option(ti):
+    ti.init(offline_cache=True, device_memory_GB=0.5)
+    assert not vars(ti.cfg).keys() & taichi_options.IGNORED
+
+
+def test_the_manual_lists_the_ignored_and_the_fixed_options():
+    manual = (Path(__file__).parents[2] / "docs/differences.md").read_text(encoding="utf-8")
+    fixed, ignored = manual.split("### Taken only one way")[1].split("\n## ")[0].split("### Ignored")
+    assert sorted(re.findall(r"`(\w+)`", ignored)) == sorted(taichi_options.IGNORED)
+    rows = re.findall(r"^\| (.*?) \| `(True|False)` \|", fixed, re.MULTILINE)
+    listed = {name: value for names, value in rows for name in re.findall(r"`(\w+)`", names)}
+    assert listed == {name: str(each.value) for name, each in taichi_options.FIXED.items()}
+
+
+@pytest.mark.parametrize("software", [False, True])
+def test_without_fallback_a_gpu_arch_needs_a_gpu(ti, monkeypatch, software):
+    device = open_device()
+    monkeypatch.setattr(device, "target", device.target.having(software=software))
+    for arch in (None, ti.cpu, ti.arm64, [ti.cuda, ti.cpu]):
+        ti.init(arch, enable_fallback=False)
+    for arch in (ti.gpu, ti.cuda, "vulkan"):
+        ti.init(arch)
+        with pytest.raises(ti.DeviceError, match="on the CPU") if software else nullcontext():
+            ti.init(arch, enable_fallback=False)
+
+
+def test_without_fallback_a_missing_driver_raises_at_once(ti, monkeypatch, capsys):
+    def no_driver(*_):
+        raise ti.DeviceError("no driver")
+
+    ti.reset()
+    with monkeypatch.context() as patch:
+        patch.setattr("glisk.runtime.session.open_device", no_driver)
+        with pytest.raises(ti.DeviceError, match="no driver"):
+            ti.init(ti.gpu, enable_fallback=False)
+        ti.init(ti.cpu, enable_fallback=False)
+    assert "no driver" in capsys.readouterr().err
 
 
 def test_init_from_another_thread_leaves_the_session_alone(ti):
