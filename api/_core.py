@@ -4,11 +4,10 @@ import importlib as _importlib
 import typing as _typing
 from types import SimpleNamespace as _Namespace
 
+from glisk import _old_pickles
 from glisk._left_out import NAMES as _LEFT_OUT
-from glisk.runtime.arrays.fields import Field, MatrixField, ScalarField, StructField, get_addr
-from glisk.runtime.arrays.fields import create_field as field
-from glisk.runtime.arrays.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray
-from glisk.runtime.arrays.ndarrays import create_ndarray as ndarray
+from glisk.runtime.arrays.fields import Field, MatrixField, ScalarField, StructField, field, get_addr
+from glisk.runtime.arrays.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from glisk.runtime.arrays.numeric import Layout
 from glisk.runtime.arrays.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
 from glisk.runtime.config import Arch as _Arch
@@ -110,3 +109,4 @@ _cast_with(_language.cast)
 _compound.allocate_with(_compound.Allocator(field, ndarray))
 
 _keep_sources()
+_old_pickles.install()

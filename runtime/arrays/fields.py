@@ -33,8 +33,10 @@ from glisk.transpiler.frontend.values.annotations import Template
 from glisk.transpiler.frontend.values.arrays import Indexable, StructArrayView, View
 from glisk.transpiler.frontend.values.structs import Struct, StructType, members_of
 from glisk.transpiler.ir.types import ArrayType, Numeric
+from glisk.transpiler.public import public
 
 
+@public("glisk")
 class Field(Indexable):
     """An array of scalars, vectors, matrices or structs, which starts at zero. Make one with `field`."""
 
@@ -154,16 +156,18 @@ class NumericField(NumericArray, Field):
     def __reduce__(self) -> tuple[Any, ...]:
         order = "".join(_AXIS_LETTERS[axis] for axis in self._contents.type.axes)
         recipe = user_type(self._element), self.shape, order, self._name, self.offset, False, False, self._layout
-        return create_field, recipe, NumericArray.to_numpy(self)
+        return field, recipe, NumericArray.to_numpy(self)
 
     def __repr__(self) -> str:
         return f"<ti.field of {self._element}, {f'shape {self.shape}' if self._placed else 'not placed'}>"
 
 
+@public("glisk")
 class ScalarField(NumericField):
     """A field of numbers."""
 
 
+@public("glisk")
 class MatrixField(NumericField):
     """A field of vectors or matrices, with `n` rows and `m` columns."""
 
@@ -221,6 +225,7 @@ class _Component(ScalarField):
         return _Component(getattr(self._whole, suffix), self._number)
 
 
+@public("glisk")
 class StructField(Field):
     """A field of structs. Each member is a field of its own, and an attribute of this one."""
 
@@ -324,7 +329,8 @@ class StructField(Field):
 _AXIS_LETTERS = "ijklmnopqrst"
 
 
-def create_field(
+@public("glisk")
+def field(
     dtype: Any,
     shape: Any = None,
     order: str | None = None,
@@ -342,14 +348,14 @@ def create_field(
     refuse_in_kernel("making a field", "Make it beforehand, and use it here.")
     if layout is not None and not isinstance(layout, Layout):
         raise KernelRuntimeTypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
-    field = _unplaced(dtype, name, layout)
-    if (needs_grad or needs_dual) and not all(leaf.dtype.is_float for leaf in _leaves(field)):
+    made = _unplaced(dtype, name, layout)
+    if (needs_grad or needs_dual) and not all(leaf.dtype.is_float for leaf in _leaves(made)):
         raise KernelRuntimeError(f"a field of {dtype} cannot have `needs_grad` or `needs_dual`")
     if shape is None:
         if offset is not None or order is not None:
             raise KernelSyntaxError("a field without a `shape` cannot have an `offset` or an `order`")
-        session.current().unplaced.update(_leaves(field))
-        return field
+        session.current().unplaced.update(_leaves(made))
+        return made
     extents = checked_shape(shape)
     starts = () if offset is None else integers(offset, "an offset")
     if offset is not None and len(starts) != len(extents):
@@ -361,8 +367,8 @@ def create_field(
         raise KernelSyntaxError(f"for the shape {extents}, `order` must have each of {letters!r} once, not {order!r}")
     for axis in map(letters.index, order or ""):
         block = block.dense(trees.axes(axis), extents[axis])
-    block.place(field, offset=starts)
-    return field
+    block.place(made, offset=starts)
+    return made
 
 
 def get_addr(field: Any, indices: Any) -> NoReturn:

@@ -20,6 +20,7 @@ from glisk.transpiler.frontend.values.arrays import View
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.scalars import InvalidType
 from glisk.transpiler.ir.types import ArrayType, Numeric
+from glisk.transpiler.public import public
 
 
 class ArrayKind(NamedTuple):
@@ -29,6 +30,7 @@ class ArrayKind(NamedTuple):
     ndim: int
 
 
+@public("glisk")
 class Ndarray(NumericArray):
     """An array of scalars, vectors or matrices, which starts at zero. Make one with `ndarray`."""
 
@@ -63,16 +65,18 @@ class Ndarray(NumericArray):
         return captures.get().view(self, self._contents, "array")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return create_ndarray, (self.element_type, self.shape, self.grad is not None), self.to_numpy()
+        return ndarray, (self.element_type, self.shape, self.grad is not None), self.to_numpy()
 
     def __repr__(self) -> str:
         return f"<ti.ndarray of {self._element}, shape {self.shape}>"
 
 
+@public("glisk")
 class ScalarNdarray(Ndarray):
     """An ndarray of numbers."""
 
 
+@public("glisk")
 class VectorNdarray(Ndarray):
     """An ndarray of vectors of length `n`."""
 
@@ -81,6 +85,7 @@ class VectorNdarray(Ndarray):
         self.n, self.m = n, 1
 
 
+@public("glisk")
 class MatrixNdarray(Ndarray):
     """An ndarray of matrices with `n` rows and `m` columns."""
 
@@ -89,7 +94,8 @@ class MatrixNdarray(Ndarray):
         self.n, self.m = n, m
 
 
-def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
+@public("glisk")
+def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
     """An ndarray of scalars, vectors or matrices. `needs_grad` gives it a second array, `grad`, of the same type."""
     refuse_in_kernel("making an ndarray", "Make it beforehand, and pass it in.")
     array: Ndarray
@@ -102,5 +108,5 @@ def create_ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
     if needs_grad:
         if not array.dtype.is_float:
             raise KernelRuntimeError(f"an ndarray of {array.dtype} cannot have `needs_grad`")
-        array.grad = create_ndarray(dtype, shape)
+        array.grad = ndarray(dtype, shape)
     return array

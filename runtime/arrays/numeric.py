@@ -18,6 +18,7 @@ from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.ir.types import Numeric, Scalar, tensor
+from glisk.transpiler.public import public
 
 
 class NotIterable(KernelSyntaxError, TypeError, NotImplementedError):
@@ -25,6 +26,7 @@ class NotIterable(KernelSyntaxError, TypeError, NotImplementedError):
         super().__init__("only a kernel's run-time `for` visits an array's indices; in Python, loop over `to_numpy()`")
 
 
+@public("glisk")
 class Layout(enum.Enum):
     """Whether an element's components lie side by side (AOS), or each in a plane of its own (SOA)."""
 
