@@ -61,15 +61,16 @@ def test_each_command_says_what_it_reads_and_writes_and_where_it_came_from(ti):
     a.fill(0)
 
     assert data.tolist() == [6, 10, 6, 6]
-    scratch = set(log.commands[2].scratch.values())
-    assert [(type(each), each.reads - scratch, each.writes - scratch) for each in log.commands] == [
+    scratch = set(log.commands[2].scratch.values())  # the software driver has a log, to report loops that it cut short
+    commands = [each for each in log.commands if (each.reads | each.writes) - scratch]
+    assert [(type(each), each.reads - scratch, each.writes - scratch) for each in commands] == [
         (stream.Fill, set(), storages(a)),
         (stream.Write, set(), storages(a)),
         (stream.Launch, storages(a, total), storages(b, total)),
         (stream.Copy, storages(b), storages(a)),
         (stream.Read, storages(a), set()),
     ]
-    assert [each.line for each in log.commands] == [(__file__, first + k) for k in range(5)]
+    assert [each.line for each in commands] == [(__file__, first + k) for k in range(5)]
 
 
 def test_numpy_arguments_and_results_pass_through_the_stream(ti):
