@@ -127,7 +127,7 @@ class Launch(Command):
         return self.arrays[identity] if isinstance(identity, int) else self.scratch[identity]
 
     def run(self) -> None:
-        timing = [consumer for consumer in tuple(consumers) if consumer.wants_times]
+        timing = [consumer for consumer in tuple(consumers) if consumer.wants_times] if consumers else []
         if not timing:
             return self.device.launch(self.dispatches)
         timers = [
@@ -233,7 +233,7 @@ class Consumer:
         """The launch has gone to the device, with a timer for each dispatch that had work to do."""
 
 
-# An ordered set, which any thread may change. While it is empty, a repeated call builds no command.
+# An ordered set, which any thread may change. While it is empty, repeated calls, reads and writes build no command.
 consumers: dict[Consumer, None] = {}
 
 

@@ -62,6 +62,12 @@ class Storage:
         assert self.placed is not None
         return self.placed
 
+    @property
+    def pool_span(self) -> Span:
+        """All of the buffer that it shares with other arrays."""
+        assert self.pool is not None
+        return self.pool.span
+
     def move_to(self, target: Span) -> None:
         if self.placed is not None:
             self.device.copy(target, self.placed)
@@ -80,14 +86,20 @@ class Storage:
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         """`count` scalars from byte `offset`."""
-        self.check_alive()
-        if self.placed is not None and count:
-            out = np.empty(count, dtype)
+        span = self.placed
+        if span is None or count == 0:
+            return self._read_on_host(offset, count, dtype)
+        out = np.empty(count, dtype)
+        if stream.consumers:
             stream.submit(stream.Read(self, offset, out))
-            return out
-        out = (
-            np.zeros(count, dtype) if self.initial is None else np.frombuffer(self.initial, dtype, count, offset).copy()
-        )
+        else:  # to a loop over elements, a command that nobody sees would add a fifth
+            self.session.device.read(span.buffer, span.offset + offset, out)
+        return out
+
+    def _read_on_host(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        self.check_alive()
+        initial = self.initial
+        out = np.zeros(count, dtype) if initial is None else np.frombuffer(initial, dtype, count, offset).copy()
         stream.announce(stream.Read(self, offset, out))
         return out
 
@@ -98,8 +110,13 @@ class Storage:
         self.initial = initial
 
     def write(self, offset: int, data: NDArray[Any]) -> None:
-        if data.size:
-            stream.submit(stream.Write(self, offset, np.ascontiguousarray(data)))
+        if not data.size:
+            return
+        span, data = self.placed, np.ascontiguousarray(data)
+        if span is None or stream.consumers:
+            stream.submit(stream.Write(self, offset, data))
+        else:
+            self.session.device.write(span.buffer, span.offset + offset, data)
 
     def repeat(self, offset: int, pattern: NDArray[Any], count: int) -> None:
         """Write `pattern` `count` times over from byte `offset`, sending little of it from the host."""
@@ -135,6 +152,7 @@ class Pool:
         members[0].session.forget_launches()
         offset = 0
         for storage in members:
+            storage.pool = None  # an interrupt must not leave it naming the pool that it has left
             storage.move_to(Span(self.span.buffer, offset, storage.size))
             storage.pool = self
             offset += round_up(storage.size, ALIGNMENT)

@@ -18,7 +18,7 @@ from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter
 from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
 from glisk.runtime.launch.plan import Plan
 from glisk.runtime.launch.repeats import Repeats
-from glisk.runtime.launch.staging import copy_back, stage
+from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
 from glisk.transpiler.frontend.function import Function, Kind
@@ -110,10 +110,13 @@ class Kernel(Function):
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if _tracer() is not None:
             return super().__call__(*arguments, **keywords)
-        stream.announce_call()
+        if _consumers:
+            stream.announce_call()
         parameters = self._prepare() if self._parameters is None else self._parameters
         if keywords or len(arguments) != len(parameters):
             arguments = self._bind(arguments, keywords)
+            if not _consumers and (repeat := self._repeats.launches.get(self._repeats.ids(arguments))):
+                return repeat.run(arguments)
         call = Call()
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect(argument, call)
@@ -121,13 +124,15 @@ class Kernel(Function):
         if not variant.ndarrays.keys().isdisjoint(call.arrays):
             variant = self._variant(_key(call, variant.ndarrays), arguments)
         plan = variant.plan
-        staged = stage(call, plan, variant.staging) if call.hosts else []
+        if call.hosts:
+            stage(call, plan, variant.staging)
         arrays = call.arrays + variant.captured
         buffers = plan.bind(arrays)
         if not (call.hosts or _consumers):
             self._repeats.remember(plan, buffers, arguments)
         result = plan.launch(call.values, arrays, buffers)
-        copy_back(staged)
+        if call.hosts:
+            unstage(call, plan, variant.staging)
         return result
 
     def _prepare(self) -> list[Parameter]:

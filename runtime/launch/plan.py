@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from threading import RLock
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,7 +15,7 @@ from glisk.runtime.arrays.storage import Storage, gather
 from glisk.runtime.devices.base import Dispatch, Program, Span
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
-from glisk.transpiler.compiled import Binding, CompiledTask
+from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
 from glisk.transpiler.ir.dump import format_size
 from glisk.transpiler.lower import loop_limit
@@ -50,38 +51,49 @@ class Plan:
         self.seeded = any(param in ir.SEEDS for task in compiled.tasks for param in task.params)
         # Whether a call must wait, for a result or for what the kernel prints and raises.
         self.answers = self.reports is not None or code.trace.result is not None
+        # Held from such a launch until its answer is read, since every call answers in the same scratch arrays.
+        self.answering = RLock()
         self._scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
-        self._pools = list({b.offsets: b for task in compiled.tasks for b in task.bindings if b.offsets}.values())
+        pools = list({b.offsets: b for task in compiled.tasks for b in task.bindings if b.offsets}.values())
+        # Arrays are numbered by slot, and scratch arrays back from the end.
+        numbers = {array: number for number, array in enumerate(self._scratch, -len(self._scratch))}
+
+        def number(array: ir.Array) -> int:
+            return numbers[array] if array.slot is None else array.slot
+
+        self._pools = [(list(map(number, pool.arrays)), pool.word_bytes) for pool in pools]
+        self._bindings = [[(number(b.arrays[0]), bool(b.offsets)) for b in task.bindings] for task in compiled.tasks]
         programs = session.programs(task.shader for task in compiled.tasks)
-        offsets = [param for pool in self._pools for param in pool.offsets]
+        offsets = [param for pool in pools for param in pool.offsets]
         self.dispatches = _dispatch_maker(compiled.tasks, programs, offsets)
 
     def bind(self, arrays: Sequence[Storage]) -> Buffers:
         """Bring the arrays to the device, given the one for each slot."""
-        scratch = self._scratch
+        storages = [*arrays, *self._scratch.values()]
+        offsets = self._pool(storages) if self._pools else ()
+        spans = [
+            [storages[k].pool_span if pooled else storages[k].placed or storages[k].span for k, pooled in bindings]
+            for bindings in self._bindings
+        ]
+        return Buffers(spans, offsets)
 
-        def storage(array: ir.Array) -> Storage:
-            return scratch[array] if array.slot is None else arrays[array.slot]
-
-        def span(binding: Binding) -> Span:
-            first = storage(binding.arrays[0])
-            return first.pool.span if binding.offsets and first.pool else first.span
-
-        offsets = []
-        if self._pools:
-            groups = [list(map(storage, pool.arrays)) for pool in self._pools]
-            if not all(map(_share_a_pool, groups)):
-                gather(groups)
-            for pool, group in zip(self._pools, groups, strict=True):
-                offsets += [member.span.offset // pool.word_bytes for member in group]
-        return Buffers([tuple(map(span, task.bindings)) for task in self.code.compiled.tasks], offsets)
+    def _pool(self, storages: Sequence[Storage]) -> list[int]:
+        """Move arrays into the buffers that they must share, and give their offsets there."""
+        groups = [([storages[k] for k in members], word_bytes) for members, word_bytes in self._pools]
+        if not all([_share_a_pool(group) for group, _ in groups]):
+            gather([group for group, _ in groups])
+        return [member.span.offset // word_bytes for group, word_bytes in groups for member in group]
 
     def launch(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> Any:
         """Run the kernel, and give its result."""
         seeds = self.draw_seeds() if self.seeded else ()
         dispatches = self.dispatches(scalars, seeds, buffers)
-        stream.submit(stream.Launch(self.code, scalars, arrays, self._scratch, seeds, self.device, dispatches))
-        return self.answer() if self.answers else None
+        command = stream.Launch(self.code, scalars, arrays, self._scratch, seeds, self.device, dispatches)
+        if not self.answers:
+            return stream.submit(command)
+        with self.answering:
+            stream.submit(command)
+            return self.answer()
 
     def draw_seeds(self) -> tuple[int, int]:
         draw = self.session.seeds.getrandbits

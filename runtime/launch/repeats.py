@@ -42,8 +42,12 @@ class Repeat:
             values[slot] = value
         for position, slots, matrix in self.matrices:
             values[slots] = matrix.components(arguments[position])
-        plan.device.launch(plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers))
-        return plan.answer() if plan.answers else None
+        dispatches = plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers)
+        if not plan.answers:
+            return plan.device.launch(dispatches)
+        with plan.answering:
+            plan.device.launch(dispatches)
+            return plan.answer()
 
 
 class Repeats:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from glisk.runtime.arrays.storage import PADDING, Storage, round_up
 from glisk.runtime.launch.arguments import Call
@@ -16,8 +14,8 @@ from glisk.runtime.launch.plan import Plan
 _KEPT_BYTES = 1 << 24
 
 
-def stage(call: Call, plan: Plan, kept: dict[int, Storage]) -> list[tuple[Storage, NDArray[Any]]]:
-    """Give each NumPy array of `call` a storage for the length of a launch. Return those to copy back."""
+def stage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
+    """Give each NumPy array of `call` a storage. One taken from `kept` is this call's alone until `unstage`."""
     identities = list(call.arrays)
     # An array given twice is one array to the kernel, which knows it by its first place.
     hosts = [host for host in call.hosts if identities.index(identities[host[0]]) == host[0]]
@@ -36,14 +34,16 @@ def stage(call: Call, plan: Plan, kept: dict[int, Storage]) -> list[tuple[Storag
             storage = Storage(plan.session, size, f"argument `{parameter.name}` of `{parameter.kernel}`")
         if size:
             storage.write(0, array.astype(array.dtype.newbyteorder("="), copy=False))
-        if size <= _KEPT_BYTES:
-            kept[index] = storage
         call.arrays[index] = storage
     for index, _, _ in call.hosts:
         call.arrays[index] = call.arrays[identities.index(identities[index])]
-    return [(call.arrays[index], array) for index, _, array in written]
 
 
-def copy_back(written: list[tuple[Storage, NDArray[Any]]]) -> None:
-    for storage, array in written:
-        array[...] = storage.read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)
+def unstage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
+    """Copy back what the kernel wrote, and keep the small storages for its next call."""
+    for index, _, array in call.hosts:
+        storage = call.arrays[index]
+        if index in plan.code.written:
+            array[...] = storage.read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)
+        if storage.size <= _KEPT_BYTES and call.arrays.index(storage) == index:
+            kept[index] = storage

@@ -149,6 +149,24 @@ def test_a_call_made_in_the_middle_of_another_does_not_change_its_scalars(ti):
     assert x.to_numpy().tolist() == [10, 20]
 
 
+def test_a_call_made_in_the_middle_of_another_does_not_share_its_numpy_argument(ti):
+    @ti.kernel
+    def double(values: ti.types.ndarray()):
+        values[0] *= 2
+
+    class Interrupter(stream.Consumer):
+        def on_command(self, command):
+            if isinstance(command, stream.Launch):
+                stream.unsubscribe(self)
+                double(inner)
+
+    outer, inner = np.int32([1]), np.int32([100])
+    double(outer)
+    with stream.followed_by(Interrupter()):
+        double(outer)
+    assert (outer[0], inner[0]) == (4, 200)
+
+
 def reachable(root):
     seen, pending = {}, [root]
     while pending:
