@@ -311,15 +311,3 @@ def test_print(ti, capfd):
         "7 1.500000 [7, 2] [[1.500000], [1.000000]] 1 [1, 2.500000] {'a': 7}",
         "1.50|   7|[007, 002]|n=7;7 1.5e+00 é;7%!",
     ]
-
-
-def test_assert_runs_only_under_debug(ti, init_options):
-    @ti.kernel
-    def check(n: ti.i32):
-        assert n < 3, f"{n} is too many"
-
-    check(5)
-    ti.init(debug=True, **init_options)
-    check(2)
-    with pytest.raises(ti.TaichiAssertionError, match="5 is too many"):
-        check(5)

@@ -73,7 +73,6 @@ def test_checks_cost_nothing_when_off(ti, init_options):
     @ti.kernel
     def divide(x: ti.types.ndarray(), k: ti.i32):
         for i in x:
-            assert k != 0
             x[i] //= k
 
     arguments = ti.types.ndarray(ti.i32, 1), 1

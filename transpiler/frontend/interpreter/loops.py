@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelAssertionError, KernelIndexError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.function import Kind
 from glisk.transpiler.frontend.interpreter import intrinsics
 from glisk.transpiler.frontend.interpreter.conditionals import condition_of
@@ -17,9 +17,11 @@ from glisk.transpiler.frontend.interpreter.frame import Flow, Frame, Loop
 from glisk.transpiler.frontend.interpreter.variables import describe, new_variable, settled
 from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.state.context import LoopConfig
+from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.frontend.state.limits import MAX_STATEMENTS
-from glisk.transpiler.frontend.state.nests import loop_nest, serial_loop
-from glisk.transpiler.frontend.values import expr, printing
+from glisk.transpiler.frontend.state.nests import TOO_MANY_ITERATIONS, loop_nest, serial_loop
+from glisk.transpiler.frontend.values import expr
+from glisk.transpiler.frontend.values.arithmetic import Term
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped, unrolled
@@ -164,8 +166,12 @@ def _index_type(frame: Frame, bounds: Sequence[object]) -> types.Scalar:
             where = frame.definition.position(frame.node)
             warnings.warn_explicit("a float bound of `range` is truncated", UserWarning, where.file, where.line)
         else:
-            wide |= bound.type.scalar.bits == 64 if isinstance(bound, ir.Value) else abs(bound) > types.i32.max
+            wide |= _is_wide(bound)
     return types.i64 if wide else types.i32
+
+
+def _is_wide(bound: Term) -> bool:
+    return expr.unwidened(bound).type.scalar.bits == 64 if isinstance(bound, ir.Value) else abs(bound) > types.i32.max
 
 
 def _run_range(frame: Frame, node: ast.For, source: range | slice, config: LoopConfig, body: Body) -> None:
@@ -176,6 +182,9 @@ def _run_range(frame: Frame, node: ast.For, source: range | slice, config: LoopC
     start, stop, step = (expr.load(bound, scalar) for bound in (source.start, source.stop, source.step))
     if isinstance(step, ir.Const) and step.value == 0:
         raise KernelSyntaxError("the step of `range` cannot be zero")
+    for bound in map(expr.term, (source.start, source.stop, source.step) if scalar is types.i32 else ()):
+        if isinstance(bound, ir.Value) and bound.type is types.u32:
+            forbid(b.op(ops.GT, bound, scalar.max), "a bound of `range` does not fit in i32\nCast it to `ti.i64`.")
     with contextlib.ExitStack() as loop:
         if not parallel and _cannot_wrap(stop, step):
             index = loop.enter_context(serial_loop(name, start, stop, step))
@@ -186,20 +195,12 @@ def _run_range(frame: Frame, node: ast.For, source: range | slice, config: LoopC
             (trip,) = loop.enter_context(loop_nest([f"{name}_trip"], bounds, parallel, group_size=config.group_size))
             index = b.op(ops.ADD, start, b.op(ops.MUL, b.cast(trip, scalar), step)).label(name)
         with _jumps(frame):
-            _run_body(frame, node, Expr(index), body)
+            _run_body(frame, node, expr.widened(index), body)
 
 
 def _trip_count(frame: Frame, start: ir.Value, stop: ir.Value, step: ir.Value) -> ir.Value:
     b = frame.tracer.builder
-
-    def check(fault: ir.Value, message: str) -> None:
-        if isinstance(fault, ir.Const) and fault.value:
-            raise KernelSyntaxError(message)
-        if frame.tracer.options.debug:
-            with b.when(fault):
-                printing.report(message, KernelAssertionError)
-
-    check(b.op(ops.EQ, step, 0), "the step of `range` is zero")
+    forbid(b.op(ops.EQ, step, 0), "the step of `range` is zero")
     # Unsigned, the distance between any two bounds fits.
     unsigned, ascends = types.SCALARS[f"u{step.type.scalar.bits}"], b.op(ops.GT, step, 0)
     low, high = b.op(ops.SELECT, ascends, start, stop), b.op(ops.SELECT, ascends, stop, start)
@@ -207,8 +208,16 @@ def _trip_count(frame: Frame, start: ir.Value, stop: ir.Value, step: ir.Value) -
     stride = b.op(ops.MAX, b.cast(b.op(ops.ABS, step), unsigned), 1)
     count = b.op(ops.ADD, b.op(ops.TRUNC_DIV, b.op(ops.SUB, distance, 1), stride), 1)
     count = b.op(ops.SELECT, b.op(ops.AND, b.op(ops.LT, low, high), b.op(ops.NE, step, 0)), count, 0)
-    check(b.op(ops.GT, count, types.i32.max), f"the loop has more than {types.i32.max:,} iterations")
+    if _most_trips(low, high, stride) > types.i32.max:
+        forbid(too_many := b.op(ops.GT, count, types.i32.max), TOO_MANY_ITERATIONS)
+        count = b.op(ops.SELECT, too_many, 0, count)
     return b.cast(b.op(ops.MIN, count, types.i32.max), types.i32)
+
+
+def _most_trips(low: ir.Value, high: ir.Value, stride: ir.Value) -> int:
+    extremes = (low, low.type.scalar.min), (high, high.type.scalar.max), (stride, 1)
+    first, last, step = (int(value.value if isinstance(value, ir.Const) else worst) for value, worst in extremes)
+    return -((first - last) // step)
 
 
 def _cannot_wrap(stop: ir.Value, step: ir.Value) -> bool:
@@ -223,7 +232,7 @@ def _run_nest(frame: Frame, node: ast.For, source: object, config: LoopConfig, b
     tracer, is_grouped = frame.tracer, isinstance(source, Grouped)
     source = source.source if isinstance(source, Grouped) else source
     if isinstance(source, NDRange):
-        bounds = [(expr.index_value(start), expr.index_value(stop)) for start, stop in source.bounds]
+        bounds = [_axis(frame, start, stop) for start, stop in source.bounds]
     elif not isinstance(source, Indexable):
         raise KernelTypeError(f"`grouped` takes a field, an ndarray or an `ndrange`, not {describe(source)}")
     elif not tracer.at_top_level and not isinstance(source, View):
@@ -236,10 +245,26 @@ def _run_nest(frame: Frame, node: ast.For, source: object, config: LoopConfig, b
     names = _index_names(node.target, len(bounds), is_grouped, isinstance(source, NDRange))
     parallel = _is_parallel(frame, node, config)
     with loop_nest(names, bounds, parallel, _breaks(node.body), config.group_size) as indices:
-        parts = [Expr(index) for index in indices]
+        parts = [expr.widened(index) for index in indices]
         value = expr.to_expr(parts) if is_grouped else parts[0] if isinstance(node.target, ast.Name) else parts
         with _jumps(frame, may_break=isinstance(source, NDRange)):
             _run_body(frame, node, value, body)
+
+
+def _axis(frame: Frame, start: int | Expr, stop: int | Expr) -> tuple[ir.Value, ir.Value]:
+    """One range of an `ndrange`, in i32. If a bound does not fit, that is reported and the range is empty."""
+    b, first, last = frame.tracer.builder, expr.index_value(start), expr.index_value(stop)
+    end = last
+    for bound, narrow in ((expr.term(start), first), (expr.term(stop), last)):
+        if not isinstance(bound, ir.Value):
+            misfit: ir.Value = ir.const(types.u1, not types.i32.min <= bound <= types.i32.max)
+        elif expr.unwidened(bound).type.scalar.max > types.i32.max:
+            misfit = b.op(ops.NE, bound, b.cast(narrow, bound.type.scalar))
+        else:
+            continue
+        forbid(misfit, "a bound of `ndrange` does not fit in i32\nUse `range`, which counts in i64.")
+        end = b.op(ops.SELECT, misfit, first, end)
+    return first, end
 
 
 def _index_names(target: ast.expr, rank: int, is_grouped: bool, is_ndrange: bool) -> list[str]:

@@ -84,8 +84,7 @@ def inline_or_call(
     builder.open()
     result = interpret(inside)
     body = builder.close()
-    may_check = tracer.options.debug or tracer.options.check_out_of_bound
-    results = None if signature is None or may_check else _values_in(result)
+    results = None if signature is None else _values_in(result)
     if results and all(map(_fits_a_register, arguments + results)) and _is_large_and_pure(body, first_cell, results):
         params = tuple(ir.Param(cell.target, name=cell.root.name) for cell in cells)
         prologue = tuple(ir.Store(cell, param) for cell, param in zip(cells, params, strict=True))

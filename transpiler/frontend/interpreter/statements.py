@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from glisk.transpiler.frontend.interpreter.expressions import calls, evaluate
 from glisk.transpiler.frontend.interpreter.frame import Flow, Frame
 from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.values import printing
+from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.ir import ops
 
 
@@ -93,13 +95,13 @@ def _run_return(frame: Frame, node: ast.Return) -> Flow:
 
 def _run_assert(frame: Frame, node: ast.Assert) -> None:
     tracer = frame.tracer
-    if not tracer.options.debug:
+    # The library's assertions are hints: without them a singular matrix gives infinities, as a division does.
+    if not tracer.options.debug and (sys.flags.optimize or frame.is_hidden):
         return
-    holds = condition_of(evaluate(frame, node.test), "`assert`")
+    test = evaluate(frame, node.test)
+    holds = condition_of(test != 0 if isinstance(test, Expr) and test.dtype.is_float else test, "`assert`")
     with tracer.nested() as failure:
         message = f"assertion failed: {ast.unparse(node.test)}" if node.msg is None else evaluate(frame, node.msg)
-        if not isinstance(message, str | int | float | printing.Text):
-            raise KernelSyntaxError("an assertion's message is a string\nPut run-time values in an f-string.")
         printing.report(printing.formatted(message), KernelAssertionError)
     if isinstance(holds, ir.Value):
         tracer.builder.branch(tracer.builder.op(ops.NOT, holds), failure.block)
@@ -114,7 +116,7 @@ def _run_expression(frame: Frame, node: ast.Expr) -> None:
 def _refuse(frame: Frame, node: ast.stmt) -> None:
     advice = {
         ast.FunctionDef: "\nDefine it outside, with @ti.func.",
-        ast.Raise: "\nUse `assert` with `init(debug=True)`, or `ti.static_assert`.",
+        ast.Raise: "\nUse `assert`, or `ti.static_assert`.",
         ast.Global: "\nA kernel reads Python's variables once, when it is compiled. Keep what changes in a field.",
         ast.Import: "\nImport it at the top of the file.",
     }.get(type(node), "")

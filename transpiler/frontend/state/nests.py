@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 
 from glisk.transpiler import ir
 from glisk.transpiler.frontend.state.context import current
 from glisk.transpiler.frontend.state.exits import loop_body
+from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import i32
+from glisk.transpiler.ir.types import i32, u1, u32
 
 Bounds = Sequence[tuple[ir.Value, ir.Value]]
+
+TOO_MANY_ITERATIONS = f"the loop has more than {i32.max:,} iterations"
 
 
 @contextlib.contextmanager
@@ -52,14 +54,28 @@ def _parallel(names: Sequence[str], bounds: Bounds, group_size: int | None) -> I
     tracer.first_private_cell = 0
 
 
+def _count(bounds: Bounds) -> tuple[ir.Value, list[ir.Value]]:
+    """How many combinations there are, and each axis's extent. Too many are reported, and count as none."""
+    b = current().builder
+    count: ir.Value = ir.const(u32, 1)
+    overflows: ir.Value = ir.const(u1, False)
+    extents = []
+    for start, stop in bounds:
+        extent = b.cast(b.op(ops.SUB, b.op(ops.MAX, stop, start), start), u32)  # Unsigned, any distance fits.
+        room = b.op(ops.TRUNC_DIV, i32.max, b.op(ops.MAX, count, 1))
+        overflows = b.op(ops.OR, overflows, b.op(ops.GT, extent, room))
+        count = b.op(ops.MUL, count, extent)
+        extents.append(b.cast(extent, i32))
+    for extent in extents:
+        overflows = b.op(ops.AND, overflows, b.op(ops.NE, extent, 0))
+    forbid(overflows, TOO_MANY_ITERATIONS)
+    return b.op(ops.SELECT, overflows, 0, b.cast(count, i32)), extents
+
+
 @contextlib.contextmanager
 def _flattened(names: Sequence[str], bounds: Bounds) -> Iterator[Sequence[ir.Value]]:
-    b = current().builder
-    extents = [b.op(ops.MAX, b.op(ops.SUB, stop, start), 0) for start, stop in bounds]
-    one: ir.Value = ir.integer(1)
-    with serial_loop(
-        "flat", ir.integer(0), functools.reduce(functools.partial(b.op, ops.MUL), extents, one), one
-    ) as rest:
+    b, (count, extents) = current().builder, _count(bounds)
+    with serial_loop("flat", ir.integer(0), count, ir.integer(1)) as rest:
         indices = []
         for name, (start, _), extent in reversed(list(zip(names, bounds, extents, strict=True))):
             indices.append(b.op(ops.ADD, start, b.op(ops.TRUNC_MOD, rest, extent)).label(name))

@@ -12,8 +12,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glisk.transpiler import ir
-from glisk.transpiler.errors import CompilationError, KernelAssertionError, KernelTypeError
+from glisk.transpiler.errors import CompilationError, KernelTypeError
 from glisk.transpiler.frontend.state.context import current
+from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.frontend.values.kinds import HostArray, Shape
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.frontend.values.tensors import common_shape, product_shape
@@ -155,13 +156,9 @@ def _power(b: Builder, _: str, base: Term, exponent: Term) -> ir.Value:
     if promoted(base, exponent).is_float:
         return _op(b, ops.POW, promoted(base, exponent), base, exponent)
     count = convert(exponent, _number(exponent))
-    if count.type.scalar.is_signed and (isinstance(count, ir.Const) or current().options.debug):
+    if count.type.scalar.is_signed:
         negative = _fold(ops.OR)(b, "any", b.op(ops.LT, count, 0))
-        message = "an integer cannot be raised to a negative power\nMake the base a float."
-        if isinstance(negative, ir.Const) and negative.value:
-            raise NegativeExponent(message)
-        with b.when(negative):
-            b.emit(ir.Report((message,), (), KernelAssertionError, position=b.position))
+        forbid(negative, "an integer cannot be raised to a negative power\nMake the base a float.", NegativeExponent)
     return b.cast(_op(b, ops.POW, _number(base, exponent), base, count), _number(base))
 
 

@@ -120,7 +120,7 @@ class ArrayView(View):
 
     @property
     def shape(self) -> tuple[Computed, ...]:
-        return tuple(extent.value if isinstance(extent, ir.Const) else Expr(extent) for extent in self._extents)
+        return tuple(extent.value if isinstance(extent, ir.Const) else expr.widened(extent) for extent in self._extents)
 
     @property
     def dtype(self) -> types.Scalar:

@@ -86,11 +86,30 @@ def variable(name: str, value: object) -> Expr:
 
 
 def index_value(index: object) -> ir.Value:
+    """The index as an i32. One that is too large stays out of range, instead of wrapping into it."""
     value = term(index)
     if arithmetic.shape_of(value) or arithmetic.scalar_of(value).is_float:
         found = types.tensor(arithmetic.scalar_of(value), arithmetic.shape_of(value))
         raise KernelTypeError(f"an index must be an integer, not {found}\nConvert it with `int(...)`.")
+    if not isinstance(value, ir.Value):
+        return ir.integer(int(min(max(value, types.i32.min), types.i32.max)))
+    value = unwidened(value)
+    if value.type.scalar.max > types.i32.max:
+        return current().builder.op(ops.SATURATE, value, attribute=types.i32)
     return arithmetic.convert(value, types.i32)
+
+
+def widened(index: ir.Value) -> Expr:
+    """A loop's index or an array's extent as user code computes with it: no narrower than `int`."""
+    is_narrow = index.type.scalar.bits < scalar_type(int).bits
+    return Expr(current().builder.cast(index, scalar_type(int)) if is_narrow else index)
+
+
+def unwidened(value: ir.Value) -> ir.Value:
+    match value:
+        case ir.Op(ops.CAST, (source,)) if source.type is types.i32 and value.type is types.i64:
+            return source
+    return value
 
 
 def flat_indices(key: object) -> list[Computed]:
