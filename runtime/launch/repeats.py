@@ -16,6 +16,7 @@ from glisk.transpiler.frontend.function import Function
 
 _MAX_LAUNCHES = 256
 _BY_VALUE = (ScalarParameter, MatrixParameter)
+_BY_IDENTITY = (Field, Ndarray, Function)
 _IMMUTABLE = (type(None), bool, int, float, str)
 
 
@@ -63,9 +64,10 @@ class Repeats:
         self.launches: dict[tuple[int, ...], Repeat] = {}
 
     def remember(self, plan: Plan, buffers: Buffers, arguments: Sequence[Any]) -> None:
-        objects, launches = [arguments[k] for k in self._objects], self.launches
-        if not all(map(_is_known_by_id, objects)):
-            return
+        for position in self._objects:
+            if not _is_known_by_id(arguments[position]):
+                return
+        objects, launches = [arguments[position] for position in self._objects], self.launches
         if len(launches) >= _MAX_LAUNCHES:
             launches.clear()
         call, scalars, matrices = Call(), [], []
@@ -91,6 +93,6 @@ def _ids_at(positions: tuple[int, ...]) -> Callable[[Sequence[Any]], tuple[int, 
 def _is_known_by_id(value: Any) -> bool:
     """Whether the same object always means the same code and buffers. A list or a vector could have changed."""
     kind = type(value)
-    if kind in _IMMUTABLE or isinstance(value, Field | Ndarray | Function):
+    if kind in _IMMUTABLE or isinstance(value, _BY_IDENTITY):
         return True
     return hasattr(kind, "_data_oriented") and kind.__weakrefoffset__ != 0
