@@ -17,7 +17,7 @@ from glisk.runtime.launch.kernel import data_oriented, kernel
 from glisk.runtime.lifecycle import init, reset
 from glisk.runtime.reload.originals import keep_all as _keep_sources
 from glisk.runtime.session import configuration as _configuration
-from glisk.runtime.session import device_info, is_extension_supported, sync
+from glisk.runtime.session import device_info, is_extension_supported, moderngl_context, sync
 from glisk.transpiler import language as _language
 from glisk.transpiler.errors import (
     CompilationError,
@@ -87,7 +87,7 @@ else:  # Given this, a checker would take every name for valid.
 
 # fmt: off
 __all__ = [
-    "init", "reset", "sync", "device_info", "kernel", "data_oriented", "experimental",
+    "init", "reset", "sync", "device_info", "moderngl_context", "kernel", "data_oriented", "experimental",
     "extension", "is_extension_supported",
     "cpu", "gpu", "x64", "x86_64", "arm64", "cuda", "amdgpu", "metal", "opengl", "gles", "vulkan", "dx11", "dx12",
     "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "CRITICAL", "is_logging_effective", "set_logging_level",

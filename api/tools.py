@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 from glisk._ply import PLYWriter
 
 if TYPE_CHECKING:
-    from glisk.runtime.ui.recording import VideoManager, imshow
+    from glisk.runtime.ui.recording import VideoManager
+    from glisk.runtime.ui.viewer import imshow
 
 __all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite"]
 
+_LAZY = {"VideoManager": "glisk.runtime.ui.recording", "imshow": "glisk.runtime.ui.viewer"}
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("VideoManager", "imshow"):
-        return getattr(import_module("glisk.runtime.ui.recording"), name)
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glisk.runtime import config, session, taichi_options
 from glisk.runtime.launch.compiler import warm_up
 from glisk.transpiler.errors import DeviceError
+
+if TYPE_CHECKING:
+    import moderngl
 
 
 @config.defaults_from_environment
@@ -19,6 +22,7 @@ def init(
     default_ip: Any = None,
     *,
     device: int | None = None,
+    context: moderngl.Context | None = None,
     debug: bool = False,
     check_out_of_bound: bool = False,
     fast_math: bool = True,
@@ -36,8 +40,9 @@ def init(
 ) -> None:
     """Start afresh, discarding all arrays and compiled kernels.
 
-    Every `arch` selects the device there is; `device` picks a GPU by number. With `enable_fallback=False`, asking for
-    a GPU raises unless there is one. Options that only tune Taichi are accepted and ignored.
+    Every `arch` selects the device there is; `device` picks a GPU by number, and `context` runs kernels in your own
+    moderngl context. With `enable_fallback=False`, asking for a GPU raises unless there is one.
+    Options that only tune Taichi are accepted and ignored.
     """
     taichi_options.check(others, own=inspect.signature(init).parameters)
     if require_version is not None:
@@ -54,11 +59,11 @@ def init(
         cache_loop_invariant_global_vars=bool(cache_loop_invariant_global_vars),
     )
     config.set_logging_level(log_level)
-    fresh = session.Session(options, device, random_seed, kernel_profiler, print_ir)
+    fresh = session.Session(options, device, random_seed, kernel_profiler, print_ir, context)
     try:
         warm_up(fresh.device)
     except DeviceError as error:
-        if needs_gpu or device is not None or session.has_device():
+        if needs_gpu or device is not None or context is not None or session.has_device():
             raise
         # Exporting needs no device, so the error is raised only when something does.
         print(f"Glisk: {error}", file=sys.stderr)

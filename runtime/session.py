@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from glisk.runtime import config
@@ -20,6 +20,9 @@ from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import METAL, Capabilities
+
+if TYPE_CHECKING:
+    import moderngl
 
 
 class Launcher(Protocol):
@@ -44,9 +47,11 @@ class Session:
         random_seed: int = 0,
         kernel_profiler: bool = False,
         print_ir: bool = False,
+        context: moderngl.Context | None = None,
     ) -> None:
         self.options = options
         self.device_index = device_index
+        self.context = context
         self.random_seed = random_seed
         self.seeds = random.Random(str(random_seed))  # as a number, -1 would be the same seed as 1
         self.kernel_profiler = kernel_profiler
@@ -58,7 +63,7 @@ class Session:
 
     @cached_property
     def device(self) -> Device:
-        return open_device(self.device_index)
+        return open_device(self.device_index, self.context)
 
     @property
     def opened(self) -> Device | None:
@@ -121,6 +126,11 @@ def has_device() -> bool:
 def sync() -> None:
     """Wait until every kernel launched so far has finished."""
     current().device.wait()
+
+
+def moderngl_context() -> moderngl.Context:
+    """The moderngl context that kernels run in, made current: the one given to `init`, or else Glisk's own."""
+    return current().device.moderngl_context()
 
 
 def configuration() -> SimpleNamespace:

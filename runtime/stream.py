@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -130,11 +130,7 @@ class Launch(Command):
         timing = [consumer for consumer in tuple(consumers) if consumer.wants_times] if consumers else []
         if not timing:
             return self.device.launch(self.dispatches)
-        timers = [
-            Timer(dispatch[0].shader, self.device.timed(partial(self.device.launch, [dispatch])))
-            for dispatch in self.dispatches
-            if dispatch[3] > 0
-        ]
+        timers = [Timer(*each) for each in self.device.launch_timed(self.dispatches)]
         for consumer in timing:
             consumer.on_timed(self, timers)
 

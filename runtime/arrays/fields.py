@@ -80,6 +80,11 @@ class Field(Indexable):
     def to_numpy(self) -> Any:
         raise NotImplementedError
 
+    def to_moderngl(self) -> NoReturn:
+        raise KernelRuntimeError(
+            "a field has no moderngl buffer, since Glisk chooses its layout: copy it into an ndarray in a kernel"
+        )
+
     def from_numpy(self, arr: Any) -> None:
         raise NotImplementedError
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
@@ -21,6 +22,9 @@ from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.scalars import InvalidType
 from glisk.transpiler.ir.types import ArrayType, Numeric
 from glisk.transpiler.public import public
+
+if TYPE_CHECKING:
+    import moderngl
 
 
 class ArrayKind(NamedTuple):
@@ -59,6 +63,11 @@ class Ndarray(NumericArray):
     def get_type(self) -> NDArray:
         """The annotation that matches it, which `export` takes in its place."""
         return NDArray(self.element_type, len(self.shape), needs_grad=self.grad is not None)
+
+    def to_moderngl(self) -> moderngl.Buffer:
+        """The array's own memory, laid out as `to_numpy()` is. It shows the results of every later kernel too."""
+        refuse_in_kernel("`to_moderngl`", "Call it beforehand.")
+        return self._storage.to_moderngl(prod(self.shape) * self._element.size * self._element.scalar.numpy.itemsize)
 
     def _kernel_view(self) -> View:
         captures.get().ndarrays[self._storage] = self._contents

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import ref
 
 import numpy as np
@@ -15,6 +15,9 @@ from glisk.runtime import stream
 from glisk.runtime.devices.base import ALIGNMENT, Buffer, Device, Span
 from glisk.runtime.session import Session
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
+
+if TYPE_CHECKING:
+    import moderngl
 
 # Shaders may read and write whole 16-byte vectors.
 PADDING = 16
@@ -29,7 +32,7 @@ def round_up(size: int, multiple: int) -> int:
 class Storage:
     """A handle to `size` zeroed bytes. Ask for `span` at each use: it changes when arrays come to share a buffer."""
 
-    __slots__ = ("session", "size", "label", "placed", "initial", "pool", "fate", "__weakref__")
+    __slots__ = ("session", "size", "label", "placed", "initial", "pool", "pinned", "fate", "__weakref__")
 
     def __init__(self, session: Session, size: int, label: str) -> None:
         self.session = session
@@ -39,6 +42,8 @@ class Storage:
         # The bytes that it is to start with, if not zeros, until it is placed.
         self.initial: NDArray[np.uint8] | None = None
         self.pool: Pool | None = None
+        # Whether the user may hold its buffer, so that it cannot move.
+        self.pinned = False
         # Why the memory is gone, once it is.
         self.fate: str | None = None
         session.storages.add(self)
@@ -51,14 +56,8 @@ class Storage:
     def span(self) -> Span:
         if self.placed is None:
             self.check_alive()
-            device = self.device
-            limit = device.capabilities.max_buffer_bytes
-            if self.size > limit:
-                raise DeviceError(
-                    f"{self.label} takes {self.size:,} bytes, but {device.name} allows {limit:,} in one array; "
-                    "split it into several arrays, or use a narrower type"
-                )
-            self.move_to(Span(_allocate(device, self.size), 0, self.size))
+            self._check_size()
+            self.move_to(Span(_allocate(self.device, self.size), 0, self.size))
         assert self.placed is not None
         return self.placed
 
@@ -68,12 +67,30 @@ class Storage:
         assert self.pool is not None
         return self.pool.span
 
+    def _check_size(self) -> None:
+        limit = self.device.capabilities.max_buffer_bytes
+        if self.size > limit:
+            raise DeviceError(
+                f"{self.label} takes {self.size:,} bytes, but {self.device.name} allows {limit:,} in one array; "
+                "split it into several arrays, or use a narrower type"
+            )
+
     def move_to(self, target: Span) -> None:
         if self.placed is not None:
             self.device.copy(target, self.placed)
         elif self.initial is not None:
             self.device.write(target.buffer, target.offset, self.initial)
         self.placed, self.initial = target, None
+
+    def to_moderngl(self, size: int) -> moderngl.Buffer:
+        self.check_alive()
+        self.device.moderngl_context()
+        if not self.pinned:
+            self._check_size()
+            self.session.forget_launches()
+            self.move_to(Span(self.device.allocate_shared(self.size), 0, self.size))
+            self.pool, self.pinned = None, True
+        return self.device.to_moderngl(self.span.buffer, size)
 
     def check_alive(self) -> None:
         if self.fate is not None:
@@ -175,6 +192,11 @@ def _gather(storages: list[Storage]) -> None:
         return
     for storage in storages:
         storage.check_alive()
+        if storage.pinned:
+            raise DeviceError(
+                f"one loop uses more arrays than the {storage.device.capabilities.max_buffers} that the device binds, "
+                f"so some must share a buffer, but `to_moderngl` has fixed {storage.label} in its own; split the loop"
+            )
     # Old companions come along where they fit, or two kernels would pull the arrays they share to and fro.
     companions = [each for pool in pools if pool for member in pool.members if (each := member()) and each.pool is pool]
     everyone = list(dict.fromkeys([*storages, *companions]))

@@ -2,14 +2,20 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities, Target
+
+if TYPE_CHECKING:
+    import moderngl
 
 # Every device can bind a buffer from a multiple of this offset.
 ALIGNMENT = 256
@@ -43,7 +49,10 @@ Download = tuple[Buffer, int, NDArray[Any]]
 
 
 class Device(ABC):
-    """Commands take effect in the order given; only `read` and `wait` block."""
+    """Commands take effect in the order given; only reads and `wait` block.
+
+    Any thread may give them. An interrupt leaves each command done wholly or not at all.
+    """
 
     name: str
     driver: str = ""
@@ -84,17 +93,16 @@ class Device(ABC):
         """Compile a kernel's shaders, side by side where the driver can."""
 
     @abstractmethod
-    def dispatch(self, program: Program, spans: Sequence[Span], scalars: Sequence[int | float], groups: int) -> None:
-        """Run `groups` (at least 1) work groups.
+    def launch(self, dispatches: Iterable[Dispatch]) -> None:
+        """Run all of a kernel's dispatches in order, skipping any of fewer than 1 group.
 
-        Beyond `max_groups`, run rows of `max_groups` along y; the shader ignores the last row's surplus.
+        The device may keep their spans and scalars for later, so the caller must not change those sequences.
+        No span is over `max_buffer_bytes`. Beyond `max_groups`, rows of `max_groups` run along y, and the shader
+        ignores the last row's surplus.
         """
 
-    def launch(self, dispatches: Sequence[Dispatch]) -> None:
-        """Run a kernel's dispatches in order, skipping any of fewer than 1 group."""
-        for dispatch in dispatches:
-            if dispatch[3] > 0:
-                self.dispatch(*dispatch)
+    def dispatch(self, program: Program, spans: Sequence[Span], scalars: Sequence[int | float], groups: int) -> None:
+        self.launch([(program, tuple(spans), tuple(scalars), groups)])
 
     @abstractmethod
     def wait(self) -> None:
@@ -109,5 +117,28 @@ class Device(ABC):
         seconds = time.perf_counter() - start
         return lambda: seconds
 
-    def forget_bindings(self) -> None:  # noqa: B027
-        """Call after drawing, which may share the device's state."""
+    def launch_timed(self, dispatches: Sequence[Dispatch]) -> list[tuple[Shader, Callable[[], float]]]:
+        """`launch`, with each dispatch that has work to do `timed`."""
+        working = [dispatch for dispatch in dispatches if dispatch[3] > 0]
+        # A device empties an iterator and takes its dispatches in one step, so this holds just those not taken.
+        rest = iter(working)
+        try:
+            return [(dispatch[0].shader, self.timed(partial(self.launch, islice(rest, 1)))) for dispatch in working]
+        except BaseException:
+            self.launch(rest)
+            raise
+
+    def moderngl_context(self) -> "moderngl.Context":
+        """The context in which the user's own OpenGL calls can reach the device's buffers, from now on."""
+        raise self._not_opengl()
+
+    def allocate_shared(self, size: int) -> Buffer:
+        """As `allocate`, for `to_moderngl`."""
+        raise self._not_opengl()
+
+    def to_moderngl(self, buffer: Buffer, size: int) -> "moderngl.Buffer":
+        """The first `size` bytes of the buffer, which the result keeps alive."""
+        raise self._not_opengl()
+
+    def _not_opengl(self) -> DeviceError:
+        return DeviceError(f"kernels run on {self.driver} here, whose memory moderngl cannot reach: use `to_numpy()`")

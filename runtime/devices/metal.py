@@ -1,12 +1,17 @@
-"""Apple's GPUs, through PyObjC."""
+"""Apple's GPUs, through PyObjC.
+
+CPython runs signal handlers only as a Python function starts, as a loop jumps back and after a call returns. So each
+record here is changed just before the call that makes it true, and Ctrl-C cannot come between the two.
+"""
 
 import atexit
 import functools
+import operator
 import os
 import struct
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -16,7 +21,7 @@ import numpy as np
 import objc
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import Buffer, Device, Program, Span
+from glisk.runtime.devices.base import Buffer, Device, Dispatch, Program, Span
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
 from glisk.transpiler.target import METAL, Capabilities, Target
@@ -112,7 +117,10 @@ class MetalDevice(Device):
         self._lock = threading.RLock()
         self._batch: Any = None
         self._batched = 0
-        self._encoder: Any = None
+        # Dispatches that have been taken, and that an interrupt has kept from being encoded.
+        self._waiting: deque[Dispatch] = deque()
+        # The open encoder, if there is one.
+        self._encoder: list[Any] = []
         self._encoder_kind = ""
         self._in_flight: deque[Any] = deque()
         self.name = str(self._gpu.name())
@@ -156,6 +164,7 @@ class MetalDevice(Device):
             # The GPU copies whole words only.
             self.write(target.buffer, target.offset, _own(source.buffer).bytes(source.offset, source.size))
             return
+        self._encode_waiting()
         self._encode("blitCommandEncoder").copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size_(
             _own(source.buffer).handle, source.offset, _own(target.buffer).handle, target.offset, source.size
         )
@@ -163,7 +172,7 @@ class MetalDevice(Device):
     def fill(self, span: Span, word: int) -> None:
         first, count = span.offset // 4, span.size // 4
         groups = min(count // FILL.group_size + 1, self.capabilities.max_groups)
-        self.dispatch(self._fill, [Span(span.buffer, 0, span.buffer.size)], (first, first + count, word), groups)
+        self.launch([(self._fill, [Span(span.buffer, 0, span.buffer.size)], (first, first + count, word), groups)])
 
     @functools.cached_property
     def _fill(self) -> Program:
@@ -197,49 +206,61 @@ class MetalDevice(Device):
         return MetalProgram(shader, pipeline, struct.Struct(codes + "0q"))
 
     @_command
-    def dispatch(self, program: Program, spans: Sequence[Span], scalars: Sequence[int | float], groups: int) -> None:
-        assert isinstance(program, MetalProgram)
-        packed = program.scalars.pack(*scalars)
-        encoder = self._encode("computeCommandEncoder")
-        encoder.setComputePipelineState_(program.pipeline)
-        for slot, span in enumerate(spans):
-            encoder.setBuffer_offset_atIndex_(_own(span.buffer).handle, span.offset, slot)
-        if packed:
-            encoder.setBytes_length_atIndex_(packed, len(packed), len(spans))
-        row = min(groups, self.capabilities.max_groups)
-        encoder.dispatchThreadgroups_threadsPerThreadgroup_(
-            Metal.MTLSize(row, -(-groups // row), 1), Metal.MTLSize(program.shader.group_size, 1, 1)
-        )
+    def launch(self, dispatches: Iterable[Dispatch]) -> None:
+        self._waiting.extend(dispatches)
+        self._encode_waiting()
 
     @_command
     def wait(self) -> None:
+        self._encode_waiting()
         self._commit()
         self._finish(keep=0)
 
+    def _encode_waiting(self) -> None:
+        while self._waiting:
+            program, spans, scalars, groups = self._waiting[0]
+            if groups <= 0:
+                del self._waiting[0]
+                continue
+            assert isinstance(program, MetalProgram)
+            packed = program.scalars.pack(*scalars)
+            encoder = self._encode("computeCommandEncoder")
+            encoder.setComputePipelineState_(program.pipeline)
+            for slot, span in enumerate(spans):
+                encoder.setBuffer_offset_atIndex_(_own(span.buffer).handle, span.offset, slot)
+            if packed:
+                encoder.setBytes_length_atIndex_(packed, len(packed), len(spans))
+            row = min(groups, self.capabilities.max_groups)
+            grid, group = Metal.MTLSize(row, -(-groups // row), 1), Metal.MTLSize(program.shader.group_size, 1, 1)
+            del self._waiting[0]
+            encoder.dispatchThreadgroups_threadsPerThreadgroup_(grid, group)
+
     def _encode(self, kind: str) -> Any:
         """The encoder for one more command. An encoder's commands run in order, and so do encoders."""
-        if self._batched == BATCH:
+        if self._batched >= BATCH:
             self._commit()
-            self._finish(keep=IN_FLIGHT)
+        self._finish(keep=IN_FLIGHT)
         if self._batch is None:
             self._batch = self._queue.commandBuffer()
-        if kind != self._encoder_kind:
+        if kind != self._encoder_kind or not self._encoder:
             self._end_encoding()
-            self._encoder, self._encoder_kind = getattr(self._batch, kind)(), kind
+            self._encoder_kind = kind
+            self._encoder.extend(map(operator.call, [getattr(self._batch, kind)]))  # made and kept in one call
         self._batched += 1
-        return self._encoder
+        return self._encoder[0]
 
     def _end_encoding(self) -> None:
-        if self._encoder is not None:
-            self._encoder.endEncoding()
-            self._encoder, self._encoder_kind = None, ""
+        if self._encoder:
+            encoder = self._encoder[0]
+            del self._encoder[0]
+            encoder.endEncoding()
 
     def _commit(self) -> None:
         if self._batch is not None:
             self._end_encoding()
-            self._batch.commit()
-            self._in_flight.append(self._batch)
-            self._batch, self._batched = None, 0
+            batch, self._batch, self._batched = self._batch, None, 0
+            self._in_flight += [batch]
+            batch.commit()
 
     def _finish(self, keep: int) -> None:
         """Wait for all but the latest `keep` batches."""

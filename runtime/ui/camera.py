@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from enum import Enum
 from math import atan2, cos, pi, radians, sin, tan
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,21 @@ from numpy.typing import NDArray
 from glisk.runtime.ui import events, sources
 from glisk.transpiler.language import Vector
 
-if TYPE_CHECKING:
-    from glisk.runtime.ui.window import Window
-
 Array = NDArray[np.float64]
 
 STEEPEST = 0.99 * pi / 2
 ZOOM_PER_NOTCH = 0.9
 LONGEST_STEP = 0.25  # seconds; a pause, such as a kernel compiling, must not throw the camera
+
+
+class Window(Protocol):
+    """What steers a camera."""
+
+    _inputs: events.Inputs
+
+    def is_pressed(self, *keys: str) -> bool: ...
+    def get_cursor_pos(self) -> tuple[float, float]: ...
+    def get_window_shape(self) -> tuple[int, int]: ...
 
 
 class ProjectionMode(Enum):

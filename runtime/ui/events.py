@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from glisk.runtime.ui.widgets import Widgets
+from typing import Protocol
 
 PRESS, RELEASE, MOTION = "Press", "Release", "Motion"
 LMB, MMB, RMB = "LMB", "MMB", "RMB"
@@ -31,6 +28,16 @@ class Event:
     modifier: list[str] = field(default_factory=list)
 
 
+class Listener(Protocol):
+    """Widgets, which see input first. `on_key` and `on_wheel` say whether they take it for themselves."""
+
+    def start_frame(self) -> None: ...
+    def on_move(self, cursor: tuple[float, float]) -> None: ...
+    def on_character(self, code: int) -> None: ...
+    def on_key(self, key: str, down: bool, cursor: tuple[float, float]) -> bool: ...
+    def on_wheel(self, across: float, up: float, cursor: tuple[float, float]) -> bool: ...
+
+
 class Inputs:
     """What the user has done to one window, less what its widgets took."""
 
@@ -39,7 +46,7 @@ class Inputs:
         self.cursor = (0.0, 0.0)
         self.wheel = 0.0  # notches since the window opened
         self.closed = False
-        self.widgets: Widgets | None = None
+        self.widgets: Listener | None = None
         self._report_motion = report_motion
         self._held: set[str] = set()
         # Keys that went down during this frame: a slow program still sees a quick tap.

@@ -1,10 +1,8 @@
-"""Writing frames to PNG, GIF and MP4 files, and showing a single picture."""
+"""Writing frames to PNG, GIF and MP4 files."""
 
 from __future__ import annotations
 
-import io
 import re
-import sys
 from collections.abc import Iterable
 from fractions import Fraction
 from importlib.util import find_spec
@@ -110,7 +108,8 @@ class _Video:
             # As an absolute path, a name with a colon in it cannot be taken for a network address.
             self._container = self._av.open(str(self._path.absolute()), "w", format="mp4")
             self._stream = self._container.add_stream("h264", rate=self._rate, options={"crf": "18"})
-            self._stream.width, self._stream.height, self._stream.pix_fmt = width, height, "yuv420p"
+            codec = self._stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         self._container.mux(self._stream.encode(self._av.VideoFrame.from_image(picture.crop((0, 0, width, height)))))
 
     def close(self) -> None:
@@ -195,21 +194,3 @@ def to_picture(img: Any) -> Image.Image:
     rgb = np.zeros((*image.shape, 3), np.uint8)
     rgb[..., : 2 if image.components == 2 else 3] = np.round(np.nan_to_num(levels).clip(0, 1) * 255)
     return Image.fromarray(np.rot90(rgb))
-
-
-def imshow(img: Any, title: str = "imshow") -> None:
-    """Show an image: in a notebook's output, or else in a window until that is closed or Escape is pressed."""
-    picture = to_picture(img)
-    if "ipykernel" in sys.modules:
-        file = io.BytesIO()
-        picture.save(file, "PNG")
-        sys.modules["IPython.display"].display({"image/png": file.getvalue()}, raw=True)
-        return
-    from glisk.runtime.ui.gui import GUI
-
-    with GUI(title, picture.size) as gui:
-        while gui.running:
-            gui.set_image(np.rot90(np.asarray(picture), -1))
-            gui.show()
-            if gui.headless or gui.get_event(gui.ESCAPE):
-                break

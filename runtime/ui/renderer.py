@@ -6,8 +6,9 @@ reads any layout and needs only GLSL 4.10.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ctypes import byref, c_int, c_ssize_t, c_uint, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
@@ -20,13 +21,13 @@ from numpy.typing import NDArray
 from glisk.runtime import session
 from glisk.runtime.devices.base import Span
 from glisk.runtime.devices.opengl.context import GLContext, current_context
-from glisk.runtime.devices.opengl.device import GLDevice
+from glisk.runtime.devices.opengl.device import GLDevice, device_of
 from glisk.runtime.devices.opengl.objects import GLBuffer
 from glisk.runtime.ui.sources import Constant, Source
+from glisk.transpiler.errors import DeviceError
 
 TEXTURE0 = 0x84C0
 TEXTURE_BUFFER = 0x8C2A
-TEXTURE_FETCH_BARRIER = 0x8
 ARRAY_UNITS = 8  # texture units below this hold arrays, the others pictures
 
 # Texel formats by NumPy's name for the scalar; a 64-bit scalar is two words.
@@ -92,6 +93,7 @@ class Renderer:
             undefined=jinja2.StrictUndefined,
         )
         self._programs: dict[tuple[Any, ...], moderngl.VertexArray] = {}
+        self._drawer: int | None = None  # the thread that is inside `active`
         self._scratch: dict[str, Target] = {}
         self._uploads = [self.gl.buffer(reserve=16, dynamic=True) for _ in range(ARRAY_UNITS)]
         self._activate = context.function("glActiveTexture", None, c_uint)
@@ -108,13 +110,15 @@ class Renderer:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Wrap all use of OpenGL, so that the context is current and kernels find it as they expect."""
-        if self.context.current_handle() != self.context.handle:
-            self.context.make_current()
-        try:
+        if self._drawer == threading.get_ident():
             yield
-        finally:
-            if device := self._own_device():
-                device.forget_bindings()
+            return
+        with _drawing(self.context):
+            try:
+                self._drawer = threading.get_ident()
+                yield
+            finally:
+                self._drawer = None
 
     def collect(self) -> None:
         """Free dropped objects. `gl.gc()` fails on any that other code on this context has released by hand."""
@@ -169,7 +173,7 @@ class Renderer:
             elif value is not None:
                 uniforms[name] = value
         for name in vertex_array.program:
-            if not name.startswith("gl_"):
+            if name in uniforms:  # a driver may list one that the shader never uses
                 self._set(vertex_array.program[name], uniforms[name])
         self.prepare(target, blend, depth)
         vertex_array.render(mode, vertices, instances=instances)
@@ -204,15 +208,9 @@ class Renderer:
         else:
             uniform.value = value
 
-    def _own_device(self) -> GLDevice | None:
-        """The session's device, if its arrays live in this context."""
-        device = session.current().device
-        return device if isinstance(device, GLDevice) and device.context is self.context else None
-
     def _bind(self, source: Source, unit: int) -> None:
         data, texel_format = source.data, TEXEL_FORMATS[source.dtype.str[1:]]
-        if isinstance(data, Span) and isinstance(data.buffer, GLBuffer) and self._own_device():
-            self.gl.memory_barrier(TEXTURE_FETCH_BARRIER)
+        if isinstance(data, Span) and isinstance(data.buffer, GLBuffer) and _context_of_kernels() is self.context:
             self._activate(TEXTURE0 + unit)
             _attach_range(self.context)(TEXTURE_BUFFER, texel_format, data.buffer.glo, data.offset, data.size)
             return
@@ -228,10 +226,28 @@ class Renderer:
 
 
 def current_renderer() -> Renderer:
+    context = _context_of_kernels() or current_context()
+    with _drawing(context):
+        return _renderer_on(context)
+
+
+def _context_of_kernels() -> GLContext | None:
     device = session.current().device
-    context = device.context if isinstance(device, GLDevice) else current_context()
+    if not isinstance(device, GLDevice):
+        return None
+    if not isinstance(device.context, GLContext):
+        raise DeviceError(
+            "Glisk's windows cannot draw in the context given to `init`. Draw `array.to_moderngl()` yourself, or leave "
+            "out `context` and take Glisk's own from `moderngl_context()`."
+        )
+    return device.context
+
+
+def _drawing(context: GLContext) -> AbstractContextManager[None]:
+    if _context_of_kernels() is context:
+        return device_of(context).drawing()
     context.make_current()
-    return _renderer_on(context)
+    return nullcontext()
 
 
 _renderer_on = cache(Renderer)

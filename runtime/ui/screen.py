@@ -8,6 +8,7 @@ from typing import Any
 import glfw
 
 from glisk.runtime.devices.opengl.context import GLContext
+from glisk.runtime.devices.opengl.window import WindowBinding
 from glisk.runtime.ui import events
 from glisk.runtime.ui.events import Inputs
 from glisk.runtime.ui.renderer import Size, Target
@@ -70,10 +71,12 @@ class Screen:
         self._aspect = size[0] / size[1] if keep_aspect else None
         monitor = glfw.get_primary_monitor() if fullscreen else None
         width, height = glfw.get_video_mode(monitor).size if monitor else size
-        glfw.window_hint(glfw.SCALE_TO_MONITOR, True)
-        self._window = window = glfw.create_window(width, height, title, monitor, context.window)
-        if not window:
-            raise DeviceError(f"the display refused a window of {width} by {height}; GLISK_HEADLESS=1 draws off screen")
+        assert isinstance(context.binding, WindowBinding)
+        try:
+            self._window = window = context.binding.open_window((width, height), title, monitor)
+        except DeviceError as error:
+            advice = "GLISK_HEADLESS=1 draws off screen"
+            raise DeviceError(f"the display refused a window of {width} by {height}; {advice}. {error}") from None
         if position and glfw.get_platform() != glfw.PLATFORM_WAYLAND:
             glfw.set_window_pos(window, *position)
         glfw.set_key_callback(window, self._on_key)

@@ -52,6 +52,7 @@ class Surface:
         self._density = 1.0
         self._inputs = Inputs(report_motion=fixed)
         self._screen: Screen | None = None
+        self._imgui: Widgets | None = None
         self._drawn = False
         self._frames_while_closed = 0
         self._due = self._titled_at = time.perf_counter()
@@ -126,11 +127,10 @@ class Surface:
 
     def _destroy(self) -> None:
         self._inputs.closed = True
-        self._screen = self._inputs.widgets = None
+        self._screen = self._imgui = self._inputs.widgets = None
         frames.open_windows.discard(self)
         self._finalizer()
-        with self._renderer.active():
-            _clean_up()
+        _clean_up()
 
     def _paint(self) -> Painter:
         """The painter, ready for something to be drawn over all that came before."""
@@ -139,16 +139,16 @@ class Surface:
 
     def _widgets(self) -> Widgets:
         """The widgets, ready for this frame's declarations."""
-        if self._inputs.widgets is None:
+        if self._imgui is None:
             from glisk.runtime.ui.widgets import Widgets
 
             if not self._finalizer.alive:
                 raise RuntimeError(f"the window {self.title!r} has been destroyed")
             with self._renderer.active():
-                self._inputs.widgets = Widgets(self._renderer)
-            self._cleanups.append(self._inputs.widgets.close)
-        self._inputs.widgets.resume(self._size, self._density, self._inputs.cursor if self._screen else None)
-        return self._inputs.widgets
+                self._imgui = self._inputs.widgets = Widgets(self._renderer)
+            self._cleanups.append(self._imgui.close)
+        self._imgui.resume(self._size, self._density, self._inputs.cursor if self._screen else None)
+        return self._imgui
 
     def _poll(self) -> None:
         if self._screen:
@@ -162,8 +162,8 @@ class Surface:
                 self._picture = Target(renderer.gl, painter.layer.size)
             bottom, top = painter.background
             renderer.fill(self._picture, "compose", layer=painter.layer.color, bottom=bottom, top=top)
-            if with_widgets and self._inputs.widgets:
-                self._inputs.widgets.paint(self._picture)
+            if with_widgets and self._imgui:
+                self._imgui.paint(self._picture)
 
     def _read(self, target: Target, channels: int, dtype: str) -> NDArray[Any]:
         """A target's pixels, one to a point, indexed [y, x, channel] from the bottom left."""
@@ -178,7 +178,7 @@ class Surface:
         return self._read(self._picture, 3, "f1")[::-1].copy()
 
     def _read_frame(self, with_widgets: bool) -> NDArray[np.uint8]:
-        if self._inputs.widgets:
+        if self._imgui:
             self._compose(with_widgets)
         return self._read_picture()
 
@@ -188,7 +188,7 @@ class Surface:
 
     def _show(self) -> None:
         self._leave_if_abandoned()
-        if widgets := self._inputs.widgets:
+        if widgets := self._imgui:
             widgets.check_balanced()
         if frames.overlay:
             self._widgets().overlay(frames.overlay)

@@ -117,7 +117,7 @@ class Window(Surface):
         if not self._is_read:
             self._compose()
         yield
-        in_panel = self._inputs.widgets is not None and self._inputs.widgets.open_panels > 0
+        in_panel = self._imgui is not None and self._imgui.open_panels > 0
         if self._reading_ends_frame and not (self._is_read or in_panel):
             self._show()
             self._is_read = True

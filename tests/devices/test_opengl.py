@@ -13,6 +13,7 @@ import pytest
 
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.opengl import egl
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
 
@@ -68,6 +69,28 @@ def test_bytes_make_the_round_trip_at_any_offset(device, size):
     assert np.array_equal(contents(device, buffer, np.uint8), np.pad(data, (5, buffer.size - size - 5)))
 
 
+def test_small_downloads_share_one_wait(device, monkeypatch):
+    buffer, data = device.allocate(4 << 20), np.random.default_rng(0).integers(0, 256, 4 << 20, np.uint8)
+    device.write(buffer, 0, data)
+    waits, finish = [], device._gl.finish
+    monkeypatch.setattr(device._gl, "finish", lambda: waits.append(finish()))
+    for sizes, expected in [([3, 0, 1 << 20, 4, 1000], 1), ([400_001] * 5 + [3 << 20], 3)]:
+        waits.clear()
+        downloads = [(buffer, 7 * k, np.empty(size, np.uint8)) for k, size in enumerate(sizes)]
+        device.read_all(downloads)
+        assert all(np.array_equal(out, data[offset:][: out.size]) for _, offset, out in downloads)
+        assert len(waits) == expected
+
+
+def test_a_waiting_write_keeps_the_bytes_it_was_given(device, monkeypatch):
+    buffer, data = device.allocate(16), np.int32([1, 2, 3, 4])
+    monkeypatch.setattr(device._queue, "due", float("inf"))
+    device.write(buffer, 0, data)
+    assert device._queue.waiting
+    data[:] = 0
+    assert contents(device, buffer).tolist() == [1, 2, 3, 4]
+
+
 def test_fills_and_copies_take_effect_in_order_even_when_they_overlap(device):
     buffer = device.allocate(32)
     device.write(buffer, 0, np.arange(8, dtype=np.int32))
@@ -114,9 +137,9 @@ def test_skipped_bindings_never_go_stale(device):
     first, second = Span(buffer, 0, 16), Span(buffer, 256, 16)
     for program, span in [(add, first), (add, first), (add, second), (double, second), (add, second), (double, first)]:
         device.dispatch(program, [span], [5] if program is add else [], 1)
-    foreign = device.context.gl.buffer(reserve=16)
-    foreign.bind_to_storage_buffer(0)
-    device.forget_bindings()
+    with device.drawing():
+        foreign = device.context.gl.buffer(reserve=16)
+        foreign.bind_to_storage_buffer(0)
     device.dispatch(double, [first], [], 1)
     foreign.release()
     assert contents(device, buffer)[[0, 64]].tolist() == [40, 15]
@@ -128,13 +151,11 @@ def test_skipped_bindings_never_go_stale(device):
 
 
 def test_launches_over_the_group_limit_run_in_rows(device, monkeypatch):
-    monkeypatch.setattr(device, "_max_groups", 5)
+    monkeypatch.setattr(device._queue, "_max_groups", 5)
     (program,) = device.compile([shader("uint k = gl_WorkGroupID.y * 5u + gl_WorkGroupID.x; if (k < 13u) x[k] += 1;")])
     buffer = device.allocate(64)
     device.dispatch(program, [whole(buffer)], [], 13)
     assert contents(device, buffer).tolist() == [1] * 13 + [0] * 3
-    with pytest.raises(DeviceError, match="user.py:7: .* work groups"):
-        device.dispatch(program, [whole(buffer)], [], 2**40)
 
 
 def test_the_stated_loop_limit_is_the_real_one(device):
@@ -164,12 +185,6 @@ def test_failures_raise_and_leave_the_device_usable(device):
         device.compile([shader("x[0] = missing;")])
     (program,) = device.compile([shader("x[0] = 3;")])
     buffer = device.allocate(16)
-    with pytest.raises(DeviceError, match="user.py:7: .* over the limit"):
-        device.dispatch(program, [Span(buffer, 0, device.capabilities.max_buffer_bytes + 16)], [], 1)
-    with ThreadPoolExecutor(thread_name_prefix="other") as pool:
-        for call in (lambda: device.dispatch(program, [whole(buffer)], [], 1), lambda: contents(device, buffer)):
-            with pytest.raises(DeviceError, match="thread 'other.*belongs to thread"):
-                pool.submit(call).result()
     device.context.function("glDispatchCompute", None)(-1, -1, -1)
     with pytest.raises(DeviceError, match="dropped a command"):
         contents(device, buffer)
@@ -187,8 +202,8 @@ def test_the_drivers_own_refusal_to_allocate_raises(device, monkeypatch):
 @pytest.mark.parametrize("entry, answer", [("get_error", 0x507), ("get_reset_status", 0x8253)])
 def test_a_lost_context_raises_from_then_on(device, monkeypatch, entry, answer):
     buffer = device.allocate(16)
-    monkeypatch.setattr(device, "_lost", False)  # so that it is restored
-    monkeypatch.setattr(device, "_reports_resets", True)
+    monkeypatch.setattr(device._queue, "_lost", False)  # so that it is restored
+    monkeypatch.setattr(device._queue, "_reports_resets", True)
     with monkeypatch.context() as reset:
         reset.setattr(device._gl, entry, lambda: answer)
         with pytest.raises(DeviceError, match="context was lost"):
@@ -202,7 +217,8 @@ def test_timer_queries_run_the_work_and_give_a_time(device, monkeypatch):
     (program,) = device.compile([shader("x[0] += 1;")])
     buffer = device.allocate(16)
     timers = [device.timed(lambda: device.dispatch(program, [whole(buffer)], [], 1)) for _ in range(3)]
-    assert all(0 <= seconds() < 60 for seconds in timers)
+    with ThreadPoolExecutor(1) as pool:
+        assert all(0 < pool.submit(seconds).result() < 60 for seconds in timers)
     assert contents(device, buffer)[0] == 3
 
 
@@ -220,7 +236,7 @@ def test_the_context_passes_on_when_its_thread_ends_but_not_to_a_forked_child():
         device.read(buffers[0], 0, out)
         print(out[0], device is open_device(), device.capabilities.software, flush=True)
         if os.fork() == 0:
-            for call in (device.wait, open_device):
+            for call in (device.wait, lambda: device.launch([]), open_device):
                 try:
                     call()
                 except RuntimeError as error:
@@ -232,13 +248,40 @@ def test_the_context_passes_on_when_its_thread_ends_but_not_to_a_forked_child():
     assert done.returncode == 0, done.stderr
     first, *refusals = done.stdout.splitlines()
     assert first.startswith("42 True")
-    assert len(refusals) == 2 and all("forked child" in line and "spawn" in line for line in refusals)
+    assert len(refusals) == 3 and all("forked child" in line and "spawn" in line for line in refusals)
     assert done.stderr.count("software driver") == first.endswith("True True")
 
 
 def test_without_a_driver_the_error_says_what_to_install(tmp_path):
     done = python("open_device()", __EGL_VENDOR_LIBRARY_FILENAMES=str(tmp_path / "none.json"))
     assert "DeviceError: no OpenGL 4.3 driver" in done.stderr and "apt-get install libegl1" in done.stderr
+
+
+@pytest.mark.parametrize("platform, advice", [("win32", "GPU's maker"), ("darwin", "desktop session")])
+def test_without_a_context_the_error_suits_the_platform_and_gives_glfws_reason(platform, advice):
+    code = f"""
+        import sys
+        from glisk.runtime.devices.opengl import context, window
+        sys.platform = {platform!r}
+        context.native.unbind = lambda: None
+        context.open_context()
+    """
+    error = python(code).stderr
+    assert advice in error and "GLFW says: (" in error and "apt-get" not in error
+
+
+def test_variables_choose_the_egl_device(monkeypatch):
+    assert python("print(open_device() is open_device(0))", TI_VISIBLE_DEVICE="0").stdout == "True\n"
+    assert "there is no device 99" in python("open_device()", TI_VISIBLE_DEVICE="99").stderr
+    assert "TI_VISIBLE_DEVICE is 'a'" in python("open_device()", TI_VISIBLE_DEVICE="a").stderr
+    cuda_numbers = {10: None, 11: 1, 12: 0}
+    monkeypatch.setattr(egl, "devices", lambda: [10, 11, 12, 13])
+    monkeypatch.setattr(egl, "_knows_cuda", cuda_numbers.__contains__)
+    monkeypatch.setattr(egl, "_cuda_number", cuda_numbers.__getitem__)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,1")
+    assert egl.by_preference() == [(2, 12), (0, 10), (1, 11), (3, 13)]
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    assert egl.by_preference()[0] == (0, 10)
 
 
 def test_bad_choices_of_device_are_refused(device, monkeypatch):

@@ -10,6 +10,7 @@ from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Span
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
+from tests.devices.interrupts import interrupted_everywhere
 
 ADD = Shader(
     "add",
@@ -61,6 +62,26 @@ def test_thousands_of_dispatches_in_rows(device, monkeypatch):
     for _ in range(3000):
         device.dispatch(program, [Span(buffer, 256, 256)], (30, 5 << 32, 2.0), 8)
     assert contents(device, buffer).tolist() == [0] * 64 + [3000 * (5 + 2 * i) for i in range(30)] + [0] * 34
+
+
+def test_an_interrupt_at_any_point_leaves_a_launch_whole_or_undone(device, monkeypatch):
+    monkeypatch.setattr(sys.modules[type(device).__module__], "BATCH", 2)
+    [program] = device.compile([ADD])
+    buffer = device.allocate(32)
+    span, spare = Span(buffer, 0, 16), Span(buffer, 16, 16)
+    dispatches = [(program, [span], (1, digit << 32, 0.0), 1) for digit in (1, 10, 100)]
+
+    def work():
+        device.launch(dispatches)
+        device.copy(spare, span)
+        device.wait()
+
+    outcomes = set()
+    for _ in interrupted_everywhere(work, "devices/metal.py"):
+        device.launch([(program, [span], (1, 1000 << 32, 0.0), 1)])
+        outcomes.add(contents(device, buffer)[0])
+        device.fill(span, 0)
+    assert outcomes == {1000, 1111}
 
 
 def test_failures_are_named(device):

@@ -95,14 +95,12 @@ def test_without_fallback_a_missing_driver_raises_at_once(ti, monkeypatch, capsy
     assert "no driver" in capsys.readouterr().err
 
 
-def test_init_from_another_thread_leaves_the_session_alone(ti):
-    if open_device().target.language.name == "metal":
-        pytest.skip("only an OpenGL context belongs to one thread")
-    x = ti.ndarray(ti.i32, 2)
-    x.fill(3)
-    with ThreadPoolExecutor(1) as pool, pytest.raises(ti.DeviceError, match="thread"):
-        pool.submit(ti.init).result()
-    assert x[1] == 3
+def test_init_works_from_another_thread(ti):
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(ti.init, default_ip=ti.i64).result()
+    x = ti.field(int, ())
+    x[None] = 2**40
+    assert x[None] == 2**40
 
 
 def test_init_discards_arrays_but_kernels_compile_again(ti):

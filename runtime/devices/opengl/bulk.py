@@ -1,9 +1,9 @@
 """Filling and copying by shader. NVIDIA's own glClearBufferSubData reaches a hundredth of the memory's bandwidth."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 
-from glisk.runtime.devices.base import ALIGNMENT, Device, Program, Span
+from glisk.runtime.devices.base import ALIGNMENT, Device, Dispatch, Program, Span
 from glisk.transpiler.shader import Shader, Uniform
 
 # Below this many bytes, the driver's own commands are as fast as a dispatch.
@@ -36,21 +36,25 @@ void main() {{
 
 
 class Bulk:
-    """Offsets and sizes are multiples of 4."""
+    """Gives the dispatches that do the work. Offsets and sizes are multiples of 4."""
 
-    def __init__(self, device: Device, dispatch: Callable[[Program, Sequence[Span], Sequence[int], int], None]) -> None:
-        self._device, self._dispatch = device, dispatch
+    def __init__(self, device: Device) -> None:
+        self._device = device
         limits = device.capabilities
         self._piece = min(limits.max_buffer_bytes // 8, limits.max_groups * _GROUP_WORDS) * 4
 
-    def fill(self, span: Span, word: int) -> None:
-        for target, start, count in self._pieces(span, span.size):
-            self._dispatch(self._fill, [target], [count, start, word], -(-count // _GROUP_WORDS))
+    def fill(self, span: Span, word: int) -> list[Dispatch]:
+        return [
+            (self._fill, [target], [count, start, word], -(-count // _GROUP_WORDS))
+            for target, start, count in self._pieces(span, span.size)
+        ]
 
-    def copy(self, target: Span, source: Span) -> None:
+    def copy(self, target: Span, source: Span) -> list[Dispatch]:
         pairs = zip(self._pieces(target, source.size), self._pieces(source, source.size), strict=True)
-        for (into, start, count), (out_of, source_start, _) in pairs:
-            self._dispatch(self._copy, [into, out_of], [count, start, source_start], -(-count // _GROUP_WORDS))
+        return [
+            (self._copy, [into, out_of], [count, start, source_start], -(-count // _GROUP_WORDS))
+            for (into, start, count), (out_of, source_start, _) in pairs
+        ]
 
     def _pieces(self, span: Span, size: int) -> Iterator[tuple[Span, int, int]]:
         """For each piece that one dispatch can take: what to bind, the first word in that, and how many words."""

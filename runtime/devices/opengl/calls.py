@@ -1,20 +1,42 @@
-"""The OpenGL calls that compute needs and moderngl lacks: immutable storage, fences, compiling without waiting."""
+"""The OpenGL calls that kernels need.
 
-from ctypes import PYFUNCTYPE, byref, c_char_p, c_double, c_float, c_int, c_int64, c_ssize_t, c_uint, c_uint64, c_void_p
+moderngl binds buffers, uploads and sets barriers, which it does faster than ctypes. The rest go through ctypes:
+
+- It lacks immutable and imported storage, fences, flushing, timestamps, 64-bit integer uniforms, queries of bindings,
+  and compiling without waiting. It dispatches only programs that it has compiled, and waited for, one by one.
+- It sets a uniform in twice the time, and reads an error more slowly too.
+- Its copies refuse buffers of 2 GiB, and its `clear` and `read` map the buffer, which slows NVIDIA's kernels.
+- Its `finish` holds the GIL, which would stop every other thread.
+"""
+
+from ctypes import (
+    CFUNCTYPE,
+    PYFUNCTYPE,
+    byref,
+    c_bool,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int64,
+    c_ssize_t,
+    c_uint,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
-from glisk.runtime.devices.opengl.context import GLContext
+from glisk.runtime.devices.opengl.context import Context
 
 UNSIGNED_INT = 0x1405
 R32UI, RED_INTEGER = 0x8236, 0x8D94
 SHADER_STORAGE_BUFFER = 0x90D2
-SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER = 0x2000, 0x200
+SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER, TEXTURE_FETCH_BARRIER, ALL_BARRIERS = 0x2000, 0x200, 0x8, 0xFFFFFFFF
 MAP_READ, MAP_WRITE, MAP_PERSISTENT, MAP_COHERENT = 0x1, 0x2, 0x40, 0x80
 DYNAMIC_STORAGE, CLIENT_STORAGE = 0x100, 0x200
 SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
 COMPUTE_SHADER, LINK_STATUS = 0x91B9, 0x8B82
 UNIFORM, ACTIVE_RESOURCES, LOCATION = 0x92E1, 0x92F5, 0x930E
-TIME_ELAPSED, QUERY_RESULT = 0x88BF, 0x8866
 OUT_OF_MEMORY, CONTEXT_LOST = 0x505, 0x507
 
 UNIFORM_SETTERS = {
@@ -30,14 +52,15 @@ UNIFORM_SETTERS = {
 class Calls:
     """One context's entry points. Those that take only ints and pointers declare no types, which is faster."""
 
-    def __init__(self, context: GLContext) -> None:
+    def __init__(self, context: Context) -> None:
         def load(name: str, *argtypes: Any, result: Any = None) -> Any:
-            return context.function("gl" + name, result, *argtypes)
+            return CFUNCTYPE(result, *argtypes)(context.address_of("gl" + name))
 
         def load_quick(name: str) -> Any:
             """For calls that never wait, so that letting go of the GIL would be a waste."""
             return PYFUNCTYPE(None)(context.address_of("gl" + name))
 
+        self._moderngl = context.gl
         size, pointer = c_ssize_t, c_void_p
         self.get_error = load("GetError", result=c_uint)
         self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)
@@ -45,7 +68,7 @@ class Calls:
         self.get_indexed_integer = load("GetInteger64i_v")
         self.flush = load("Flush")
         self.finish = load("Finish")
-        self.memory_barrier = load_quick("MemoryBarrier")
+        self.memory_barrier = context.gl.mglo.memory_barrier
         self.fence = load("FenceSync", result=pointer)
         self.wait_for_fence = load("ClientWaitSync", pointer, c_uint, c_uint64, result=c_uint)
         self.delete_fence = load("DeleteSync", pointer)
@@ -53,10 +76,10 @@ class Calls:
         self.create_buffers = load("CreateBuffers")
         self.delete_buffers = load("DeleteBuffers")
         self.buffer_storage = load("NamedBufferStorage", c_uint, size, pointer, c_uint)
-        self.buffer_sub_data = load("NamedBufferSubData", c_uint, size, size, pointer)
         self.map_buffer = load("MapNamedBufferRange", c_uint, size, size, c_uint, result=pointer)
         self.copy_buffer = load("CopyNamedBufferSubData", c_uint, c_uint, size, size, size)
         self.clear_buffer = load("ClearNamedBufferSubData", c_uint, c_uint, size, size, c_uint, c_uint, pointer)
+        self.bind_buffer = load_quick("BindBuffer")
         self.bind_buffer_base = load_quick("BindBufferBase")
         self.bind_buffer_range = load("BindBufferRange", c_uint, c_uint, c_uint, size, size)
 
@@ -81,6 +104,7 @@ class Calls:
         self.get_program_interface = load("GetProgramInterfaceiv")
         self.get_program_resource = load("GetProgramResourceiv")
         self.delete_program = load("DeleteProgram")
+        self.is_program = load("IsProgram", result=c_bool)
         self.use_program = load_quick("UseProgram")
         self.dispatch = load("DispatchCompute")
         # Each with a C value to pass, which is faster to refill than to make.
@@ -88,9 +112,8 @@ class Calls:
 
         self.create_queries = load("GenQueries")
         self.delete_queries = load("DeleteQueries")
-        self.begin_query = load("BeginQuery")
-        self.end_query = load("EndQuery")
-        self.get_query = load("GetQueryObjectui64v")
+        self.query_counter = load("QueryCounter")
+        self.store_query = load("GetQueryBufferObjectui64v", c_uint, c_uint, c_uint, size)
 
     def integer(self, name: int, index: int | None = None) -> int:
         value = c_int64()
@@ -100,6 +123,10 @@ class Calls:
             self.get_indexed_integer(name, index, byref(value))
         return value.value
 
+    def wrap(self, name: int, size: int) -> Any:
+        """moderngl's C object for a buffer. Calls to its Python wrapper could be interrupted before they act."""
+        return self._moderngl.external_buffer(name, size).mglo
+
     def new_buffer(self, size: int, flags: int = 0) -> int:
         name = c_uint()
         self.create_buffers(1, byref(name))
@@ -108,9 +135,6 @@ class Calls:
 
     def delete_buffer(self, name: int) -> None:
         self.delete_buffers(1, byref(c_uint(name)))
-
-    def delete_query(self, name: int) -> None:
-        self.delete_queries(1, byref(c_uint(name)))
 
     def fill(self, name: int, offset: int, size: int, word: int) -> None:
         self.clear_buffer(name, R32UI, offset, size, RED_INTEGER, UNSIGNED_INT, byref(c_uint(word)))

@@ -1,4 +1,6 @@
-"""Opening an OpenGL context, and keeping calls away from threads and processes where they would be lost."""
+"""Glisk's own OpenGL contexts: opening one, and lending it to threads."""
+
+from __future__ import annotations
 
 import ctypes
 import os
@@ -6,22 +8,28 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from types import SimpleNamespace
+from functools import partial
 from typing import Any, Protocol
 
 import moderngl
 
-from glisk.runtime.devices.opengl import egl
+from glisk.runtime.devices.opengl import egl, native
 from glisk.transpiler.errors import DeviceError
 
 # macOS stops at 4.1, which is enough to draw what Metal computes.
 VERSION = (4, 1) if sys.platform == "darwin" else (4, 3)
 
-NO_DRIVER = """no OpenGL 4.3 driver was found. Install your GPU's driver, or Mesa, which also runs without a GPU:
+NO_DRIVER = {
+    "linux": """no OpenGL 4.3 driver was found. Install your GPU's driver, or Mesa, which also runs without a GPU:
     Debian, Ubuntu:  sudo apt-get install libegl1 libgl1 libgl1-mesa-dri
     Fedora:          sudo dnf install mesa-libEGL mesa-libGL mesa-dri-drivers
     conda:           conda install -c conda-forge mesalib
-In a container with an NVIDIA GPU, install libegl1 and set NVIDIA_DRIVER_CAPABILITIES=all."""
+In a container with an NVIDIA GPU, install libegl1 and set NVIDIA_DRIVER_CAPABILITIES=all.""",
+    "win32": "no OpenGL 4.3 driver was found. Install the driver from your GPU's maker: Windows's own has OpenGL 1.1, "
+    "and it is all that some virtual machines and remote desktops offer.",
+    "darwin": "drawing needs an OpenGL 4.1 context, which macOS gives only to a desktop session on a real GPU. "
+    "Kernels run without one.",
+}
 
 FORKED = (
     "the GPU cannot be used in a forked child of a process that has used it. Start workers with "
@@ -29,63 +37,124 @@ FORKED = (
 )
 
 
+class Context(Protocol):
+    """What a device needs of a context, which may be Glisk's or the user's."""
+
+    gl: moderngl.Context
+    # Whether `enter` can give a different context from one time to the next.
+    has_stand_in: bool
+
+    def address_of(self, name: str) -> int: ...
+
+    def enter(self) -> object:
+        """Make this thread's OpenGL calls reach the context's objects, and return a token of the context they go to.
+
+        OpenGL silently drops calls made without this. One thread enters at a time.
+        """
+
+    def leave(self) -> None:
+        """Undo `enter`, even one that did not finish. It does no harm to leave twice."""
+
+
 class Binding(Protocol):
     """How a context is tied to the window system."""
 
     @property
     def window(self) -> Any: ...
-    @property
-    def handle(self) -> int | None: ...
-    @property
-    def current_handle(self) -> Callable[[], int | None]: ...
     def address_of(self, name: str) -> int: ...
     def make_current(self) -> bool: ...
     def release(self) -> None: ...
+    def share(self) -> Binding:
+        """A new context with the same buffers, programs and textures."""
 
 
 class GLContext:
-    """A context, which belongs to one thread until that thread ends.
+    """A context, which stays current on one thread until that thread ends. Other threads borrow a spare one."""
 
-    OpenGL drops calls made where the context is not current, so callers first check
-    `current_handle() == handle`, which is cheap, and otherwise call `make_current`.
-    """
+    has_stand_in = True
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, binding: Binding, spare: Binding | None = None) -> None:
+        self.binding, self.window = binding, binding.window
+        self.address_of = binding.address_of
+        self._spare, self._borrowed = spare, False
         self._owner: threading.Thread | None = None
         self._process = os.getpid()
-        self.window = binding.window
-        self.handle = binding.handle
-        self.current_handle = binding.current_handle
-        self.address_of = binding.address_of
+        native.unbind()
+        if not (binding.make_current() and (system := native.in_use())):
+            raise DeviceError("the driver made an OpenGL context, but will not make it current")
+        self._system, self._current_handle = system, system.current_handle
+        self._handle = system.current_handle()
+        self._claim()
+        self.gl = self.wrap()
+        _everyone.append(self)
+
+    def wrap(self) -> moderngl.Context:
+        """A new moderngl context for this one, which must be current. moderngl's default context stays as it is."""
+        store = moderngl._store  # type: ignore[attr-defined]
+        default = store.default_context
+        try:
+            moderngl.init_context(_Loader(self))
+            return moderngl.get_context()
+        finally:
+            store.default_context = default
+
+    def sibling(self) -> GLContext:
+        """A context with the same objects as this one, and a state of its own."""
         self.make_current()
-        moderngl.init_context(SimpleNamespace(load_opengl_function=binding.address_of))
-        self.gl = moderngl.get_context()
+        return GLContext(self.binding.share(), self._spare)
 
     def function(self, name: str, restype: Any, *argtypes: Any) -> Any:
         """An OpenGL function that moderngl lacks. Drivers answer to any name, so check the extension first."""
         return ctypes.CFUNCTYPE(restype, *argtypes)(self.address_of(name))
 
+    def is_current(self) -> bool:
+        return self._current_handle() == self._handle
+
+    def enter(self) -> object:
+        if self._current_handle() == self._handle:
+            return self.binding
+        if self._owner in (None, threading.current_thread()):
+            self.make_current()
+            return self.binding
+        self._check_process()
+        self._spare = self._spare or self.binding.share()
+        self._borrowed = True
+        self._bind(self._spare)
+        return self._spare
+
+    def leave(self) -> None:
+        if self._borrowed and self._spare:
+            self._spare.release()
+            self._borrowed = False
+
     def make_current(self) -> None:
-        if os.getpid() != self._process:
-            raise DeviceError(FORKED)
+        """For drawing, which the spare context cannot do: framebuffers and vertex arrays are not shared."""
+        if self.is_current():
+            return
+        self._check_process()
         thread = threading.current_thread()
         if self._owner not in (None, thread):
             raise DeviceError(
-                f"the GPU was used from thread {thread.name!r}, but it belongs to thread {self._owner.name!r}, "
-                "which used it first. Keep kernels and arrays in one thread, or use spawned processes."
+                f"thread {thread.name!r} cannot draw or use moderngl: the OpenGL context belongs to thread "
+                f"{self._owner.name!r}, which used the GPU first. Any thread may call kernels and use arrays."
             )
-        if getattr(_thread, "context", self) is not self:
-            _thread.context._binding.release()  # taking a thread from EGL to GLX without this kills the process
-        if not self._binding.make_current():
-            raise DeviceError("the OpenGL context cannot be made current: another library's context is in the way")
-        _thread.context = self
+        self._bind(self.binding)
         if self._owner is None:
-            self._claim(thread)
+            self._claim()
 
-    def _claim(self, thread: threading.Thread) -> None:
-        self._owner = thread
-        if thread is not threading.main_thread():
+    def _bind(self, binding: Binding) -> None:
+        if not self._system.current_handle():
+            native.unbind()  # another window system's context may be in the way
+        if not binding.make_current():
+            raise DeviceError("the driver will not make the OpenGL context current")
+
+    def _check_process(self) -> None:
+        if os.getpid() != self._process:
+            raise DeviceError(FORKED)
+
+    def _claim(self) -> None:
+        self._owner = threading.current_thread()
+        if self._owner is not threading.main_thread():
             # A thread drops its locals as it ends, and only that thread can let the context go.
             token = threading.Event()
             vars(_thread).setdefault("tokens", []).append(token)
@@ -93,11 +162,29 @@ class GLContext:
 
     def _disown(self) -> None:
         if os.getpid() == self._process and not sys.is_finalizing():
-            self._binding.release()
+            self.binding.release()
             self._owner = None
 
 
+class _Loader:
+    """What moderngl asks of a context that it did not make."""
+
+    def __init__(self, context: GLContext) -> None:
+        self._context = context
+        self.load_opengl_function = context.address_of
+
+    def __enter__(self) -> None:
+        self._context.make_current()
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
+
+
 _thread = threading.local()
+_everyone: list[GLContext] = []
 _contexts: dict[int | None, GLContext] = {}
 _latest: GLContext | None = None
 _opening = threading.Lock()
@@ -107,11 +194,10 @@ def open_context(index: int | None = None) -> GLContext:
     """The context on EGL device `index`; by default on the display, or else on the first device that works."""
     global _latest
     with _opening:
+        for context in _everyone:
+            context._check_process()
         if index not in _contexts:
-            if any(context._process != os.getpid() for context in _contexts.values()):
-                raise DeviceError(FORKED)
             _contexts[index] = _open_default() if index is None else _open_numbered(index)
-        _contexts[index].make_current()
         _latest = _contexts[index]
         return _latest
 
@@ -121,6 +207,10 @@ def current_context() -> GLContext:
     return _latest or open_context()
 
 
+def own_context_is_current() -> bool:
+    return any(context.is_current() for context in _everyone)
+
+
 def has_display() -> bool:
     if os.environ.get("GLISK_HEADLESS", "0") not in ("", "0"):
         return False
@@ -128,16 +218,24 @@ def has_display() -> bool:
 
 
 def _open_default() -> GLContext:
+    reason = ""
     # Only Linux has EGL; elsewhere even a headless run needs its hidden window.
     if has_display() or sys.platform != "linux":
-        from glisk.runtime.devices.opengl import window
-
-        if context := _open(lambda robust: window.create(VERSION, robust)):
-            return context
-    for index, device in enumerate(egl.devices()):
-        if context := _contexts.get(index) or _open_egl(device):
-            return _contexts.setdefault(index, context)
-    raise DeviceError(NO_DRIVER)
+        try:
+            return _open_on_display()
+        except DeviceError as error:
+            reason = f"\n{error}"
+    if sys.platform == "linux":
+        if chosen := os.environ.get("TI_VISIBLE_DEVICE"):
+            if not chosen.strip().isdecimal():
+                raise DeviceError(f"TI_VISIBLE_DEVICE is {chosen!r}; it must be the number of one device")
+            return _contexts.get(int(chosen)) or _contexts.setdefault(int(chosen), _open_numbered(int(chosen)))
+        for index, device in egl.by_preference():
+            try:
+                return _contexts.get(index) or _contexts.setdefault(index, _open_egl(device))
+            except DeviceError:
+                continue
+    raise DeviceError(NO_DRIVER.get(sys.platform, NO_DRIVER["linux"]) + reason)
 
 
 def _open_numbered(index: int) -> GLContext:
@@ -147,29 +245,40 @@ def _open_numbered(index: int) -> GLContext:
         return _contexts.get(None) or _contexts.setdefault(None, _open_default())
     devices = egl.devices()
     if not devices:
-        raise DeviceError(NO_DRIVER)
+        raise DeviceError(NO_DRIVER["linux"])
     if not 0 <= index < len(devices):
         raise DeviceError(f"there is no device {index}: this machine has {len(devices)}, numbered from 0")
-    if context := _open_egl(devices[index]):
-        return context
-    raise DeviceError(f"device {index} has no OpenGL 4.3 driver")
+    try:
+        return _open_egl(devices[index])
+    except DeviceError as error:
+        raise DeviceError(f"device {index} has no OpenGL 4.3 driver: {error}") from None
 
 
-def _open_egl(device: int) -> GLContext | None:
-    return _open(lambda robust: egl.create(device, VERSION, robust))
+def _open_on_display() -> GLContext:
+    from glisk.runtime.devices.opengl import window
+
+    native.unbind()  # GLFW tries out each context that it makes
+    binding = _robust_if_possible(partial(window.create, VERSION))
+    # Other threads cannot open a window when they come to need one. On macOS they use Metal.
+    return GLContext(binding, None if sys.platform == "darwin" else binding.share())
 
 
-def _open(create: Callable[[bool], Binding | None]) -> GLContext | None:
-    """A robust context where the driver has one: it survives bad indices, and reports resets."""
-    wants_robust = os.environ.get("GLISK_ROBUST") != "0"
-    binding = (create(True) if wants_robust else None) or create(False)
-    return GLContext(binding) if binding else None
+def _open_egl(device: int) -> GLContext:
+    return GLContext(_robust_if_possible(partial(egl.create, device, VERSION)))
+
+
+def _robust_if_possible(create: Callable[[bool], Binding]) -> Binding:
+    """A robust context survives bad indices, and reports resets."""
+    try:
+        return create(os.environ.get("GLISK_ROBUST") != "0")
+    except DeviceError:
+        return create(False)
 
 
 def _disable_after_fork() -> None:
     # The child inherits what looks like a current context, but a call on it hangs.
-    for context in _contexts.values():
-        context.current_handle = lambda: None
+    for context in _everyone:
+        context._current_handle = lambda: None
 
 
 if sys.platform != "win32":

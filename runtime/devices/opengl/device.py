@@ -2,262 +2,272 @@
 
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Sequence
-from ctypes import addressof, byref, c_uint, c_uint64
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import addressof, c_uint
+from functools import cache
+from time import perf_counter
 from typing import Any
+from weakref import WeakValueDictionary
 
+import moderngl
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import Buffer, Device, Program, Span
-from glisk.runtime.devices.opengl import bulk, calls, features, nvidia_memory
-from glisk.runtime.devices.opengl.calls import SHADER_STORAGE_BARRIER, SHADER_STORAGE_BUFFER
-from glisk.runtime.devices.opengl.context import GLContext
-from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer, GLProgram
-from glisk.runtime.devices.opengl.staging import Staging
+from glisk.runtime.devices.base import Buffer, Device, Download, Program, Span
+from glisk.runtime.devices.opengl import bulk, calls, commands, features, nvidia_memory, staging
+from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
+from glisk.runtime.devices.opengl.context import Context, GLContext
+from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
+from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
+from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 
 REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access")
 
-LOST = (
-    "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
-    "that runs for seconds on a GPU that drives a display, and a bad index, which init(debug=True) finds."
-)
+# Up to this size, a write waits in the queue with a copy of its bytes.
+QUEUED_BYTES = 1 << 14
+# What moderngl's `read`, `write` and `clear` need of a buffer.
+HOST_ACCESS = calls.DYNAMIC_STORAGE | calls.MAP_READ | calls.MAP_WRITE
 
 
 class GLDevice(Device):
-    def __init__(self, context: GLContext) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
+        context.enter()
+        try:
+            self._open(context)
+        finally:
+            context.leave()
+        self._queue.turn(self._make_helpers)
+        if self.capabilities.software:
+            self.target = features.with_loop_limit(self)
+            _announce_software(self.name)
+
+    def _open(self, context: Context) -> None:
         self.name = context.gl.info["GL_RENDERER"]
         self.driver = "OpenGL " + context.gl.info["GL_VERSION"]
         extensions = context.gl.extensions
         if missing := [name for name in REQUIRED_EXTENSIONS if name not in extensions]:
             raise DeviceError(f"the driver of {self.name} lacks {' and '.join(missing)}: install a newer one")
         self._gl = gl = calls.Calls(context)
-        self._garbage: Garbage = deque()
-        self._lost = False
-        self._reports_resets = "GL_ARB_robustness" in extensions
-        self._allocated = 0
-        self._program = 0
         self.target = features.query_target(gl, self.name, extensions)
-        self._max_groups = self.capabilities.max_groups
-        self._max_rows = gl.integer(features.MAX_GROUP_COUNT, 1)
-        self._max_bytes = self.capabilities.max_buffer_bytes
-        if "GL_ARB_parallel_shader_compile" in extensions:
+        self._queue = queue = CommandQueue(context, gl, self.name, self.capabilities)
+        # The context that the user's own calls go to, once there are any.
+        self._users_gl = context.gl if isinstance(context, ForeignContext) else None
+        queue.shared = self._users_gl is not None
+        self._garbage = Garbage()
+        self._wrappers: WeakValueDictionary[int, moderngl.Buffer] = WeakValueDictionary()
+
+    def _make_helpers(self) -> None:
+        gl, extensions = self._gl, self.context.gl.extensions
+        if "GL_ARB_parallel_shader_compile" in extensions and not self._queue.shared:
             gl.set_compiler_threads(os.cpu_count() or 1)
-        self.forget_bindings()
-        self._memory = nvidia_memory.open_memory(gl, context.gl.info["GL_VENDOR"], extensions)
+        self._memory = nvidia_memory.open_memory(gl, self.context.gl.info["GL_VENDOR"], extensions)
         if self._memory:
             self.allocator = "libcuda, from 1 MiB"
-        self._take_errors()  # a trial that failed is no command of the program's
-        self._staging = Staging(gl)
-        # Through the class, so that the profiler does not take this work for a kernel's.
-        self._bulk = bulk.Bulk(self, partial(GLDevice.dispatch, self))
-        if self.capabilities.software:
-            self.target = features.with_loop_limit(self)
-            _announce_software(self.name)
+        self._queue.take_errors()  # a trial that failed is no command of the program's
+        self._staging = staging.Staging(gl)
+        self._bulk = bulk.Bulk(self)
+        self._timers = Timers(self, self._queue, gl)
 
     def allocate(self, size: int) -> Buffer:
-        self._enter()
-        self._collect()
-        self._check()
-        failure = f"out of memory on {self.name}: cannot allocate {size:,} bytes, with {self._allocated:,} in use"
-        if size > self._room():
-            raise DeviceError(failure)
-        try:
-            imported = self._memory.new_buffer(size) if self._memory and size >= nvidia_memory.SMALLEST else None
-        except MemoryError:
-            raise DeviceError(failure) from None
-        if imported and not self._holds_data(imported, size):
-            self._gl.delete_buffer(imported)
-            imported = None
-        buffer = GLBuffer(self._gl, self._garbage, imported or self._gl.new_buffer(size), size)
-        self._allocated += size
-        if not self._take_errors():
-            self._fill(Span(buffer, 0, size), 0)  # drivers may find the memory only now
-            if not self._take_errors():
-                return buffer
-        raise DeviceError(failure)
+        return self._queue.turn(self._allocate, size, 0)
 
     def write(self, buffer: Buffer, offset: int, data: NDArray[Any]) -> None:
-        self._begin_transfer()
-        self._staging.write(_name(buffer, offset, data.nbytes), offset, _address(data), data.nbytes)
+        assert data.flags.c_contiguous, "the driver would run past the array's memory"
+        target = _checked(buffer, offset, data.nbytes)
+        if data.nbytes <= QUEUED_BYTES:
+            self.launch([transfer(self._write, target, offset, data.tobytes())])
+        elif data.nbytes <= staging.SMALL:
+            self._queue.submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
+        else:
+            self._queue.turn(self._staging.prepare_for_large)
+            self._queue.submit([transfer(self._staging.write_large, target, offset, data)])
 
     def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
-        self._begin_transfer()
-        self._staging.read(_name(buffer, offset, out.nbytes), offset, _address(out), out.nbytes)
-        self._check()
+        self.read_all([(buffer, offset, out)])
+
+    def read_all(self, downloads: Sequence[Download]) -> None:
+        for buffer, offset, out in downloads:
+            assert out.flags.c_contiguous, "the driver would run past the array's memory"
+            _checked(buffer, offset, out.nbytes)
+        self._queue.turn(self._read_all, downloads)
 
     def copy(self, target: Span, source: Span) -> None:
         if target.buffer is source.buffer and abs(target.offset - source.offset) < source.size:
             spare = Span(self.allocate(-(-source.size // 16) * 16), 0, source.size)  # OpenGL refuses overlaps
-            self.copy(spare, source)
-            source = spare
-        names = [_name(span.buffer, span.offset, source.size) for span in (source, target)]
-        if self._suits_a_shader(source.size) and (source.size | source.offset | target.offset) % 4 == 0:
-            self._bulk.copy(target, source)
+            self.launch(self._copying(spare, source) + self._copying(target, spare))
         else:
-            self._begin_transfer()
-            self._gl.copy_buffer(*names, source.offset, target.offset, source.size)
+            self.launch(self._copying(target, source))
 
     def fill(self, span: Span, word: int) -> None:
-        self._fill(span, word)
+        self.launch(self._filling(span, word))
 
     def compile(self, shaders: Sequence[Shader]) -> list[Program]:
-        self._enter()
-        self._collect()
-        self._check()
-        programs = [GLProgram(self._gl, self._garbage, shader) for shader in shaders]
-        for program in programs:
-            program.link()
-        for program in programs:
-            program.finish()
-        return list(programs)
+        return self._queue.turn(self._compile, shaders)
 
-    def dispatch(self, program: Any, spans: Sequence[Any], scalars: Sequence[int | float], groups: int) -> None:
-        # Every launch comes through here, so each call to the driver or to a helper has to earn its place.
-        context, gl = self.context, self._gl
-        if context.current_handle() != context.handle:
-            context.make_current()
-        if program.glo != self._program:
-            gl.use_program(program.glo)
-            self._program = program.glo
-        bound = self._bound
-        slot = 0
-        for span in spans:
-            if span is not bound[slot]:
-                if span.size > self._max_bytes:
-                    raise self._over_block_limit(program.shader, span)
-                if span.size == span.buffer.size:
-                    gl.bind_buffer_base(SHADER_STORAGE_BUFFER, slot, span.buffer.glo)
-                else:
-                    gl.bind_buffer_range(SHADER_STORAGE_BUFFER, slot, span.buffer.glo, span.offset, span.size)
-                bound[slot] = span
-            slot += 1
-        values = program.values
-        for location, setter, box in program.setters:
-            value = scalars[location]
-            if value is not values[location]:  # by identity, since 0.0 == -0.0
-                box.value = values[location] = value
-                setter(location, box)
-        if groups <= self._max_groups:
-            gl.dispatch(groups, 1, 1)
+    def launch(self, dispatches: Iterable[Command]) -> None:
+        """The queue takes transfers as it takes dispatches."""
+        queue = self._queue
+        if len(queue.waiting) < commands.QUEUE_LENGTH and perf_counter() < queue.due:
+            queue.waiting.extend(dispatches)
         else:
-            gl.dispatch(self._max_groups, self._rows(program.shader, groups), 1)
-        gl.memory_barrier(SHADER_STORAGE_BARRIER)
+            queue.submit(dispatches)
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
-        if self.capabilities.software:  # its timer queries measure nothing
-            return super().timed(work)
-        self._enter()
-        gl, query, nanoseconds = self._gl, c_uint(), c_uint64()
-        gl.create_queries(1, byref(query))
-        gl.begin_query(calls.TIME_ELAPSED, query)
-        try:
-            work()
-        finally:
-            gl.end_query(calls.TIME_ELAPSED)
-
-        def seconds() -> float:
-            self._enter()
-            gl.get_query(query, calls.QUERY_RESULT, byref(nanoseconds))
-            gl.delete_query(query.value)
-            return nanoseconds.value * 1e-9
-
-        return seconds
+        if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
+            return super().timed(work)  # a software driver's timer queries measure nothing
+        return self._queue.turn(self._timers.measure, work)
 
     def wait(self) -> None:
-        self._enter()
-        self._gl.finish()
-        self._check()
-        self._collect()
+        self._queue.turn(self._wait)
 
-    def forget_bindings(self) -> None:
-        """Call after drawing, which rebinds programs and buffers, and leaves harmless errors behind."""
-        self._enter()
-        self._unbind()
-        if calls.OUT_OF_MEMORY in self._take_errors():
+    def moderngl_context(self) -> moderngl.Context:
+        queue, context = self._queue, self.context
+        with queue.lock:
+            if isinstance(context, GLContext):
+                if self._users_gl is None:
+                    # Glisk's windows go on drawing in the first context, so that neither sees the other's state.
+                    self.wait()
+                    sibling = context.sibling()
+                    queue.shared, queue.due, queue.context, self._users_gl = True, 0.0, sibling, sibling.wrap()
+                elif is_released(self._users_gl):
+                    assert isinstance(queue.context, GLContext)
+                    queue.context.make_current()
+                    self._users_gl = queue.context.wrap()
+            queue.submit(())
+        assert self._users_gl is not None
+        return self._users_gl
+
+    def allocate_shared(self, size: int) -> Buffer:
+        return self._queue.turn(self._allocate, size, HOST_ACCESS)
+
+    def to_moderngl(self, buffer: Buffer, size: int) -> moderngl.Buffer:
+        if size >= 2**31:
+            raise DeviceError(f"moderngl cannot wrap a buffer of 2 GiB or more, and this one has {size:,} bytes")
+        gl, wrapper = self.moderngl_context(), self._wrappers.get(id(buffer))
+        if wrapper is None or wrapper.ctx is not gl or is_released(wrapper):
+            wrapper = self._wrappers[id(buffer)] = gl.external_buffer(_checked(buffer, 0, size).glo, size)
+            vars(wrapper)["glisk_memory"] = buffer  # moderngl does not own it, and `extra` is the user's
+        return wrapper
+
+    @contextmanager
+    def drawing(self) -> Iterator[None]:
+        """Make Glisk's own context current for a window, which may read arrays and change any binding."""
+        queue, context = self._queue, self.context
+        assert isinstance(context, GLContext)
+        with queue.lock:
+            if queue.context is context:
+                context.make_current()
+            queue.turn(queue.finish if queue.shared else queue.forget_bindings)
+            try:
+                context.make_current()
+                yield
+            finally:
+                if context.is_current():
+                    self._end_drawing()
+
+    def _end_drawing(self) -> None:
+        queue = self._queue
+        queue.forget_bindings()
+        errors = queue.take_errors()  # drawing leaves harmless ones behind
+        if queue.shared:
+            self._gl.finish()
+        queue.submit(())  # fences the drawing, and gives the user their context back
+        if calls.OUT_OF_MEMORY in errors:
             raise DeviceError(f"out of memory on {self.name}")
 
-    def _fill(self, span: Span, word: int) -> None:
-        name = _name(span.buffer, span.offset, span.size)
+    def _allocate(self, size: int, flags: int) -> GLBuffer:
+        queue, gl = self._queue, self._gl
+        self._collect()
+        failure = f"out of memory on {self.name}: cannot allocate {size:,} bytes, with {self._garbage.held:,} in use"
+        if size > self._room():
+            raise DeviceError(failure)
+        try:
+            name = None if flags else self._import(size)
+        except MemoryError:
+            raise DeviceError(failure) from None
+        buffer = GLBuffer(gl, self._garbage, name or gl.new_buffer(size, flags), size)
+        if not queue.take_errors():
+            queue.submit(self._filling(Span(buffer, 0, size), 0))  # drivers may find the memory only now
+            if not queue.take_errors():
+                return buffer
+        raise DeviceError(failure)
+
+    def _import(self, size: int) -> int | None:
+        """A buffer in libcuda's memory, if that suits the size and works. A failed import gives only zeros."""
+        name = self._memory.new_buffer(size) if self._memory and size >= nvidia_memory.SMALLEST else None
+        if name is None:
+            return None
+        for offset in (0, size - 4):
+            received = c_uint()
+            self._staging.write(name, offset, b"\xff" * 4)
+            self._staging.read(name, offset, 4, addressof(received))
+            if received.value != 0xFFFFFFFF:
+                self._gl.delete_buffer(name)
+                return None
+        return name
+
+    def _write(self, buffer: GLBuffer, offset: int, data: bytes | memoryview) -> None:
+        self._staging.write(buffer.glo, offset, data)
+
+    def _read_all(self, downloads: Sequence[staging.Download]) -> None:
+        self._staging.read_all(downloads, self._queue.finish)
+        self._queue.check()
+
+    def _copying(self, target: Span, source: Span) -> list[Command]:
+        into, out_of = (_checked(span.buffer, span.offset, source.size) for span in (target, source))
+        if self._suits_a_shader(source.size) and (source.size | source.offset | target.offset) % 4 == 0:
+            return self._bulk.copy(target, source)
+        return [transfer(into.copy, target.offset, out_of, source.offset, source.size)]
+
+    def _filling(self, span: Span, word: int) -> list[Command]:
+        buffer = _checked(span.buffer, span.offset, span.size)
         if self._suits_a_shader(span.size):
-            self._bulk.fill(span, word)
-        else:
-            self._begin_transfer()
-            self._gl.fill(name, span.offset, span.size, word)
+            return self._bulk.fill(span, word)
+        return [transfer(buffer.fill, span.offset, span.size, word)]
 
     def _suits_a_shader(self, size: int) -> bool:
         return size >= bulk.SMALLEST and not self.capabilities.software
 
-    def _holds_data(self, name: int, size: int) -> bool:
-        """Whether both ends of a buffer keep what is written. A failed import gives no error, only zeros."""
-        sent, received = c_uint(0xFFFFFFFF), c_uint()
-        for offset in (0, size - 4):
-            self._staging.write(name, offset, addressof(sent), 4)
-            self._staging.read(name, offset, addressof(received), 4)
-            if received.value != sent.value:
-                return False
-        return True
+    def _compile(self, shaders: Sequence[Shader]) -> list[Program]:
+        self._collect()
+        return list(self._queue.compile(shaders))
 
-    def _unbind(self) -> None:
-        self._program = 0
-        self._bound: list[Span | None] = [None] * self.capabilities.max_buffers
-
-    def _enter(self) -> None:
-        if self.context.current_handle() != self.context.handle:
-            self.context.make_current()
-
-    def _begin_transfer(self) -> None:
-        self._enter()
-        self._gl.memory_barrier(calls.BUFFER_UPDATE_BARRIER)
+    def _wait(self) -> None:
+        self._queue.finish()
+        self._collect()
 
     def _collect(self) -> None:
         """Delete what has been dropped, including buffers that only the record of bindings kept alive."""
-        self._unbind()
-        while self._garbage:
-            delete, name, size = self._garbage.popleft()
-            delete(name)
-            self._allocated -= size
+        self._queue.check()
+        self._queue.collect_programs()
+        self._garbage.collect()
 
     def _room(self) -> int:
         """The most that could be allocated. A software driver promises more, and the system then kills the process."""
         if self.capabilities.software and sys.platform == "linux":
-            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - self._allocated
+            return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - self._garbage.held
         return sys.maxsize
 
-    def _take_errors(self) -> list[int]:
-        errors = []
-        while not self._lost and (error := self._gl.get_error()):
-            errors.append(error)
-            self._lost = error == calls.CONTEXT_LOST
-        if self._lost or (self._reports_resets and self._gl.get_reset_status()):
-            self._lost = True
-            raise DeviceError(LOST)
-        return errors
 
-    def _check(self) -> None:
-        """OpenGL only records its errors; ask for them wherever the host waits anyway."""
-        if errors := self._take_errors():
-            cause = "it is out of memory" if calls.OUT_OF_MEMORY in errors else f"OpenGL error {errors[0]:#x}"
-            raise DeviceError(f"{self.name} dropped a command, so recent results are incomplete: {cause}")
-
-    def _rows(self, shader: Shader, groups: int) -> int:
-        rows = -(-groups // self._max_groups)
-        if rows > self._max_rows:
-            raise DeviceError(f"{shader.file}:{shader.line}: {groups:,} work groups are more than {self.name} can run")
-        return rows
-
-    def _over_block_limit(self, shader: Shader, span: Span) -> DeviceError:
-        return DeviceError(
-            f"{shader.file}:{shader.line}: an array of {span.size:,} bytes is over the limit of {self._max_bytes:,} "
-            f"that a shader can address on {self.name}. Split it into smaller arrays."
-        )
+_devices: dict[object, GLDevice] = {}
 
 
-device_of = cache(GLDevice)
+def device_of(context: GLContext) -> GLDevice:
+    return _devices.get(context) or _devices.setdefault(context, GLDevice(context))
+
+
+def device_in(gl: object) -> GLDevice:
+    """The device that runs in the user's context."""
+    if not isinstance(gl, moderngl.Context):
+        raise DeviceError(f"`context` must be a moderngl.Context, not {type(gl).__name__}")
+    for device in _devices.values():
+        if device._users_gl is gl:
+            device.moderngl_context()  # raises if it is no longer of use
+            return device
+    return _devices.setdefault(gl, GLDevice(ForeignContext(gl)))
 
 
 @cache
@@ -265,11 +275,6 @@ def _announce_software(name: str) -> None:
     print(f"Glisk: no GPU in use; kernels run on the CPU through the software driver {name}.", file=sys.stderr)
 
 
-def _name(buffer: Buffer, offset: int, size: int) -> int:
+def _checked(buffer: Buffer, offset: int, size: int) -> GLBuffer:
     assert isinstance(buffer, GLBuffer) and 0 <= offset <= offset + size <= buffer.size, "bytes outside the buffer"
-    return buffer.glo
-
-
-def _address(array: NDArray[Any]) -> int:
-    assert array.flags.c_contiguous, "the driver would run past the array's memory"
-    return array.ctypes.data
+    return buffer

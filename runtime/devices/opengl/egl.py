@@ -1,15 +1,18 @@
 """OpenGL contexts that need no display.
 
-moderngl's own EGL back end can neither ask for a robust context nor tell which context is current.
+moderngl's own EGL back end cannot ask for a robust context.
 """
 
 import ctypes
-from ctypes import byref, c_char_p, c_int, c_void_p
+import os
+from ctypes import byref, c_char_p, c_int, c_ssize_t, c_void_p
 from functools import cache
 from typing import Any
 
+from glisk.transpiler.errors import DeviceError
+
 NONE = 0x3038
-PLATFORM_DEVICE = 0x313F
+PLATFORM_DEVICE, EXTENSIONS, CUDA_DEVICE = 0x313F, 0x3055, 0x323A
 OPENGL_API = 0x30A2
 SURFACE_TYPE, PBUFFER_BIT = 0x3033, 0x1
 RENDERABLE_TYPE, OPENGL_BIT = 0x3040, 0x8
@@ -24,20 +27,27 @@ class EGLBinding:
 
     window = None
 
-    def __init__(self, display: c_void_p, handle: int) -> None:
+    def __init__(self, display: c_void_p, config: c_void_p, attributes: dict[int, int], parent: int | None = None):
+        self._recipe = display, config, attributes
         self._display = display
-        self.handle = handle
-        self.current_handle = ctypes.PYFUNCTYPE(c_void_p)(_address_of("eglGetCurrentContext"))
+        _function("eglBindAPI")(OPENGL_API)  # the choice of API is per thread
+        create = _function("eglCreateContext", c_void_p)
+        self._handle = create(display, config, c_void_p(parent), _attributes(attributes))
+        if not self._handle:
+            raise _refusal("make a context")
 
     def address_of(self, name: str) -> int:
         return _address_of(name)
 
     def make_current(self) -> bool:
-        _function("eglBindAPI")(OPENGL_API)  # the choice of API is per thread
-        return bool(_function("eglMakeCurrent")(self._display, None, None, c_void_p(self.handle)))
+        _function("eglBindAPI")(OPENGL_API)
+        return bool(_function("eglMakeCurrent")(self._display, None, None, c_void_p(self._handle)))
 
     def release(self) -> None:
         _function("eglMakeCurrent")(self._display, None, None, None)
+
+    def share(self) -> "EGLBinding":
+        return EGLBinding(*self._recipe, self._handle)
 
 
 def devices() -> list[int]:
@@ -53,21 +63,46 @@ def devices() -> list[int]:
     return [handle for handle in handles[: count.value] if handle]
 
 
-def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding | None:
-    """A core context on the device, if its driver has that version."""
+def by_preference() -> list[tuple[int, int]]:
+    """The devices with their numbers. EGL ignores CUDA_VISIBLE_DEVICES, so the GPU that CUDA would use goes first."""
+    numbered = list(enumerate(devices()))
+    if not os.environ.get("CUDA_VISIBLE_DEVICES"):
+        return numbered
+    candidates = [device for _, device in numbered if _knows_cuda(device)]
+    if len(candidates) < 2:  # asking would start CUDA for nothing
+        return numbered
+    return sorted(numbered, key=lambda each: each[1] not in candidates or _cuda_number(each[1]) != 0)
+
+
+def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding:
+    """A core context on the device. Raises if its driver lacks that version."""
     display = c_void_p(_function("eglGetPlatformDisplayEXT", c_void_p)(PLATFORM_DEVICE, c_void_p(device), None))
     if not display or not _function("eglInitialize")(display, None, None):
-        return None
+        raise _refusal("start")
     config, count = c_void_p(), c_int()
     wanted = _attributes({SURFACE_TYPE: PBUFFER_BIT, RENDERABLE_TYPE: OPENGL_BIT})
     _function("eglChooseConfig")(display, wanted, byref(config), 1, byref(count))
-    if not count.value or not _function("eglBindAPI")(OPENGL_API):
-        return None
+    if not count.value:
+        raise _refusal("offer OpenGL")
     attributes = {MAJOR_VERSION: version[0], MINOR_VERSION: version[1], PROFILE_MASK: CORE_PROFILE_BIT}
     if robust:
         attributes |= {ROBUST_ACCESS: 1, RESET_NOTIFICATION: LOSE_CONTEXT_ON_RESET}
-    handle = _function("eglCreateContext", c_void_p)(display, config, None, _attributes(attributes))
-    return EGLBinding(display, handle) if handle else None
+    return EGLBinding(display, config, attributes)
+
+
+def _knows_cuda(device: int) -> bool:
+    extensions = _function("eglQueryDeviceStringEXT", c_char_p)(c_void_p(device), EXTENSIONS)
+    return b"EGL_NV_device_cuda" in (extensions or b"")
+
+
+def _cuda_number(device: int) -> int | None:
+    """None for a GPU that is hidden from CUDA."""
+    number = c_ssize_t()
+    return number.value if _function("eglQueryDeviceAttribEXT")(c_void_p(device), CUDA_DEVICE, byref(number)) else None
+
+
+def _refusal(action: str) -> DeviceError:
+    return DeviceError(f"EGL cannot {action} (error {_function('eglGetError')():#x})")
 
 
 def _attributes(values: dict[int, int]) -> "ctypes.Array[c_int]":
@@ -87,5 +122,6 @@ def _address_of(name: str) -> int:
     return _library().eglGetProcAddress(name.encode()) or 0
 
 
+@cache
 def _function(name: str, result: Any = c_int) -> Any:
     return ctypes.CFUNCTYPE(result)(_address_of(name))

@@ -1,12 +1,10 @@
-"""Buffers and programs.
-
-Finalizers run on any thread, where OpenGL would ignore them, so they only queue the deletion.
-"""
+"""Buffers, programs and fences."""
 
 from collections import deque
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_int, create_string_buffer
 from typing import Any
+from weakref import ref
 
 from glisk.runtime.devices.base import Buffer, Program
 from glisk.runtime.devices.opengl import calls
@@ -14,26 +12,74 @@ from glisk.runtime.devices.opengl.calls import Calls
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 
-# The function that deletes an object, the object's name, and the bytes that this frees.
-Garbage = deque[tuple[Callable[[int], None], int, int]]
+SECOND = 10**9
+
+
+class Garbage:
+    """Deletes objects some time after they are dropped.
+
+    A finalizer could not: it runs on any thread, where OpenGL would ignore it, and it swallows a Ctrl-C.
+    """
+
+    def __init__(self) -> None:
+        # The bytes in buffers that have not been deleted.
+        self.held = 0
+        self._watched: dict[ref[object], tuple[Callable[[int], None], int, int]] = {}
+        self._dropped: deque[ref[object]] = deque()
+
+    def watch(self, owner: object, delete: Callable[[int], None], name: int, size: int = 0) -> None:
+        self._watched[ref(owner, self._dropped.append)] = delete, name, size
+        self.held += size
+
+    def collect(self) -> None:
+        while self._dropped:
+            delete, name, size = self._watched.pop(self._dropped.popleft())
+            self.held -= size
+            delete(name)
+
+
+class Fence:
+    """A point in one context's commands, which any context can wait for."""
+
+    def __init__(self, gl: Calls) -> None:
+        self._gl = gl
+        self._sync = 0
+
+    def renew(self) -> None:
+        gl = self._gl
+        old, self._sync = self._sync, gl.fence(calls.SYNC_GPU_COMMANDS_COMPLETE, 0)
+        gl.flush()
+        gl.delete_fence(old)
+
+    def wait(self) -> None:
+        while self._sync and self._gl.wait_for_fence(self._sync, 0, SECOND) == calls.TIMEOUT_EXPIRED:
+            pass
 
 
 class GLBuffer(Buffer):
     def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int) -> None:
-        self._gl, self._garbage = gl, garbage
-        self.glo, self.size = glo, size
+        self._gl, self.glo, self.size = gl, glo, size
+        garbage.watch(self, gl.delete_buffer, glo, size)
+        # Takes a slot, an offset and a size.
+        self.bind: Callable[[int, int, int], None] = gl.wrap(glo, size).bind_to_storage_buffer
 
-    def __del__(self) -> None:
-        self._garbage.append((self._gl.delete_buffer, self.glo, self.size))
+    def fill(self, offset: int, size: int, word: int) -> None:
+        self._gl.fill(self.glo, offset, size, word)
+
+    def copy(self, offset: int, source: "GLBuffer", source_offset: int, size: int) -> None:
+        self._gl.copy_buffer(source.glo, self.glo, source_offset, offset, size)
 
 
 class GLProgram(Program):
     """Compiling starts at once, and goes on in the driver's threads until `finish`."""
 
-    def __init__(self, gl: Calls, garbage: Garbage, shader: Shader) -> None:
-        self._gl, self._garbage = gl, garbage
-        self.shader = shader
+    def __init__(self, gl: Calls, garbage: Garbage, shader: Shader, home: object) -> None:
+        self._gl, self.shader = gl, shader
+        # The context that it runs in, and the same program for other contexts.
+        self.home = home
+        self.twins: dict[object, GLProgram] = {}
         self.glo: int = gl.create_program()
+        garbage.watch(self, gl.delete_program, self.glo)
         self._stage = gl.create_shader(calls.COMPUTE_SHADER)
         gl.shader_source(self._stage, 1, byref(c_char_p(shader.source.encode())), None)
         gl.compile_shader(self._stage)
@@ -69,6 +115,3 @@ class GLProgram(Program):
         self._gl.get_shader_log(self._stage, len(compiling), None, compiling)
         self._gl.get_program_log(self.glo, len(linking), None, linking)
         return (compiling.value + linking.value).decode(errors="replace").strip()
-
-    def __del__(self) -> None:
-        self._garbage.append((self._gl.delete_program, self.glo, 0))

@@ -4,59 +4,105 @@ NVIDIA's driver moves a buffer that the host has once mapped or read into host m
 slower. So the host touches only the buffers here, and the GPU copies between them and the arrays.
 """
 
+from collections.abc import Callable, Sequence
 from ctypes import memmove
-from functools import cached_property
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
+from glisk.runtime.devices.opengl.objects import Fence, GLBuffer
 from glisk.transpiler.errors import DeviceError
 
 SMALL = 1 << 20
+# Room for the largest small download, and some words beside it.
+DOWNLOAD = SMALL + (1 << 16)
 CHUNK = 8 << 20
-SECOND = 10**9
+
+Download = tuple[GLBuffer, int, NDArray[Any]]
+
+
+class _Half(NamedTuple):
+    name: int
+    address: int
+    fence: Fence
 
 
 class Staging:
     def __init__(self, gl: Calls) -> None:
         self._gl = gl
         self._upload = gl.new_buffer(SMALL, calls.DYNAMIC_STORAGE)
-        self._download = self._mapped(SMALL)
+        self._set_upload = gl.wrap(self._upload, SMALL).write
+        self._download = self._mapped(DOWNLOAD)
         # A large transfer alternates between two halves: the GPU copies one while the host copies the other.
-        self._fences = [0, 0]
+        self._halves: list[_Half] = []
 
-    def write(self, buffer: int, offset: int, address: int, size: int) -> None:
-        if size <= SMALL:
-            self._gl.buffer_sub_data(self._upload, 0, size, address)
-            self._gl.copy_buffer(self._upload, buffer, 0, offset, size)
-            return
-        for half, start, count in _chunks(size):
-            name, memory = self._halves[half]
-            self._wait_for(half)
-            memmove(memory, address + start, count)
-            self._copy(half, name, buffer, 0, offset + start, count)
+    def write(self, name: int, offset: int, data: bytes | memoryview) -> None:
+        """Up to SMALL bytes."""
+        self._set_upload(data, 0)
+        self._gl.copy_buffer(self._upload, name, 0, offset, len(data))
 
-    def read(self, buffer: int, offset: int, address: int, size: int) -> None:
-        if size <= SMALL:
-            name, memory = self._download
-            self._gl.copy_buffer(buffer, name, offset, 0, size)
-            self._gl.finish()
+    def read(self, name: int, offset: int, size: int, address: int) -> None:
+        """Up to SMALL bytes."""
+        self._read_together([(name, offset, size, address)], self._gl.finish)
+
+    def prepare_for_large(self) -> None:
+        if not self._halves:
+            self._halves = [_Half(*self._mapped(CHUNK), Fence(self._gl)) for _ in range(2)]
+
+    def write_large(self, buffer: GLBuffer, offset: int, data: NDArray[Any]) -> None:
+        for half, start, count in self._chunks(data.nbytes):
+            half.fence.wait()
+            memmove(half.address, data.ctypes.data + start, count)
+            self._gl.copy_buffer(half.name, buffer.glo, 0, offset + start, count)
+            half.fence.renew()
+
+    def read_all(self, downloads: Sequence[Download], finish: Callable[[], None]) -> None:
+        """Small downloads share a wait, as many as fit the staging buffer."""
+        together: list[tuple[int, int, int, int]] = []
+        used = 0
+        for buffer, offset, out in downloads:
+            size = out.nbytes
+            if size > SMALL:
+                self._read_large(buffer, offset, out)
+                continue
+            if used + size > DOWNLOAD:
+                self._read_together(together, finish)
+                together, used = [], 0
+            together.append((buffer.glo, offset, size, out.ctypes.data))
+            used += _padded(size)
+        self._read_together(together, finish)
+
+    def _read_together(self, reads: Sequence[tuple[int, int, int, int]], finish: Callable[[], None]) -> None:
+        download, memory = self._download
+        place = 0
+        for name, offset, size, _ in reads:
+            self._gl.copy_buffer(name, download, offset, place, size)
+            place += _padded(size)
+        finish()
+        for _, _, size, address in reads:
             memmove(address, memory, size)
-            return
-        chunks = _chunks(size)
+            memory += _padded(size)
+
+    def _read_large(self, buffer: GLBuffer, offset: int, out: NDArray[Any]) -> None:
+        self.prepare_for_large()
+        chunks = self._chunks(out.nbytes)
 
         def request(number: int) -> None:
             for half, start, count in chunks[number : number + 1]:
-                self._copy(half, buffer, self._halves[half][0], offset + start, 0, count)
+                self._gl.copy_buffer(buffer.glo, half.name, offset + start, 0, count)
+                half.fence.renew()
 
         request(0)
         for number, (half, start, count) in enumerate(chunks):
             request(number + 1)
-            self._wait_for(half)
-            memmove(address + start, self._halves[half][1], count)
+            half.fence.wait()
+            memmove(out.ctypes.data + start, half.address, count)
 
-    @cached_property
-    def _halves(self) -> list[tuple[int, int]]:
-        return [self._mapped(CHUNK), self._mapped(CHUNK)]
+    def _chunks(self, size: int) -> list[tuple[_Half, int, int]]:
+        """The half, start and size of each."""
+        return [(self._halves[start // CHUNK % 2], start, min(CHUNK, size - start)) for start in range(0, size, CHUNK)]
 
     def _mapped(self, size: int) -> tuple[int, int]:
         """A buffer in host memory, and its address."""
@@ -66,17 +112,6 @@ class Staging:
             return name, address
         raise DeviceError("the device is out of memory: there is no room for a staging buffer")
 
-    def _copy(self, half: int, *arguments: int) -> None:
-        self._gl.copy_buffer(*arguments)
-        self._gl.delete_fence(self._fences[half])
-        self._fences[half] = self._gl.fence(calls.SYNC_GPU_COMMANDS_COMPLETE, 0)
-        self._gl.flush()
 
-    def _wait_for(self, half: int) -> None:
-        while self._fences[half] and self._gl.wait_for_fence(self._fences[half], 0, SECOND) == calls.TIMEOUT_EXPIRED:
-            pass
-
-
-def _chunks(size: int) -> list[tuple[int, int, int]]:
-    """The half, start and size of each."""
-    return [(start // CHUNK % 2, start, min(CHUNK, size - start)) for start in range(0, size, CHUNK)]
+def _padded(size: int) -> int:
+    return -(-size // 16) * 16

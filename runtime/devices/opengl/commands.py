@@ -1,0 +1,249 @@
+"""Commands on their way to OpenGL, from any thread, and safe from Ctrl-C.
+
+Threads. A thread that is blocked cannot flush its context, so commands wait here, where any thread can issue them.
+All OpenGL calls are made in a *turn*, which holds a lock and ends with a fence, for the next context to wait on.
+
+Interrupts. CPython runs signal handlers only as a Python function starts, as a loop jumps back and after a call
+returns. So a store or a `del` just before a call to C happens together with that call, or not at all.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter
+from typing import Any, TypeVar
+
+from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.opengl import calls
+from glisk.runtime.devices.opengl.calls import Calls
+from glisk.runtime.devices.opengl.context import Context
+from glisk.runtime.devices.opengl.guest import UsersBindings
+from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
+from glisk.transpiler.errors import DeviceError
+from glisk.transpiler.shader import Shader
+from glisk.transpiler.target import Capabilities
+
+T = TypeVar("T")
+
+# Commands are issued once this many wait, or when one comes this many seconds after the last were issued.
+# So a lone launch starts at once, and a burst shares one fence.
+QUEUE_LENGTH = 32
+QUEUE_SECONDS = 100e-6
+
+LOST = (
+    "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
+    "that runs for seconds on a GPU that drives a display, and a bad index, which init(debug=True) finds."
+)
+
+# Whatever Glisk may do next with what shaders wrote: another dispatch, a transfer, or drawing.
+OWN_USES = calls.SHADER_STORAGE_BARRIER | calls.BUFFER_UPDATE_BARRIER | calls.TEXTURE_FETCH_BARRIER
+
+# A dispatch, or what `transfer` gives.
+Command = tuple[Any, Any, Any, int]
+
+
+def transfer(function: Callable[..., None], *arguments: Any) -> Command:
+    """A command other than a dispatch. It must not raise, and must bear being repeated after an interrupt."""
+    return None, function, arguments, 0
+
+
+class CommandQueue:
+    def __init__(self, context: Context, gl: Calls, name: str, limits: Capabilities) -> None:
+        self.context, self._gl, self._name = context, gl, name
+        self.waiting: deque[Command] = deque()
+        # Until when commands may wait.
+        self.due = 0.0
+        # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
+        self.shared = False
+        self.lock = threading.RLock()
+        self._max_groups, self._slots = limits.max_groups, limits.max_buffers
+        self._reports_resets = "GL_ARB_robustness" in context.gl.extensions
+        self._lost = False
+        self._fence = Fence(gl)
+        self._in_turn = False
+        self._entered: object = None
+        self._last_entered: object = None
+        # Whether commands have been issued that no fence or wait covers; and dispatches that no barrier follows.
+        self._unfenced = self._unbarred = False
+        self._users: UsersBindings | None = None
+        self._drains = 0
+        self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
+        self._program: GLProgram | None = None
+        self._bound: list[Span | None] = []
+
+    def submit(self, commands: Iterable[Command]) -> None:
+        """Take all of the commands, or raise and take none; and issue them now."""
+        self.turn(self._take, commands)
+
+    def turn(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Issue the waiting commands, and do `work`, which may call OpenGL."""
+        with self.lock:
+            if self._in_turn:
+                return self._nested_turn(work, arguments)
+            try:
+                self._begin()
+                result = work(*arguments)
+                self._end()
+            except BaseException:
+                self._recover()
+                raise
+            return result
+
+    def drain(self) -> None:
+        """In a turn: issue the waiting commands, and make their results visible to what follows."""
+        # Every launch comes through here, so each call to the driver or to a helper has to earn its place.
+        waiting, bound, users, max_groups = self.waiting, self._bound, self._users, self._max_groups
+        gl = self._gl
+        barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
+        self._unfenced = True
+        self._drains = drains = self._drains + 1
+        while True:
+            if not waiting:  # tested after the jump back, where a signal handler may have emptied it
+                break
+            program, spans, scalars, groups = waiting[0]
+            if groups > 0:
+                if users:
+                    users.save(len(spans))
+                if program is not self._program:
+                    if program.home is not self._entered:
+                        program = self._twin(program)
+                    self._program = program
+                    gl.use_program(program.glo)
+                slot = 0
+                for span in spans:
+                    if span is not bound[slot]:
+                        bound[slot] = span
+                        span.buffer.bind(slot, span.offset, span.size)
+                    slot += 1
+                values = program.values
+                for location, setter, box in program.setters:
+                    value = scalars[location]
+                    if value is not values[location]:  # by identity, since 0.0 == -0.0
+                        box.value = values[location] = value
+                        setter(location, box)
+                barrier(storage)  # before, so that it also follows a draw that read the arrays
+            elif program is None:
+                self._bar()
+                spans(*scalars)
+            if self._drains != drains:  # a signal handler has used the device, and issued this command
+                drains = self._drains
+                continue
+            del waiting[0]
+            if groups > 0:
+                self._unbarred = True
+                if groups <= max_groups:
+                    dispatch(groups, 1, 1)
+                else:
+                    dispatch(max_groups, -(-groups // max_groups), 1)
+        self._bar()
+
+    def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
+        """In a turn: programs for the context that has been entered."""
+        home = self._entered
+        programs = [GLProgram(self._gl, self._programs_of[home], shader, home) for shader in shaders]
+        for program in programs:
+            program.link()
+        for program in programs:
+            program.finish()
+        return programs
+
+    def collect_programs(self) -> None:
+        """In a turn: forget the bindings, and delete this context's dropped programs."""
+        self.forget_bindings()
+        self._programs_of[self._entered].collect()
+
+    def finish(self) -> None:
+        """In a turn: wait for all that has been issued."""
+        self._gl.finish()
+        self._unfenced = False
+
+    def forget_bindings(self) -> None:
+        self._program = None
+        self._bound[:] = [None] * self._slots
+
+    def take_errors(self) -> list[int]:
+        """In a turn: the errors that OpenGL has recorded."""
+        errors = []
+        while not self._lost and (error := self._gl.get_error()):
+            self._lost = error == calls.CONTEXT_LOST
+            errors.append(error)
+        if self._lost or (self._reports_resets and self._gl.get_reset_status()):
+            self._lost = True
+            raise DeviceError(LOST)
+        return errors
+
+    def check(self) -> None:
+        """In a turn: OpenGL only records its errors, so ask for them wherever the host waits anyway."""
+        if errors := self.take_errors():
+            cause = "it is out of memory" if calls.OUT_OF_MEMORY in errors else f"OpenGL error {errors[0]:#x}"
+            raise DeviceError(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
+
+    def _take(self, commands: Iterable[Command]) -> None:
+        self.waiting.extend(commands)
+        self.drain()
+
+    def _twin(self, program: GLProgram) -> GLProgram:
+        """Each context compiles for itself. Mesa 22 crashes after one deletes a program that another has run."""
+        if self._entered not in program.twins:
+            (program.twins[self._entered],) = self.compile([program.shader])
+        return program.twins[self._entered]
+
+    def _bar(self) -> None:
+        if self._unbarred:
+            self._unbarred = False
+            self._gl.memory_barrier(calls.ALL_BARRIERS if self.shared else OWN_USES)
+
+    def _begin(self) -> None:
+        self._in_turn = True
+        self._entered = entered = self.context.enter()
+        if entered is not self._last_entered:
+            self._fence.wait()
+            self.forget_bindings()  # which also makes this context see what the other has changed
+            self._last_entered = entered
+        if self.shared:
+            self.take_errors()  # they are the user's
+            self.forget_bindings()
+            self._users, self._unbarred = UsersBindings(self._gl), True
+        self.drain()
+
+    def _end(self) -> None:
+        if self._entered:
+            if self.waiting:
+                self.drain()
+            if self._users:
+                self._users.restore()
+                self._users = None
+                self.check()  # later, the errors could not be told from the user's
+            if self._unfenced and self.context.has_stand_in:
+                self._fence.renew()
+                self._unfenced = False
+            self.due = 0.0 if self.shared else perf_counter() + QUEUE_SECONDS
+            self._entered = None
+        self.context.leave()
+        self._in_turn = False
+
+    def _recover(self) -> None:
+        """End a turn that was cut short at any point, so that no kernel is left half issued."""
+        try:
+            if self._entered is self._last_entered is not None:
+                self.drain()
+                self.finish()  # a transfer may still be using the staging buffers
+                self._end()
+        except Exception:
+            self.waiting.clear()  # a command that cannot be issued must not hold up all later ones
+            raise
+        finally:
+            self._entered, self._in_turn, self.due = None, False, 0.0
+            self.context.leave()
+
+    def _nested_turn(self, work: Callable[..., T], arguments: Sequence[Any]) -> T:
+        """A turn inside another. If a signal handler takes it, the outer one may be about to set uniforms."""
+        program = self._program
+        if self._entered is None or self._entered is not self._last_entered:
+            self._begin()
+        self.drain()
+        result = work(*arguments)
+        if program and program is not self._program:
+            self._program = program
+            self._gl.use_program(program.glo)
+        return result
