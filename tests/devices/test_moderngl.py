@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +51,8 @@ GLFW = """
     ctx = moderngl.create_context()
     ti.init(context=ctx)
 """
+DETECTED = GLFW.replace("create_context()", "create_context(libgl='libGL.so.1')")
+GLX = "moderngl.create_standalone_context(require=430)"
 
 TOGETHER = """
     array = ti.ndarray(ti.f32, 3)
@@ -107,11 +110,40 @@ TOGETHER = """
         pytest.param(STANDALONE, (), id="standalone"),
         pytest.param(OWN, (), id="own"),
         pytest.param(OWN, ON_DISPLAY, id="own on a display", marks=needs_display),
+        pytest.param(STANDALONE.replace("standalone()", GLX), ON_DISPLAY, id="standalone GLX", marks=needs_display),
+        pytest.param(DETECTED, ON_DISPLAY, id="glfw, detected", marks=needs_display),
         pytest.param(GLFW, ON_DISPLAY, id="glfw", marks=needs_display),
     ],
 )
 def test_kernels_and_moderngl_work_on_the_same_memory(tmp_path, start, prefix):
     run(tmp_path, PRELUDE, start, TOGETHER, prefix=prefix)
+
+
+def test_an_interrupt_leaves_the_users_bindings_and_no_kernel_half_run(tmp_path):
+    program = f"""
+    import sys
+    sys.path.append({str(Path(__file__).parent)!r})
+    from interrupts import interrupted_everywhere
+
+    @ti.kernel
+    def both(a: ti.types.ndarray()):
+        for i in range(2):
+            a[i] += 1
+        for i in range(2):
+            a[i + 2] = a[1 - i]
+
+    array, theirs, double = ti.ndarray(ti.f32, 4), ctx.buffer(reserve=4), ctx.compute_shader(DOUBLE)
+    buffer, outcomes = array.to_moderngl(), set()
+    theirs.bind_to_storage_buffer(0)
+    both(array), array.fill(0)
+    for _ in interrupted_everywhere(lambda: both(array), "runtime/devices/"):
+        theirs.write(np.float32([3]))
+        double.run(1)
+        outcomes.add((*floats(buffer), *floats(theirs)))
+        array.fill(0)
+    assert outcomes == {{(0, 0, 0, 0, 6), (1, 1, 1, 1, 6)}}, outcomes
+    """
+    run(tmp_path, PRELUDE, STANDALONE, program)
 
 
 def test_a_buffer_holds_the_bytes_of_to_numpy(tmp_path):
@@ -213,6 +245,17 @@ def test_contexts_that_cannot_work_are_refused(tmp_path):
     assert array[0] == 3
     """
     run(tmp_path, PRELUDE, program)
+
+
+@needs_display
+def test_sessions_can_alternate_between_the_display_and_the_users_egl_context(tmp_path):
+    program = """
+    for context in (ctx := standalone(), None, ctx, None):
+        ti.init(context=context)
+        add(array := ti.ndarray(ti.f32, 1), 3.0)
+        assert array[0] == 3
+    """
+    run(tmp_path, PRELUDE, program, prefix=ON_DISPLAY)
 
 
 def test_an_old_context_is_refused(tmp_path):

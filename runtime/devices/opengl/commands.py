@@ -213,8 +213,10 @@ class CommandQueue:
             if self._users:
                 self._users.restore()
                 self._users = None
+                if self.context.borrowed:
+                    self.finish()  # the user's own calls, in the other context, wait for no fence
                 self.check()  # later, the errors could not be told from the user's
-            if self._unfenced and self.context.has_stand_in:
+            if self._unfenced and self.context.has_spare:
                 self._fence.renew()
                 self._unfenced = False
             self.due = 0.0 if self.shared else perf_counter() + QUEUE_SECONDS

@@ -42,7 +42,9 @@ class Context(Protocol):
 
     gl: moderngl.Context
     # Whether `enter` can give a different context from one time to the next.
-    has_stand_in: bool
+    has_spare: bool
+    # Whether it has given the spare one.
+    borrowed: bool
 
     def address_of(self, name: str) -> int: ...
 
@@ -71,12 +73,12 @@ class Binding(Protocol):
 class GLContext:
     """A context, which stays current on one thread until that thread ends. Other threads borrow a spare one."""
 
-    has_stand_in = True
+    has_spare = True
 
     def __init__(self, binding: Binding, spare: Binding | None = None) -> None:
         self.binding, self.window = binding, binding.window
         self.address_of = binding.address_of
-        self._spare, self._borrowed = spare, False
+        self._spare, self.borrowed = spare, False
         self._owner: threading.Thread | None = None
         self._process = os.getpid()
         native.unbind()
@@ -118,14 +120,14 @@ class GLContext:
             return self.binding
         self._check_process()
         self._spare = self._spare or self.binding.share()
-        self._borrowed = True
+        self.borrowed = True
         self._bind(self._spare)
         return self._spare
 
     def leave(self) -> None:
-        if self._borrowed and self._spare:
+        if self.borrowed and self._spare:
             self._spare.release()
-            self._borrowed = False
+            self.borrowed = False
 
     def make_current(self) -> None:
         """For drawing, which the spare context cannot do: framebuffers and vertex arrays are not shared."""

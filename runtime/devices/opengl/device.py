@@ -122,6 +122,7 @@ class GLDevice(Device):
 
     def wait(self) -> None:
         self._queue.turn(self._wait)
+        self._queue.due = 0.0  # the GPU is idle, so the next launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:
         queue, context = self._queue, self.context

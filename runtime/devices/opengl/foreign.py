@@ -19,7 +19,7 @@ NOT_CURRENT = (
 class ForeignContext:
     """Its toolkit decides where it is current. Glisk binds only a standalone one, and never in place of the user's."""
 
-    has_stand_in = False
+    has_spare = borrowed = False
 
     def __init__(self, gl: moderngl.Context) -> None:
         self.gl = gl
