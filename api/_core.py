@@ -30,6 +30,7 @@ from glisk.transpiler.errors import (
     KernelRuntimeTypeError,
     KernelSyntaxError,
     KernelTypeError,
+    OutOfBoundsWarning,
     TaichiAssertionError,
     TaichiCompilationError,
     TaichiIndexError,
@@ -97,7 +98,7 @@ __all__ = [
     "root", "SNode", "FieldsBuilder", "axes", "rescale_index", "get_addr", "deactivate_all_snodes",
     "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GliskError", "CompilationError", "DeviceError", "KernelAssertionError", "KernelIndexError", "KernelNameError",
-    "KernelRuntimeError", "KernelRuntimeTypeError", "KernelSyntaxError", "KernelTypeError",
+    "KernelRuntimeError", "KernelRuntimeTypeError", "KernelSyntaxError", "KernelTypeError", "OutOfBoundsWarning",
     "TaichiAssertionError", "TaichiCompilationError", "TaichiIndexError", "TaichiNameError", "TaichiRuntimeError",
     "TaichiRuntimeTypeError", "TaichiSyntaxError", "TaichiTypeError",
 ]

@@ -72,14 +72,14 @@ def defaults_from_environment(init: Callable[P, None]) -> Callable[P, None]:
     @functools.wraps(init)
     def with_defaults(*arguments: P.args, **keywords: P.kwargs) -> None:
         for name, default in (init.__kwdefaults__ or {}).items():
-            if name not in keywords and isinstance(default, int | str):
+            if name not in keywords and (isinstance(default, int | str) or name == "check_out_of_bound"):
                 keywords[name] = _variable(name, default)
         init(*arguments, **keywords)
 
     return with_defaults
 
 
-def _variable(option: str, default: int | str) -> Any:
+def _variable(option: str, default: int | str | None) -> Any:
     name = f"TI_{option.upper()}"
     if not (text := os.environ.get(name)):
         return default

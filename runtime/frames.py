@@ -7,6 +7,8 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.runtime import session
+
 
 class Closable(Protocol):
     """A window, as far as this module cares."""
@@ -32,6 +34,9 @@ class Frame:
         return self._images[widgets]
 
 
+# A program that only draws never reads, so its kernels' errors are asked for. That waits, so not at every frame.
+_FRAMES_BETWEEN_CHECKS = 16
+
 listeners: list[Callable[[Frame], None]] = []
 open_windows: WeakSet[Closable] = WeakSet()
 
@@ -43,6 +48,8 @@ def publish(frame: Frame) -> None:
     """Tell every listener that a frame is being shown."""
     for listener in tuple(listeners):
         listener(frame)
+    if frame.number % _FRAMES_BETWEEN_CHECKS == 1:
+        session.check_logs()
 
 
 def close_windows() -> None:

@@ -14,6 +14,7 @@ from glisk.runtime import config
 from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
+from glisk.runtime.logs import Logs
 from glisk.runtime.stream import Memory
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
@@ -59,6 +60,7 @@ class Session:
         self.storages: WeakSet[Memory] = WeakSet()
         self.kernels: WeakSet[Launcher] = WeakSet()
         self.unplaced: WeakSet[Unplaced] = WeakSet()
+        self.logs = Logs()
         self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
 
     @cached_property
@@ -89,6 +91,7 @@ class Session:
             kernel.forget_launches()
 
     def close(self) -> None:
+        self.logs.close()
         for kernel in list(self.kernels):
             kernel.forget()
         for storage in list(self.storages):
@@ -124,13 +127,20 @@ def has_device() -> bool:
 
 
 def sync() -> None:
-    """Wait until every kernel launched so far has finished."""
+    """Wait until every kernel launched so far has finished, and raise what any of them raised."""
+    current().logs.check()
     current().device.wait()
 
 
 def moderngl_context() -> moderngl.Context:
     """The moderngl context that kernels run in, made current: the one given to `init`, or else Glisk's own."""
     return current().device.moderngl_context()
+
+
+def check_logs() -> None:
+    """Raise what any kernel has raised. Unlike `sync`, it waits only if one may have."""
+    if _session is not None:
+        _session.logs.check()
 
 
 def configuration() -> SimpleNamespace:

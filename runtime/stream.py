@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import Device, Dispatch, Span
+from glisk.runtime.devices.base import Device, Dispatch, Download, Span
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.frontend.trace import Trace
@@ -189,6 +189,8 @@ class Read(Command):
     source: Memory
     offset: int
     out: NDArray[Any]  # C-contiguous
+    # The runtime's own reads, which share this one's wait.
+    riders: Sequence[Download] = ()
 
     @property
     def reads(self) -> frozenset[Memory]:
@@ -196,7 +198,7 @@ class Read(Command):
 
     def run(self) -> None:
         span = self.source.span
-        self.source.device.read(span.buffer, span.offset + self.offset, self.out)
+        self.source.device.read_all([(span.buffer, span.offset + self.offset, self.out), *self.riders])
 
 
 def _part(memory: Memory, offset: int, size: int) -> Span:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
+from glisk.transpiler.analysis.assumptions import Assumptions
 from glisk.transpiler.options import Options
 from glisk.transpiler.policy import Policy
 from glisk.transpiler.reports import Reports
@@ -17,6 +18,7 @@ class Compilation:
 
     options: Options
     target: Target
+    assumptions: Assumptions = field(default_factory=Assumptions)
     # The optional passes that have changed something.
     applied: set[str] = field(default_factory=set)
     # The tasks that `simplify` has nothing left to do to.

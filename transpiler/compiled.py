@@ -45,6 +45,8 @@ class CompiledKernel:
     scheduled: tuple[ir.Task, ...]
     # How to read what the tasks print or raise, if they can.
     reports: Reports | None = None
+    # It is safe only for launches for which none of these is negative.
+    conditions: tuple[ir.Size, ...] = ()
 
     @property
     def arrays(self) -> dict[int | ir.Array, ir.Array]:

@@ -120,7 +120,20 @@ class KernelRuntimeTypeError(KernelRuntimeError, TypeError):
 
 @public("glisk")
 class KernelAssertionError(KernelRuntimeError, AssertionError):
-    """An `assert` or a debug check failed in a kernel."""
+    """An `assert` or a check failed in a kernel."""
+
+
+class OutOfBounds(KernelAssertionError, IndexError):
+    pass
+
+
+class DivisionByZero(KernelAssertionError, ZeroDivisionError):
+    pass
+
+
+@public("glisk")
+class OutOfBoundsWarning(RuntimeWarning):
+    """A kernel read outside an array, and got zero."""
 
 
 @public("glisk")

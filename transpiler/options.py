@@ -11,8 +11,10 @@ class Options:
     default_ip: Scalar = i32
     fast_math: bool = True
     debug: bool = False
-    # Check bounds and divisors; `debug` implies it.
-    check_out_of_bound: bool = False
+    # Check indices and divisors.
+    check_out_of_bound: bool = True
+    # A bad read is an error too, and a call waits to raise its kernel's errors. `debug` implies it.
+    raises_at_once: bool = False
     advanced_optimization: bool = True
     cache_loop_invariant_global_vars: bool = True
     # Names from `pipeline.OPTIONAL_PASSES`.

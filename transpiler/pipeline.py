@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.assumptions import Assumptions
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.emit import emit_task
@@ -15,6 +16,7 @@ from glisk.transpiler.ir.verify import Stage, verify
 from glisk.transpiler.lower.addresses import lay_out
 from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
+from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.lower.loop_limit import probe_loop_limit
 from glisk.transpiler.lower.random import lower_random
@@ -82,9 +84,9 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 
 # fmt: off
 OPTIMISING = (
+    Pass("functions",  Stage.KERNEL,   each(ir.Task, simplify_functions)),
     Pass("checks",     Stage.KERNEL,   each(ir.Task, add_checks)),
     Pass("simplify",   Stage.KERNEL,   each(ir.Task, simplify), consults=("cse", "forward")),
-    Pass("functions",  Stage.KERNEL,   each(ir.Task, simplify_functions)),
     Pass("tasks",      Stage.TASKS,    each(ir.Task, split_into_tasks)),
     Pass("fuse",       Stage.TASKS,    together(fuse_tasks), optional=True),
     Pass("simplify",   Stage.TASKS,    each(ir.Task, simplify)),
@@ -113,6 +115,7 @@ SCHEDULING = (
 )
 LOWERING = (
     Pass("loop_limit", Stage.THREADS,  each(ir.Task, probe_loop_limit)),
+    Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
@@ -136,8 +139,14 @@ def run_passes(rows: Iterable[Pass], units: Sequence[Unit], compilation: Compila
     return units
 
 
-def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> CompiledKernel:
-    compilation = Compilation(options, target)
+def compile_kernel(
+    kernel: ir.Kernel, options: Options, target: Target, scalars: Sequence[int | float] | None = None
+) -> CompiledKernel:
+    """Given a launch's `scalars`, by slot, the result may leave checks to the host: see its `conditions`.
+
+    With an empty sequence it suits every launch. With None it is for another host, and so gives no warnings.
+    """
+    compilation = Compilation(options, target, Assumptions(scalars))
     if options.verify:
         verify(kernel.body, "the front end")
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
@@ -152,4 +161,5 @@ def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> Compi
         tuple(_all(ir.Task, optimised)),
         tuple(_all(ir.Task, scheduled)),
         compilation.reports,
+        compilation.assumptions.conditions,
     )

@@ -16,6 +16,8 @@ class Policy:
     keeps_to_a_stretch: bool = False
     # Whether one thread may run a whole loop that needs atomics which the device lacks.
     may_run_serially: bool = False
+    # Whether a load that may be out of range is skipped, or made at a safe address and thrown away.
+    predicates_loads: bool = True
 
     # tile, split: an inner loop is worth barriers from this many iterations, and a lane from this many.
     fewest_swept_trips: int = 128

@@ -3,6 +3,7 @@
 word 0    1 once any thread has raised an error
 word 1    how many words the prints have claimed, which may be more than there is room for
 then      the first error: its number and its values
+then      a word for each warning, 1 once it applies
 then      the prints, each its number and its values
 """
 
@@ -32,6 +33,10 @@ class Message:
     position: ir.Position | None
 
     @property
+    def is_warning(self) -> bool:
+        return self.error is not None and issubclass(self.error, Warning)
+
+    @property
     def words(self) -> int:
         return sum(map(_word_count, self.types))
 
@@ -54,6 +59,16 @@ class Reports:
     log: ir.Array
     messages: tuple[Message, ...]
     prints_start: int
+    # Their words end at `prints_start`.
+    warnings: tuple[Message, ...] = ()
+
+    @property
+    def prints(self) -> bool:
+        return any(message.error is None for message in self.messages)
+
+    def warned(self, words: NDArray[np.uint32]) -> list[Message]:
+        flags = words[self.prints_start - len(self.warnings) : self.prints_start]
+        return [message for message, flag in zip(self.warnings, flags, strict=True) if flag]
 
     def failure(self, words: NDArray[np.uint32]) -> tuple[Message, str] | None:
         """The first error and its text, given the words before `prints_start`."""

@@ -101,13 +101,17 @@ class Storage:
         self.placed = self.initial = self.pool = None
         self.fate = fate
 
-    def read(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """`count` scalars from byte `offset`."""
-        span = self.placed
+    def read(self, offset: int, count: int, dtype: np.dtype[Any], checks: bool = True) -> NDArray[Any]:
+        """`count` scalars from byte `offset`. With `checks`, it raises what any kernel before it has raised."""
+        span, logs = self.placed, self.session.logs
         if span is None or count == 0:
+            if checks:
+                logs.check()
             return self._read_on_host(offset, count, dtype)
         out = np.empty(count, dtype)
-        if stream.consumers:
+        if logs.unread and checks:
+            logs.read_along(lambda riders: stream.submit(stream.Read(self, offset, out, riders)))
+        elif stream.consumers:
             stream.submit(stream.Read(self, offset, out))
         else:  # to a loop over elements, a command that nobody sees would add a fifth
             self.session.device.read(span.buffer, span.offset + offset, out)

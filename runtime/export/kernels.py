@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from glisk.runtime import session
+from glisk.runtime.launch.arguments import Call
 from glisk.runtime.launch.kernel import BoundKernel, Kernel
 from glisk.runtime.stream import Launch, Memory
 from glisk.transpiler import ir
@@ -88,7 +89,9 @@ class Compiler:
         for parameter in left_out:
             if isinstance(parameter.annotation, Template):
                 raise ExportError(f"`{kernel.__name__}` needs a value for its template parameter `{parameter.name}`")
-        traced, declaration = kernel._trace_call([*arguments, *(parameter.annotation for parameter in left_out)], {})
+        traced, declaration = kernel._trace_call(
+            [*arguments, *(parameter.annotation for parameter in left_out)], {}, Call()
+        )
         return self._compile(traced, declaration.params, declaration.captures.storages)
 
     def _compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -17,10 +17,12 @@ from glisk.transpiler.options import Options
 from glisk.transpiler.target import Target
 
 
-def compile_kernel(kernel: ir.Kernel, options: Options, target: Target) -> CompiledKernel:
+def compile_kernel(
+    kernel: ir.Kernel, options: Options, target: Target, scalars: Sequence[int | float] | None = None
+) -> CompiledKernel:
     from glisk.transpiler import pipeline
 
-    return pipeline.compile_kernel(kernel, options, target)
+    return pipeline.compile_kernel(kernel, options, target, scalars)
 
 
 def sources(compiled: CompiledKernel, target: str) -> list[str]:

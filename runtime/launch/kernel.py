@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from glisk.runtime import session, stream
@@ -17,7 +18,7 @@ from glisk.runtime.config import suggest
 from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
 from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
 from glisk.runtime.launch.plan import Plan
-from glisk.runtime.launch.repeats import Repeats
+from glisk.runtime.launch.repeats import Repeats, Unsuited
 from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
@@ -46,12 +47,29 @@ class Variant:
     key: Key
     # By parameter, a way to get each template argument back for as long as it lives.
     templates: dict[str, Callable[[], Any]]
+    # Compiled on conditions that the first call's scalars met.
     plan: Plan
+    scalars: Sequence[int | float]
     # What the slots after the arguments' are bound to.
     captured: list[Storage]
     # The ndarrays that the kernel reaches other than as arguments, and might be given as arguments too.
     ndarrays: dict[Storage, Contents]
     staging: dict[int, Storage] = field(default_factory=dict)
+    # For the calls that break those conditions, once there has been one.
+    general: Plan | None = None
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [self.plan] if self.general is None else [self.plan, self.general]
+
+    def plan_for(self, scalars: Sequence[int | float]) -> Plan:
+        if self.plan.suits is None or self.plan.suits(scalars):
+            return self.plan
+        if self.general is None:
+            current, code = self.plan.session, self.plan.code
+            compiled = compile_kernel(code.trace.kernel, current.options, current.device.target, ())
+            self.general = Plan(current, replace(code, compiled=compiled))
+        return self.general
 
 
 class Kernel(Function):
@@ -82,7 +100,10 @@ class Kernel(Function):
             if len(arguments) == repeats.count and not (keywords or _consumers or _tracer()):
                 repeat = repeats.launches.get(repeats.ids(arguments))
                 if repeat is not None:
-                    return repeat.run(arguments)
+                    try:
+                        return repeat.run(arguments)
+                    except Unsuited:
+                        pass
             return self._call(arguments, keywords)
         except GliskError as error:
             error.__traceback__ = None  # Glisk's own frames would only hide the caller's.
@@ -100,8 +121,12 @@ class Kernel(Function):
         device = None if any(isinstance(a, NDArray) for a in (*arguments, *keywords.values())) else current.opened
         if device is not None and target in ("ir", device.target.language.name):
             chosen = device.target
-        traced, _ = self._trace_call(arguments, keywords)
-        return sources(compile_kernel(traced.kernel, current.options, chosen), target)
+        call = Call()
+        traced, declaration = self._trace_call(arguments, keywords, call)
+        is_whole = device and chosen is device.target and len(call.values) == len(declaration.params)
+        return sources(
+            compile_kernel(traced.kernel, current.options, chosen, call.values if is_whole else None), target
+        )
 
     @property
     def grad(self) -> Any:
@@ -116,24 +141,26 @@ class Kernel(Function):
         if keywords or len(arguments) != len(parameters):
             arguments = self._bind(arguments, keywords)
             if not _consumers and (repeat := self._repeats.launches.get(self._repeats.ids(arguments))):
-                return repeat.run(arguments)
+                with suppress(Unsuited):
+                    return repeat.run(arguments)
         call = Call()
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect(argument, call)
-        variant = self._variant(_key(call), arguments)
+        variant = self._variant(_key(call), arguments, call.values)
         if not variant.ndarrays.keys().isdisjoint(call.arrays):
-            variant = self._variant(_key(call, variant.ndarrays), arguments)
-        plan = variant.plan
+            variant = self._variant(_key(call, variant.ndarrays), arguments, call.values)
+        plan = variant.plan_for(call.values)
         if call.hosts:
             stage(call, plan, variant.staging)
         arrays = call.arrays + variant.captured
         buffers = plan.bind(arrays)
         if not (call.hosts or _consumers):
             self._repeats.remember(plan, buffers, arguments)
-        result = plan.launch(call.values, arrays, buffers)
-        if call.hosts:
-            unstage(call, plan, variant.staging)
-        return result
+        try:
+            return plan.launch(call.values, arrays, buffers)
+        finally:
+            if call.hosts:
+                unstage(call, plan, variant.staging)
 
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)
@@ -169,9 +196,11 @@ class Kernel(Function):
             raise KernelSyntaxError(f"`{owner}` has kernels, so it must be decorated with @ti.data_oriented")
         return templates
 
-    def _trace_call(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Trace, Declaration]:
+    def _trace_call(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], call: Call
+    ) -> tuple[Trace, Declaration]:
         """Trace a call that will not be launched, in which types may stand for values and arrays."""
-        parameters, arguments, call = self._prepare(), self._bind(arguments, keywords), Call()
+        parameters, arguments = self._prepare(), self._bind(arguments, keywords)
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect_type(argument, call)
         return self._trace(_key(call), self._templates(arguments))
@@ -185,10 +214,10 @@ class Kernel(Function):
         finally:
             captures.reset(token)
 
-    def _variant(self, key: Key, arguments: Sequence[Any]) -> Variant:
+    def _variant(self, key: Key, arguments: Sequence[Any], scalars: Sequence[int | float]) -> Variant:
         variant = self._variants.get(key)
         if variant is None:
-            variant = self._compile(key, self._templates(arguments))
+            variant = self._compile(key, self._templates(arguments), scalars)
             self._adopt(variant)
         return variant
 
@@ -197,12 +226,12 @@ class Kernel(Function):
         self.variants += 1
 
     @collected_after()
-    def _compile(self, key: Key, templates: dict[str, Any]) -> Variant:
+    def _compile(self, key: Key, templates: dict[str, Any], scalars: Sequence[int | float]) -> Variant:
         start, current, variants = time.perf_counter(), session.current(), self._variants
         current.check_placed()
         traced, declaration = self._trace(key, templates)
         traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
-        compiled = compile_kernel(traced.kernel, current.options, current.device.target)
+        compiled = compile_kernel(traced.kernel, current.options, current.device.target, scalars)
         if current.print_ir:
             print(*sources(compiled, "ir"), sep="\n")
         storages, name = declaration.captures.storages, self.definition.function.__qualname__
@@ -210,7 +239,7 @@ class Kernel(Function):
         captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
         remembered = {name: remember(value, lambda _: variants.pop(key, None)) for name, value in templates.items()}
         stream.announce_compiled(plan.code, time.perf_counter() - start)
-        return Variant(key, remembered, plan, captured, declaration.captures.ndarrays)
+        return Variant(key, remembered, plan, scalars, captured, declaration.captures.ndarrays)
 
     def __reduce__(self) -> str:
         return str(self.definition.function.__qualname__)

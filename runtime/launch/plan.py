@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from threading import RLock
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime import stream
@@ -16,13 +14,13 @@ from glisk.runtime.devices.base import Dispatch, Program, Span
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
-from glisk.transpiler.errors import GliskError, KernelRuntimeError
+from glisk.transpiler.errors import DeviceError, KernelRuntimeError
 from glisk.transpiler.ir.dump import format_size
 from glisk.transpiler.lower import loop_limit
-from glisk.transpiler.reports import CLAIMED, HEADER, PRINT_WORDS, Reports
+from glisk.transpiler.reports import Reports
 
 MAX_THREADS = 2**31
-_WORD = np.dtype(np.uint32)
+T = TypeVar("T")
 
 
 class Buffers(NamedTuple):
@@ -44,16 +42,17 @@ class Plan:
     def __init__(self, session: Session, code: stream.Specialisation) -> None:
         compiled = code.compiled
         self.session, self.device, self.code = session, session.device, code
-        self.reports = compiled.reports
-        # Where a position has moved to, since its file was edited.
-        self.moved: dict[ir.Position, ir.Position] = {}
         self.used = frozenset(compiled.arrays)
         self.seeded = any(param in ir.SEEDS for task in compiled.tasks for param in task.params)
-        # Whether a call must wait, for a result or for what the kernel prints and raises.
-        self.answers = self.reports is not None or code.trace.result is not None
+        self._scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
+        reports = compiled.reports
+        self.log = reports and session.logs.open(compiled.name, reports, self._scratch[reports.log])
+        # Whether a call must wait, for a result or for what the kernel reports.
+        self.answers = code.trace.result is not None or bool(reports and _is_urgent(reports, session))
         # Held from such a launch until its answer is read, since every call answers in the same scratch arrays.
         self.answering = RLock()
-        self._scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
+        # Whether a call's scalars meet the conditions that the code was compiled on; None if there are none.
+        self.suits = _condition_test(compiled.conditions) if compiled.conditions else None
         pools = list({b.offsets: b for task in compiled.tasks for b in task.bindings if b.offsets}.values())
         # Arrays are numbered by slot, and scratch arrays back from the end.
         numbers = {array: number for number, array in enumerate(self._scratch, -len(self._scratch))}
@@ -89,20 +88,25 @@ class Plan:
         seeds = self.draw_seeds() if self.seeded else ()
         dispatches = self.dispatches(scalars, seeds, buffers)
         command = stream.Launch(self.code, scalars, arrays, self._scratch, seeds, self.device, dispatches)
+        return self.run(stream.submit, command)
+
+    def run(self, send: Callable[[T], None], work: T) -> Any:
         if not self.answers:
-            return stream.submit(command)
+            send(work)
+            if self.log:
+                self.session.logs.unread[self.log] = None
+            return None
         with self.answering:
-            stream.submit(command)
-            return self.answer()
+            send(work)
+            if self.log:
+                self.session.logs.unread[self.log] = None
+            if self.code.trace.result is None:
+                self.session.logs.check()
+            return self.code.trace.read_result(self._read)
 
     def draw_seeds(self) -> tuple[int, int]:
         draw = self.session.seeds.getrandbits
         return draw(32), draw(32)
-
-    def answer(self) -> Any:
-        if self.reports is not None:
-            self._deliver(self.reports)
-        return self.code.trace.read_result(self._read)
 
     def _allocate(self, array: ir.Array) -> Storage:
         scalars = array.type.scalars(tuple(extent or 0 for extent in array.type.shape))
@@ -111,24 +115,15 @@ class Plan:
     def _read(self, array: ir.Array) -> NDArray[Any]:
         return self._scratch[array].read(0, array.element.size, array.element.scalar.numpy)
 
-    def _deliver(self, reports: Reports) -> None:
-        """Print what the kernel printed, and raise what it raised."""
-        log = self._scratch.get(reports.log)
-        if log is None or not (header := log.read(0, reports.prints_start, _WORD)).any():
-            return
-        claimed = int(header[CLAIMED])
-        words = log.read(reports.prints_start * _WORD.itemsize, min(claimed, PRINT_WORDS), _WORD)
-        log.repeat(0, np.zeros(1, _WORD), HEADER if not claimed else reports.prints_start + len(words))
-        sys.stdout.write("".join(reports.printed(words)))
-        if claimed > PRINT_WORDS:
-            print(
-                f"Glisk: `{self.code.compiled.name}` printed too much in one call; the rest is lost.", file=sys.stderr
-            )
-        if failure := reports.failure(header):
-            message, text = failure
-            assert message.error is not None
-            position = message.position and self.moved.get(message.position, message.position)
-            raise message.error(text, position) if issubclass(message.error, GliskError) else message.error(text)
+
+def _is_urgent(reports: Reports, session: Session) -> bool:
+    """Prints come at once. So does the news that a driver has cut a loop short, since only a CPU's does that."""
+    return session.options.raises_at_once or any(each.error in (None, DeviceError) for each in reports.messages)
+
+
+def _condition_test(conditions: Sequence[ir.Size]) -> Callable[[Sequence[int | float]], bool]:
+    tests = (f"{format_size(each, lambda param: f'scalars[{param.slot}]')} >= 0" for each in conditions)
+    return eval(f"lambda scalars: {' and '.join(tests)}", {})  # type: ignore[no-any-return]
 
 
 def _dispatch_maker(

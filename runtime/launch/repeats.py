@@ -20,6 +20,10 @@ _BY_IDENTITY = (Field, Ndarray, Function)
 _IMMUTABLE = (type(None), bool, int, float, str)
 
 
+class Unsuited(Exception):
+    """This call cannot go the way that the earlier one did. Nothing has been launched."""
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Repeat:
     """An earlier launch, to be run again with other scalars. Running it changes nothing here."""
@@ -43,12 +47,12 @@ class Repeat:
             values[slot] = value
         for position, slots, matrix in self.matrices:
             values[slots] = matrix.components(arguments[position])
+        if plan.suits is not None and not plan.suits(values):
+            raise Unsuited
         dispatches = plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers)
-        if not plan.answers:
-            return plan.device.launch(dispatches)
-        with plan.answering:
-            plan.device.launch(dispatches)
-            return plan.answer()
+        if plan.answers or plan.log:
+            return plan.run(plan.device.launch, dispatches)
+        return plan.device.launch(dispatches)
 
 
 class Repeats:

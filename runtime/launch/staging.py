@@ -44,6 +44,8 @@ def unstage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
     for index, _, array in call.hosts:
         storage = call.arrays[index]
         if index in plan.code.written:
-            array[...] = storage.read(0, array.size, array.dtype.newbyteorder("=")).reshape(array.shape)
+            array[...] = storage.read(0, array.size, array.dtype.newbyteorder("="), checks=False).reshape(array.shape)
         if storage.size <= _KEPT_BYTES and call.arrays.index(storage) == index:
             kept[index] = storage
+    if any(index in plan.code.written for index, _, _ in call.hosts):
+        plan.session.logs.check()  # only now, so that an error loses nothing that the kernel wrote

@@ -168,19 +168,19 @@ def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, V
         for variant in stale:
             templates = {renamed[name]: recall() for name, recall in variant.templates.items()}
             if variant.key in kernel._variants:  # or one of those has just died
-                compiled.append((kernel, kernel._compile(variant.key, templates)))
+                compiled.append((kernel, kernel._compile(variant.key, templates, variant.scalars)))
     return compiled
 
 
 def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
     """Keep the errors that compiled kernels raise pointing at the right lines."""
-    plans = [v.plan for kernel in kernels_in_use() for v in list(kernel._variants.values()) if v.plan.reports]
-    moves = {a: b for old, new in redefined if plans for a, b in functions.moved_positions(old, new).items()}
-    for plan in plans:
-        for message in plan.reports.messages if plan.reports else ():
-            if message.position is not None:
-                now = plan.moved.get(message.position, message.position)
-                plan.moved[message.position] = moves.get(now, now)
+    variants = [variant for kernel in kernels_in_use() for variant in list(kernel._variants.values())]
+    logs = [plan.log for variant in variants for plan in variant.plans if plan.log]
+    moves = {a: b for old, new in redefined if logs for a, b in functions.moved_positions(old, new).items()}
+    for log in logs:
+        for message in (*log.reports.messages, *log.reports.warnings):
+            if message.position is not None and (now := log.position(message)) is not None:
+                log.moved[message.position] = moves.get(now, now)
 
 
 def _summary(attempt: Attempt, compiled: Sequence[tuple[Kernel, Variant]]) -> str:

@@ -20,7 +20,7 @@ def _arrays_never_change(root, loop, stays_put=hoist.stays_put):
 
 def _elements_never_coincide(found, varying):
     elements = list(dict.fromkeys(each.place.whole for each in found))
-    return elements if all(varying.isdisjoint(each.indices) for each in elements) else None
+    return elements if all(varying.isdisjoint(each.operands) for each in elements) else None
 
 
 def _every_atomic_adds(found, used):

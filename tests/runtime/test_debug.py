@@ -77,7 +77,7 @@ def test_checks_cost_nothing_when_off(ti, init_options):
 
     arguments = ti.types.ndarray(ti.i32, 1), 1
     assert "log" in divide.shaders(*arguments)[0]
-    ti.init(**init_options)
+    ti.init(check_out_of_bound=False, **init_options)
     assert "log" not in divide.shaders(*arguments)[0]
 
 
@@ -96,7 +96,7 @@ def test_prints_carry_every_type_and_come_once(ti, capsys):
 
 
 def test_printing_too_much_says_so(ti, capsys, monkeypatch):
-    for module in ("glisk.transpiler.lower.reports", "glisk.runtime.launch.plan"):
+    for module in ("glisk.transpiler.lower.reports", "glisk.runtime.logs"):
         monkeypatch.setattr(f"{module}.PRINT_WORDS", 100)
 
     @ti.kernel

@@ -20,6 +20,8 @@ class Effects:
     jumps: set[type] = field(default_factory=set)
     has_barrier: bool = False
     has_report: bool = False
+    # Of reports, only prints must come exactly once, and in order.
+    has_print: bool = False
     has_loop: bool = False
 
     @property
@@ -32,6 +34,7 @@ class Effects:
         self.jumps |= other.jumps
         self.has_barrier |= other.has_barrier
         self.has_report |= other.has_report
+        self.has_print |= other.has_print
         self.has_loop |= other.has_loop
 
 
@@ -57,6 +60,7 @@ def effects(nodes: Iterable[Node]) -> Effects:
         else:
             total.has_barrier |= isinstance(node, ir.Barrier)
             total.has_report |= isinstance(node, ir.Report)
+            total.has_print |= isinstance(node, ir.Report) and node.error is None
     return total
 
 

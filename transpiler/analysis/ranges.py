@@ -93,8 +93,18 @@ class Ranges:
         return any(all(self.proves(each, steps - 1) for each in cases) for cases in self.weakened(form))
 
     def within(self, index: Value, start: int, extent: Value) -> bool:
-        offset = self.form(index) + -start
-        return self.proves(offset) and self.proves(self.form(extent) - offset + -1)
+        return any(all(map(self.proves, margins)) for margins in self.margins(index, start, extent))
+
+    def margins(self, index: Value, start: int, extent: Value) -> Iterator[tuple[Linear, Linear]]:
+        """Pairs of forms. If neither of some pair is negative, the index lies within the extent."""
+        # A sum that ends up in range is the index, even if it wrapped on the way.
+        wrapping = linear(index)
+        unwrapped = Linear.total((self.form(*term), factor) for term, factor in wrapping.terms) + wrapping.constant
+        for form in dict.fromkeys((self.form(index), unwrapped)):
+            yield form + -start, self.form(extent) - form + (start - 1)
+
+    def span(self, form: Linear) -> Interval:
+        return self._evaluate(form, _DEPTH)
 
     def weakened(self, form: Linear) -> Iterator[list[Linear]]:
         """Each way to put a bound for one term. `form` is at least the least of the forms in each list."""
@@ -102,9 +112,10 @@ class Ranges:
             for cases in self._bounds_of(term, 1 if coefficient > 0 else -1):
                 yield [form.substituted(term, coefficient, each) for each in cases]
 
-    def define(self, value: Value, interval: Interval) -> None:
-        """Record what the maker of a new value knows of it."""
-        self._givens[value] = interval
+    def define(self, givens: Givens) -> None:
+        """Record what holds of these values wherever they are used."""
+        self._givens.update(givens)
+        self._forget()
 
     def assume(self, condition: Value, outcome: bool, component: int | None = None, depth: int = _DEPTH) -> None:
         if not isinstance(condition, Op) or not depth:
@@ -241,9 +252,9 @@ class Ranges:
 class RangedRewriter(Rewriter):
     """A rewriter whose `ranges` are those of the new values, at the point that it has reached."""
 
-    def __init__(self, fast_math: bool, givens: Givens) -> None:
+    def __init__(self, fast_math: bool, givens: Givens | None = None) -> None:
         super().__init__(fast_math)
-        self.ranges = Ranges(givens)
+        self.ranges = Ranges(givens or {})
         self.ranges.open()
 
     def open(self) -> None:

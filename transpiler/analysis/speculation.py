@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.ranges import RangedRewriter, extents_in
-from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
-from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir import Block, Const, Node, Place, Value
 
 
 def is_harmless(node: Node) -> bool:
@@ -19,17 +18,6 @@ def is_harmless(node: Node) -> bool:
         divisor = node.args[1]
         return isinstance(divisor, Const) and bool((divisor.data > 0).all())
     return True
-
-
-def clamped(b: Builder, place: Place) -> Place:
-    """The nearest element to `place` that its array really has."""
-    root = place.root
-    assert isinstance(root, ir.Array)
-    indices = (
-        b.op(ops.MAX, b.op(ops.MIN, index, b.op(ops.ADD, extent, start - 1)), start)
-        for index, extent, start in zip(place.indices, root.extents, root.type.starts, strict=True)
-    )
-    return place._replace(indices=tuple(indices))
 
 
 def certain_accesses(block: Block) -> Iterable[ir.Access]:
@@ -79,4 +67,7 @@ def trips(loop: ir.Repeat) -> int | None:
 
 
 def runs(loop: ir.Repeat) -> bool:
+    if isinstance(loop, ir.Parallel):
+        axes = zip(loop.starts, loop.stops, strict=True)
+        return all(isinstance(a, Const) and isinstance(b, Const) and a.value < b.value for a, b in axes)
     return isinstance(loop, ir.While) or bool(trips(loop))

@@ -11,7 +11,7 @@ import numpy as np
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.rules import RULES
-from glisk.transpiler.ir.types import Numeric, Scalar, struct
+from glisk.transpiler.ir.types import Numeric, Scalar, struct, u1, u32
 
 N = TypeVar("N", bound=Node)
 
@@ -88,6 +88,27 @@ class Builder:
 
     def components(self, value: Value) -> list[Value]:
         return [self.component(value, number) for number in range(value.type.size)]
+
+    def zero_unless(self, condition: Value | None, value: Value) -> Value:
+        return value if condition is None else self.op(ops.SELECT, condition, value, ir.const(value.type, 0))
+
+    def within(self, index: Value, start: int, extent: Value) -> Value:
+        """`start <= index < start + extent`, in one comparison."""
+        return self.op(ops.LT, self.cast(self.op(ops.SUB, index, start), u32), self.cast(extent, u32))
+
+    def all_of(self, conditions: Iterable[Value]) -> Value:
+        holds: Value = ir.const(u1, True)
+        for condition in conditions:
+            holds = self.op(ops.AND, holds, condition)
+        return holds
+
+    def guarded(self, place: Place) -> Place:
+        """The place, safe to touch from anywhere, whatever its indices are."""
+        assert not isinstance(place.root, ir.Cell)
+        root = place.root
+        steps = (self.within(step, 0, ir.integer(n)) for step, n in zip(place.path, root.element.shape, strict=False))
+        inside = self.all_of([*map(self.within, place.indices, root.starts, root.extents), *steps])
+        return place._replace(guard=None if isinstance(inside, Const) and inside.value else inside)
 
     def load(self, place: Place) -> Value:
         return self.emit(ir.Load(place.target, place, position=self.position))

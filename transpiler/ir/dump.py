@@ -28,7 +28,8 @@ class _Dumper:
         return ", ".join(map(self.name, values))
 
     def _place(self, place: ir.Place) -> str:
-        return self.name(place.root) + "".join(f"[{self.names(part)}]" for part in place[1:] if part)
+        subscripts = "".join(f"[{self.names(part)}]" for part in (place.indices, place.path) if part)
+        return self.name(place.root) + subscripts + (f" if {self.name(place.guard)}" if place.guard else "")
 
     def _describe(self, node: ir.Node) -> str:
         match node:
@@ -51,7 +52,9 @@ class _Dumper:
                 indices, starts, stops = map(self.names, (node.indices, node.starts, node.stops))
                 return f"parallel ({indices}) from ({starts}) to ({stops}):"
             case ir.Report():
-                return f"report {node.parts!r} {self.names(node.args)}"
+                return f"report {node.parts!r} {self.names(node.args)}" + (
+                    f" unless {self.name(node.unless)}" if node.unless else ""
+                )
         return f"{type(node).__name__.lower()} {self.names(node.operands)}".strip() + ":" * bool(node.blocks)
 
     def block(self, block: ir.Block, depth: int) -> None:

@@ -132,6 +132,10 @@ class Array:
         return self.type.element
 
     @property
+    def starts(self) -> tuple[int, ...]:
+        return self.type.starts
+
+    @property
     def identity(self) -> int | Array:
         """What it shares with a view of it under another type, which a pass may make of any array but scratch."""
         return self if self.slot is None else self.slot
@@ -150,6 +154,14 @@ class Shared:
     name: str
     shape: tuple[int, ...]
 
+    @property
+    def extents(self) -> tuple[Value, ...]:
+        return tuple(map(integer, self.shape))
+
+    @property
+    def starts(self) -> tuple[int, ...]:
+        return (0,) * len(self.shape)
+
 
 Root = Cell | Array | Shared
 
@@ -159,11 +171,14 @@ class Place(NamedTuple):
 
     `indices` are i32s as the user wrote them, before the array's offset is taken off.
     `path` is empty, or has an i32 for each axis of the element.
+    Where `guard` is false there is no such element: it reads as zero, and what is written to it is dropped.
+    A guard leaves out what holds where the access stands, so an access that moves may need a fuller one.
     """
 
     root: Root
     indices: tuple[Value, ...] = ()
     path: tuple[Value, ...] = ()
+    guard: Value | None = None
 
     @property
     def type(self) -> Reference:
@@ -176,11 +191,11 @@ class Place(NamedTuple):
 
     @property
     def whole(self) -> Place:
-        return Place(self.root, self.indices) if self.path else self
+        return Place(self.root, self.indices, (), self.guard) if self.path else self
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        return self.indices + self.path
+        return self.indices + self.path if self.guard is None else (*self.indices, *self.path, self.guard)
 
 
 def component(shape: tuple[int, ...], path: Sequence[Value]) -> int | None:
@@ -368,7 +383,7 @@ class Barrier(Node):
 
 @dataclass(frozen=True, eq=False)
 class Report(Node):
-    """Sends values to the host, which prints them or, given an `error` class, raises it.
+    """Sends values to the host, which prints them or, given an `error` class, raises it. A `Warning` is given once.
 
     `parts` is the message: a string is literal text, and (k, spec) is `args[k]` formatted by Python's `spec`.
     """
@@ -376,10 +391,12 @@ class Report(Node):
     parts: tuple[str | tuple[int, str], ...]
     args: tuple[Value, ...]
     error: type[Exception] | None = None
+    # Nothing is sent if this holds.
+    unless: Value | None = None
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        return self.args
+        return self.args if self.unless is None else (*self.args, self.unless)
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,14 @@ class Rewriter(Builder):
         return tuple([get(value, value) for value in old])
 
     def place(self, old: Place) -> Place:
-        return Place(old.root, self.each(old.indices), self.each(old.path)) if old.indices or old.path else old
+        if not (old.indices or old.path):
+            return old
+        return Place(old.root, self.each(old.indices), self.each(old.path), self.condition(old.guard))
+
+    def condition(self, old: Value | None) -> Value | None:
+        """What an optional condition has become; None also once it is sure to hold."""
+        new = old and self.value(old)
+        return None if isinstance(new, Const) and new.value else new
 
     def block(self, old: Block) -> Block:
         """The rewritten block, unattached."""
@@ -77,7 +84,8 @@ class Rewriter(Builder):
         elif isinstance(node, ir.Repeat):
             self._visit_loop(node)
         elif isinstance(node, ir.Report):
-            self.emit(self._updated(node, args=self.each(node.args)))
+            if (unless := self.condition(node.unless)) or not node.unless:
+                self.emit(self._updated(node, args=self.each(node.args), unless=unless))
         else:
             self.emit(node)
         return None

@@ -26,7 +26,7 @@ class Stage(enum.IntEnum):
     SEEDED = enum.auto()
     # No parallel loop: a thread may exit instead.
     THREADS = enum.auto()
-    # No report.
+    # No report, and only loads have guards.
     SILENT = enum.auto()
     # Ops and accesses take only the types that shaders have.
     LEGAL = enum.auto()
@@ -99,8 +99,13 @@ class _Verifier:
             _require(loop is not None and allowed, node, "has no loop to act on")
 
     def _access(self, node: ir.Access) -> None:
-        root, indices, path = node.place
-        rank = 0 if isinstance(root, ir.Cell) else len(root.shape if isinstance(root, ir.Shared) else root.extents)
+        root, indices, path, guard = node.place
+        if guard is not None:
+            allowed = isinstance(node, ir.Load) or self.stage < Stage.SILENT
+            _require(
+                allowed and guard.type is u1 and not isinstance(root, ir.Cell), node, "has a guard that it may not"
+            )
+        rank = 0 if isinstance(root, ir.Cell) else len(root.extents)
         if self.stage >= Stage.LAID_OUT and not (isinstance(root, ir.Cell) and is_native(root.element)):
             _require(len(indices) <= 1 and len(path) <= 1 and bool(indices or path), node, "is not laid out")
         else:

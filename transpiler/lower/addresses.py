@@ -79,7 +79,7 @@ class _Addresser(IntegerLowering):
         self.anchors.close()
         return new
 
-    def within(self, index: Value, extent: int) -> Value:
+    def _confined(self, index: Value, extent: int) -> Value:
         """`index`, made safe for local or shared memory, where a stray access could take the process down."""
         low, high = self.ranges.interval(index)
         if isinstance(index, Const):
@@ -98,7 +98,7 @@ class _Addresser(IntegerLowering):
         if isinstance(node, Op) and node.op is ops.EXTRACT:
             source, *path = self.each(node.args)
             if ir.component(source.type.shape, path) is None:
-                return self.emit(replace(node, args=(source, *map(self.within, path, source.type.shape))))
+                return self.emit(replace(node, args=(source, *map(self._confined, path, source.type.shape))))
         new = super().visit(node)
         if isinstance(node, Op) and node.name and node.type is i32 and new and (found := shifted(new)):
             self.anchors[found[0]] = self.anchors.get(found[0]) or (new, found[1])
@@ -116,22 +116,31 @@ class _Addresser(IntegerLowering):
         root, shape = place.root, place.target.shape
         value = None if isinstance(node, ir.Load) else self.value(node.value)
         if not (shape and isinstance(root, ir.Array) and root.type.component_stride is None):
-            return self._perform(node, self._address(place), value)
+            return self._perform(node, place, value)
         # Planes whose distance is only known at launch are reached one by one.
         parts = [None] * place.target.size if value is None else parts_of(self, value)
         results = [
-            self._perform(node, self._address(place._replace(path=ir.path_to(shape, number))), part)
+            self._perform(node, place._replace(path=ir.path_to(shape, number)), part)
             for number, part in enumerate(parts)
         ]
         return None if isinstance(node, ir.Store) else self.make(shape, [each for each in results if each])
 
-    def _perform(self, node: ir.Access, place: Place, value: Value | None) -> Value | None:
+    def _perform(self, node: ir.Access, logical: Place, value: Value | None) -> Value | None:
+        place = self._address(logical)
         if value is None:
-            return self.load(place)
+            return self._load(place, logical.guard)
         if not isinstance(node, ir.Atomic):
             self.store(place, value)
             return None
         return self.atomic(node.op, place, value)
+
+    def _load(self, place: Place, guard: Value | None) -> Value:
+        if guard is None or self.compilation.policy.predicates_loads:
+            return self.load(place._replace(guard=guard))
+        # Without a branch: read the first element instead, and throw it away.
+        address = self.zero_unless(guard, place.operands[0])
+        stand_in = place._replace(indices=(address,)) if place.indices else place._replace(path=(address,))
+        return self.zero_unless(guard, self.load(stand_in).label("fetched"))
 
     def _address(self, place: Place) -> Place:
         root, element = place.root, place.root.element
@@ -139,13 +148,13 @@ class _Addresser(IntegerLowering):
             if not place.path:
                 return place
             if is_native(element):
-                return Place(root, (), tuple(map(self.within, place.path, element.shape)))
-            return Place(root, (), (self.within(self._component(place), element.size),))
+                return Place(root, (), tuple(map(self._confined, place.path, element.shape)))
+            return Place(root, (), (self._confined(self._component(place), element.size),))
         extents: tuple[Value, ...]
         if isinstance(root, ir.Shared):
             layout, extents = ArrayType(element, root.shape), tuple(map(ir.integer, root.shape))
             base, offset = self._number(layout, extents, place.indices)
-            base, offset = self.within(self._plus(base, offset), layout.count or 1), 0
+            base, offset = self._confined(self._plus(base, offset), layout.count or 1), 0
         else:
             layout, extents = root.type, root.extents
             base, offset = self._number(layout, extents, place.indices)
@@ -154,7 +163,7 @@ class _Addresser(IntegerLowering):
 
         component = self._component(place)
         if isinstance(root, ir.Shared):
-            component = self.within(component, element.size)
+            component = self._confined(component, element.size)
         stride = layout.component_stride
         if not layout.planar:
             base, offset = self.op(ops.MUL, base, element.size), offset * element.size

@@ -1,89 +1,213 @@
-"""Debug mode: report a bad index or divisor, and skip the operation instead of performing it."""
+"""Make every index and divisor safe. What ranges prove is free, and what the host can check costs a thread nothing.
+
+The rest get a guard, which later passes carry along without a branch, and a report for when it fails.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
+from dataclasses import replace
 
 from glisk.transpiler import ir
+from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.ranges import RangedRewriter, extents_in
+from glisk.transpiler.analysis.scoped import Scoped
+from glisk.transpiler.analysis.speculation import runs
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.errors import KernelAssertionError
-from glisk.transpiler.ir import Node, Place, Value, ops
-from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.errors import (
+    DivisionByZero,
+    KernelIndexError,
+    OutOfBounds,
+    OutOfBoundsWarning,
+)
+from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
+from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.optimise.dead_code import remove_dead_code
+from glisk.transpiler.optimise.forward import Forwarder
 
-# A message: text, and values to be shown between it.
+# Text, and values to be shown between it.
 Message = Sequence[str | Value]
-# What must hold, and what to say if it does not.
-Check = tuple[Value, Message]
 
 
 def add_checks(task: ir.Task, compilation: Compilation) -> ir.Task:
-    """Guard every access and integer division that could go wrong. One that is skipped gives zero."""
-    if not compilation.options.debug and not compilation.options.check_out_of_bound:
+    if not compilation.options.check_out_of_bound:
         return task
-    return task.with_body(_Checker(compilation.fast_math).block(task.body))
+    checker = _Checker(compilation, {})
+    checker.ranges.define(extents_in(task.body))
+    compilation.assumptions.bound_scalars(task.body, checker.ranges)
+    task = task.with_body(remove_dead_code(checker.block(task.body)))
+    compilation.simplified.add(task)
+    return task
 
 
-class _Checker(Rewriter):
+class _Checker(Forwarder, RangedRewriter):
+    """It forwards as it goes: ranges need values in place of cells, and no store may be forwarded without its guard."""
+
+    def __init__(self, compilation: Compilation, risky: dict[ir.Function, bool]) -> None:
+        super().__init__(compilation)
+        self._compilation, self._risky = compilation, risky
+        # Whether every launch gets this far.
+        self._certain = True
+        self._reported: Scoped[tuple[Value, object], bool] = Scoped()
+        self._checked: set[Node] = set()
+        self._has_doubted = False
+        # For the function being inlined, its cells' copies; and the results of each call that has been.
+        self._copies: dict[ir.Root, ir.Root] | None = None
+        self._inlined: dict[Value, tuple[Value, ...]] = {}
+
+    def block(self, old: Block) -> Block:
+        self._reported.open()
+        new = super().block(old)
+        self._reported.close()
+        return new
+
+    def side(self, old: Block, condition: Value, outcome: bool) -> Block:
+        certain, self._certain = self._certain, False
+        new = super().side(old, condition, outcome)
+        self._certain = certain and not access.effects(new).jumps
+        return new
+
+    def body(self, loop: ir.Repeat) -> Block:
+        certain = self._certain
+        self._certain = certain and runs(loop)
+        new = super().body(loop)
+        self._certain = certain
+        return new
+
+    def place(self, old: Place) -> Place:
+        place = super().place(old)
+        if self._copies is None:
+            return place
+        return place._replace(root=self._copies.setdefault(old.root, ir.Cell(old.root.element, old.root.name)))
+
     def visit(self, node: Node) -> Value | None:
-        checks = [check for check in self._checks(node) if not (isinstance(check[0], ir.Const) and check[0].value)]
-        if not checks:
+        if isinstance(node, ir.Access) and node not in self._checked:
+            return self._access(node, self.place(node.place))
+        if isinstance(node, ir.Call) and self._is_risky(node.function):
+            return self._inline(node)
+        if isinstance(node, ir.Op):
+            if node.op is ops.MEMBER and node.args[0] in self._inlined:
+                return self._inlined[node.args[0]][int(node.attribute)]
+            if node.op is ops.EXTRACT:
+                source, *path = self.each(node.args)
+                inside = self._check_path(source.name, source.type.shape, path, is_write=False)
+                return super().visit(node) if inside is None else self.zero_unless(inside, self.extract(source, path))
+            if node.op.divides and node.type.scalar.is_integer:
+                return self._divide(node)
+        return super().visit(node)
+
+    def _access(self, node: ir.Access, place: Place) -> Value | None:
+        root, is_write = place.root, not isinstance(node, ir.Load)
+        exists = self._check_path(root.name, root.element.shape, place.path, is_write) if place.path else None
+        if isinstance(root, ir.Cell) or (guard := self._test(place.indices, root.starts, root.extents)) is None:
+            return self._with_component(node, exists)
+        guarded = replace(node, place=node.place._replace(guard=guard.label(f"in_{root.name}")))
+        result = self._with_component(guarded, exists)
+        shape = [*_tuple(root.extents), f" and offset {root.starts}" * any(root.starts)]
+        message = ["index ", *_tuple(place.indices), f" is out of bounds for `{root.name}`, of shape ", *shape]
+        self._report(guard, message, root.name, is_write)
+        return result
+
+    def _with_component(self, node: ir.Access, exists: Value | None) -> Value | None:
+        """The access, given whether its component exists, if that is in doubt."""
+        if exists is None:
             return super().visit(node)
-        result = self.variable(node.name or "checked", ir.const(node.type, 0)) if isinstance(node, Value) else None
-        self.open()
-        value = super().visit(node)
-        if result is not None and value is not None:
-            self.store(result, value)
-        guarded = self.close()
-        for condition, message in reversed(checks):
-            self.open()
-            self.branch(condition, guarded, (_failure(message, node.position),))
-            guarded = self.close()
-        self.splice(guarded)
-        return None if result is None else self.load(result)
+        if isinstance(node, ir.Load):
+            place = self.place(node.place)
+            steps = zip(place.path, place.root.element.shape, strict=True)
+            path = tuple(self.op(ops.MAX, self.op(ops.MIN, step, extent - 1), 0) for step, extent in steps)
+            return self.zero_unless(exists, self.load(place._replace(path=path)))
+        b = Builder(self.fast_math)
+        before = b.variable("before", ir.const(node.place.target, 0))
+        with b.when(exists):
+            b.emit(node)
+            b.store(before, node if isinstance(node, ir.Atomic) else ir.const(node.place.target, 0))
+        result = b.load(before)
+        self._checked.add(node)
+        self.replay(b.close())
+        self._checked.remove(node)
+        return self.value(result) if isinstance(node, ir.Atomic) else None
 
-    def _checks(self, node: Node) -> list[Check]:
-        if isinstance(node, ir.Access):
-            return self._place_checks(self.place(node.place))
-        if not isinstance(node, ir.Op):
-            return []
-        args = self.each(node.args)
-        if node.op in (ops.EXTRACT, ops.INSERT):
-            shape = args[0].type.shape
-            path = args[1:] if node.op is ops.EXTRACT else args[-len(shape) :]
-            return [self._component_check(args[0].name, shape, path)]
-        if node.op.divides and node.type.scalar.is_integer:
-            nonzero = [self.op(ops.NE, divisor, 0) for divisor in self.components(args[1])]
-            return [(self._all(nonzero), ["integer division by zero: the divisor is ", args[1]])]
-        return []
+    def _check_path(
+        self, name: str | None, shape: tuple[int, ...], path: Sequence[Value], is_write: bool
+    ) -> Value | None:
+        inside = self._test(path, (0,) * len(shape), tuple(map(ir.integer, shape)))
+        if inside is not None:
+            owner = f"`{name}`, whose components have" if name else "a vector or matrix of"
+            message = ["component ", *_tuple(path), f" is out of bounds for {owner} shape {shape}"]
+            self._report(inside, message, name, is_write)
+        return inside
 
-    def _place_checks(self, place: Place) -> list[Check]:
-        root, checks = place.root, []
-        if place.indices and not isinstance(root, ir.Cell):
-            if isinstance(root, ir.Array):
-                extents, offset = root.extents, root.type.offset
-            else:
-                extents, offset = tuple(map(ir.integer, root.shape)), ()
-            message = ["index ", *_tuple(place.indices), f" is out of bounds for `{root.name}`, of shape "]
-            message += [*_tuple(extents), f" and offset {offset}" if offset else ""]
-            checks.append((self._within(place.indices, extents, offset), message))
-        if place.path:
-            return [*checks, self._component_check(root.name, root.element.shape, place.path)]
-        return [*checks]
+    def _test(self, indices: Sequence[Value], starts: Sequence[int], extents: Sequence[Value]) -> Value | None:
+        """What a thread must find out about these indices, if anything."""
+        doubtful = [axis for axis in zip(indices, starts, extents, strict=True) if not self._is_safe(*axis)]
+        self._has_doubted |= bool(doubtful)
+        return self.all_of(self.within(*axis) for axis in doubtful) if doubtful else None
 
-    def _component_check(self, name: str | None, shape: tuple[int, ...], path: Sequence[Value]) -> Check:
-        owner = f"`{name}`, whose components have" if name else "a vector or matrix of"
-        message = ["component ", *_tuple(path), f" is out of bounds for {owner} shape {shape}"]
-        return self._within(path, tuple(map(ir.integer, shape)), ()), message
+    def _is_safe(self, index: Value, start: int, extent: Value) -> bool:
+        if isinstance(index, Const) and isinstance(extent, Const):
+            return bool(start <= index.value < start + extent.value)
+        ranges, grant = self.ranges, self._compilation.assumptions.grant
+        return ranges.within(index, start, extent) or any(
+            grant(each, ranges) for each in ranges.margins(index, start, extent)
+        )
 
-    def _within(self, indices: Sequence[Value], extents: Sequence[Value], offset: tuple[int, ...]) -> Value:
-        conditions = []
-        for index, extent, start in zip(indices, extents, offset or (0,) * len(indices), strict=True):
-            conditions += [self.op(ops.GE, index, start), self.op(ops.LT, index, self.op(ops.ADD, extent, start))]
-        return self._all(conditions)
+    def _divide(self, node: ir.Op) -> Value | None:
+        divisor = self.value(node.args[1])
+        doubtful = [part for part in self.components(divisor) if not self._is_nonzero(part)]
+        if doubtful:
+            self._has_doubted = True
+            nonzero = self.all_of(self.op(ops.NE, part, 0) for part in doubtful)
+            self._emit_report(nonzero, ["integer division by zero: the divisor is ", divisor], DivisionByZero)
+        return super().visit(node)
 
-    def _all(self, conditions: Sequence[Value]) -> Value:
-        return reduce(lambda a, b: self.op(ops.AND, a, b), conditions)
+    def _is_nonzero(self, value: Value) -> bool:
+        form, ranges = self.ranges.form(value), self.ranges
+        return (
+            ranges.proves(form + -1)
+            or ranges.proves(-form + -1)
+            or self._compilation.assumptions.grant([form + -1], ranges)
+        )
+
+    def _report(self, holds: Value, message: Message, name: str | None, is_write: bool) -> None:
+        if isinstance(holds, Const) and self._certain:
+            text = "".join(part if isinstance(part, str) else _shown(part) for part in message)
+            raise KernelIndexError(
+                text + "\nA negative index does not count from the end." * ("(-" in text), self.position
+            )
+        if is_write or self._compilation.options.raises_at_once:
+            self._emit_report(holds, message, OutOfBounds)
+        elif self._compilation.assumptions.scalars is not None:  # an export has nobody to warn
+            what = f"`{name}`" if name else "a vector or matrix"
+            self._emit_report(holds, [f"this reads outside {what}, which gives zero"], OutOfBoundsWarning)
+
+    def _emit_report(self, holds: Value, message: Message, error: type[Exception]) -> None:
+        # Only the first error is raised, but each line gets its warning.
+        key = holds, self.position and self.position[:2] if issubclass(error, Warning) else None
+        if not self._reported.get(key):
+            self._reported[key] = True
+            args = tuple(dict.fromkeys(part for part in message if not isinstance(part, str | Const)))
+            pieces = (_shown(part) if isinstance(part, Const) else part for part in message)
+            parts = tuple(part if isinstance(part, str) else (args.index(part), "") for part in pieces)
+            self.emit(ir.Report(parts, args, error, holds, position=self.position))
+
+    def _is_risky(self, function: ir.Function) -> bool:
+        """Whether a function needs checks. It cannot report, so it is inlined then."""
+        if function not in self._risky:
+            checker = _Checker(self._compilation, self._risky)
+            checker._certain = False
+            checker.block(function.body)
+            self._risky[function] = checker._has_doubted
+        return self._risky[function]
+
+    def _inline(self, call: ir.Call) -> Value | None:
+        function, outer = call.function, (self.copying, self._copies)
+        self.values.update(zip(function.params, self.each(call.args), strict=True))
+        self.copying, self._copies = True, {}
+        self.replay(function.body)
+        self.copying, self._copies = outer
+        results = self._inlined[call] = self.each(function.results)
+        return results[0] if len(results) == 1 else None
 
 
 def _tuple(values: Sequence[Value]) -> list[str | Value]:
@@ -92,7 +216,7 @@ def _tuple(values: Sequence[Value]) -> list[str | Value]:
     return ["(", *separated[1:], ",)" if len(values) == 1 else ")"]
 
 
-def _failure(message: Message, position: ir.Position | None) -> ir.Report:
-    args = tuple(dict.fromkeys(part for part in message if isinstance(part, Value)))
-    parts = tuple(part if isinstance(part, str) else (args.index(part), "") for part in message)
-    return ir.Report(parts, args, KernelAssertionError, position=position)
+def _shown(value: Value) -> str:
+    if isinstance(value, Const):
+        return str(list(value.value) if value.type.shape else value.value)
+    return value.name or "..."

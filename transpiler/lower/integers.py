@@ -52,5 +52,5 @@ class IntegerLowering(RangedRewriter):
         if turns > 1 or high >= b.value:
             return self.op(ops.REMAINDER, raised, b)
         wrapped = self.op(ops.SELECT, self.op(ops.LT, a, 0), raised, a)
-        self.ranges.define(wrapped, (0, b.value - 1))
+        self.ranges.define({wrapped: (0, b.value - 1)})
         return wrapped

@@ -19,16 +19,25 @@ def lower_reports(tasks: Sequence[ir.Task], compilation: Compilation) -> list[ir
     messages = {
         node: Message(node.parts, tuple(a.type for a in node.args), node.error, node.position) for node in found
     }
-    distinct = tuple(dict.fromkeys(messages.values()))
-    prints_start = HEADER + 1 + max((message.words for message in distinct if message.error), default=0)
+    distinct = tuple(message for message in dict.fromkeys(messages.values()) if not message.is_warning)
+    warnings = tuple(message for message in dict.fromkeys(messages.values()) if message.is_warning)
+    warnings_start = HEADER + 1 + max((message.words for message in distinct if message.error), default=0)
+    prints_start = warnings_start + len(warnings)
     room = 0 if all(message.error for message in distinct) else PRINT_WORDS
-    reports = compilation.reports = Reports(ir.scratch(u32, "log", (prints_start + room,)), distinct, prints_start)
-    numbers = {message: number for number, message in enumerate(distinct, 1)}
-    lowering = _Lowering(reports, {node: numbers[message] for node, message in messages.items()})
+    reports = compilation.reports = Reports(
+        ir.scratch(u32, "log", (prints_start + room,)), distinct, prints_start, warnings
+    )
+    # A warning's number is that of its word.
+    numbers = {
+        message: k
+        for group, first in ((distinct, 1), (warnings, warnings_start))
+        for k, message in enumerate(group, first)
+    }
+    lowering = _Logger(reports, {node: numbers[message] for node, message in messages.items()})
     return [task.with_body(lowering.block(task.body)) for task in tasks]
 
 
-class _Lowering(Rewriter):
+class _Logger(Rewriter):
     def __init__(self, reports: Reports, numbers: dict[ir.Report, int]) -> None:
         super().__init__()
         self._reports = reports
@@ -39,7 +48,9 @@ class _Lowering(Rewriter):
             return super().visit(node)
         number = ir.const(u32, self._numbers[node])
         words = [word for arg in self.each(node.args) for part in self.components(arg) for word in self._encode(part)]
-        if node.error:
+        if node.error and issubclass(node.error, Warning):
+            self.store(self._word(self.cast(number, i32)), ir.const(u32, 1))
+        elif node.error:
             self._raise([number, *words])
         else:
             self._print([number, *words])

@@ -37,7 +37,7 @@ def when_contributing(b: Builder, op: ops.OpDef, total: Value) -> Iterator[None]
 def distinct_elements(found: list[ir.Access], varying: set[Value]) -> list[Place] | None:
     """The elements that a loop's accesses to one array reach, if they stay the same and cannot be one another."""
     elements = list(dict.fromkeys(each.place.whole for each in found))
-    if len(elements) > _CACHED_SCALARS or any(not varying.isdisjoint(each.indices) for each in elements):
+    if len(elements) > _CACHED_SCALARS or any(not varying.isdisjoint(each.operands) for each in elements):
         return None
     return elements if all(access.apart(a, b) for a, b in combinations(elements, 2)) else None
 
@@ -52,10 +52,11 @@ class _Cacher(Speculator):
     def visit(self, node: Node) -> Value | None:
         if isinstance(node, ir.Access) and (cell := self._cells.get(node.place.whole)):
             place = Place(cell, (), self.each(node.place.path))
+            guard = self.condition(node.place.guard)
             if isinstance(node, ir.Load):
-                return self.load(place)
+                return self.zero_unless(guard, self.load(place))
             if isinstance(node, ir.Atomic):
-                return update_plainly(self, node.op, place, self.value(node.value))
+                return self.zero_unless(guard, update_plainly(self, node.op, place, self.value(node.value)))
             self.store(place, self.value(node.value))
             return None
         if not isinstance(node, ir.For | ir.While) or access.summary(node).has_barrier:
@@ -91,7 +92,8 @@ class _Cacher(Speculator):
                 op = access.accumulation(found, self._used)
                 if op is None or not reorderable(op, found[0].place, self.fast_math):
                     continue
-                elements = list(dict.fromkeys(e.place.whole for e in found if varying.isdisjoint(e.place.indices)))
+                wholes = dict.fromkeys(each.place.whole for each in found)
+                elements = [element for element in wholes if varying.isdisjoint(element.operands)]
             if len(elements) * root.element.size <= room:
                 chosen.update(dict.fromkeys(elements, op))
                 room -= len(elements) * root.element.size

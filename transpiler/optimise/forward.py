@@ -62,7 +62,8 @@ class Forwarder(Deduplicator):
             if known is not None:
                 if not isinstance(node.place.root, ir.Cell):
                     self.applied.add("forward")
-                return cast(N, known)
+                is_masked = isinstance(known, ir.Load) and known.place == node.place
+                return cast(N, known if is_masked else self.zero_unless(node.place.guard, known))
             self._remember(node.place, node, stored=False)
         elif isinstance(node, ir.Store):
             if isinstance(node.place.root, ir.Cell):

@@ -11,7 +11,7 @@ from glisk.transpiler.ir.rewrite import Rewriter
 def _is_simple(loop: ir.Parallel) -> bool:
     """Loops with inner loops or groups of their own are better scheduled apart."""
     inside = access.effects(loop.body)
-    return not (inside.has_loop or inside.jumps or inside.has_report or access.manages_threads(loop))
+    return not (inside.has_loop or inside.jumps or inside.has_print or access.manages_threads(loop))
 
 
 def independent(fused: ir.Task, first: ir.Task, second: ir.Task) -> bool:

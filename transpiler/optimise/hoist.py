@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
-from glisk.transpiler.analysis.speculation import Speculator, clamped, is_harmless
+from glisk.transpiler.analysis.speculation import Speculator, is_harmless
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Node, Value
 from glisk.transpiler.ir.rewrite import Rewriter
@@ -72,7 +72,7 @@ class _Hoister(Speculator):
             moved.replay((node,))
         elif place.root not in self._written:
             moved.position = node.position
-            moved.values[node] = moved.load(clamped(moved, moved.place(place))).label(node.name)
+            moved.values[node] = moved.load(moved.guarded(moved.place(place))).label(node.name)
         else:
             return False
         self._budget -= node.type.size
@@ -83,6 +83,6 @@ def hoist_invariants(task: ir.Task, compilation: Compilation) -> ir.Task:
     """Compute before a loop the ops and loads that are the same in every iteration.
 
     The loop, or a branch in it, might not have run them. So an op must be unable to trap, and
-    a load's element must be known to exist, or else have its index clamped.
+    a load's element must be known to exist, or else be guarded.
     """
     return task.with_body(_Hoister(task, compilation).block(task.body))

@@ -64,15 +64,15 @@ class _Batcher(Rewriter):
                 return None
         return super().visit(node)
 
-    def _four_at_once(self, node: Value, loop: ir.For) -> ir.Array | None:
+    def _four_at_once(self, node: ir.Load, loop: ir.For) -> ir.Array | None:
         """The array seen as groups of four, if `node` alone reads it, along a row from its start."""
-        if not isinstance(node, ir.Load) or loop.start is not ir.integer(0):
+        if loop.start is not ir.integer(0):
             return None
         array, indices = node.place.root, node.place.indices
         if not isinstance(array, ir.Array) or self._found[array] != [node] or indices[-1:] != (loop.index,):
             return None
         type, row = array.type, array.type.shape[-1]
-        fixed = access.defined_values((loop,)).isdisjoint(indices[:-1])
+        fixed = access.defined_values((loop,)).isdisjoint((*indices[:-1], node.place.guard))
         if not fixed or type.element is not i32 or type.order or type.offset or row is None or row % _BATCH:
             return None
         type = replace(type, element=tensor(i32, (_BATCH,)), shape=(*type.shape[:-1], row // _BATCH))
@@ -84,9 +84,11 @@ class _Batcher(Rewriter):
             left = self.op(ops.SUB, stop, first).label("left")
             rows: dict[Value, Value] = {}
             for node in fetched:
-                if view := self._four_at_once(node, loop):
-                    indices = (*self.each(node.operands[:-1]), self.op(ops.FLOOR_DIV, first, _BATCH))
-                    rows[node] = self.load(Place(view, indices)).label(f"{view.name}4")
+                if isinstance(node, ir.Load) and (view := self._four_at_once(node, loop)):
+                    indices = (*self.each(node.place.indices[:-1]), self.op(ops.FLOOR_DIV, first, _BATCH))
+                    rows[node] = self.load(Place(view, indices, (), self.condition(node.place.guard))).label(
+                        f"{view.name}4"
+                    )
             self.copying = True
             turns = []
             for number in range(_BATCH):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
+from glisk.transpiler.analysis.ranges import Ranges, extents_in
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.errors import CompilationError
+from glisk.transpiler.errors import CompilationError, KernelRuntimeError
 from glisk.transpiler.ir import Block, Size, Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import i32
+from glisk.transpiler.ir.types import f32, i32, u32
+
+_LIMIT = f"the limit is {i32.max:,}; move some to an inner loop"
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,8 @@ class Grid:
 def _extents(b: Builder, loop: ir.Parallel) -> list[Value]:
     extents = []
     for start, stop in zip(loop.starts, loop.stops, strict=True):
-        extent = b.op(ops.SUB, stop, start)
-        is_shape = isinstance(extent, ir.Param) and extent in _array_extents(loop)
-        extents.append(extent if is_shape else b.op(ops.MAX, extent, 0))
+        is_shape = start is ir.integer(0) and isinstance(stop, ir.Param) and stop in _array_extents(loop)
+        extents.append(stop if is_shape else b.op(ops.SUB, b.op(ops.MAX, stop, start), start))
     return extents
 
 
@@ -107,15 +110,31 @@ def _guess_size(loop: ir.Parallel, compilation: Compilation) -> Size:
     return sizes.formula("min", sizes.formula("max", total, 1), 1 << 21)
 
 
+def _may_overflow(task: ir.Task, loop: ir.Parallel) -> bool:
+    ranges = Ranges(extents_in(task.body))
+    axes = zip(map(ranges.interval, loop.starts), map(ranges.interval, loop.stops), strict=True)
+    return math.prod(max(stop[1] - start[0], 1) for start, stop in axes) > i32.max
+
+
+def _checked_count(b: Builder, extents: list[Value], count: Value) -> Value:
+    """For bounds that the host cannot see: raise, and run nothing, if the count has wrapped round."""
+    # As floats, the product cannot wrap, and is near enough to tell whether the integer one did.
+    estimate: Value = ir.const(f32, 1)
+    for extent in extents:
+        estimate = b.op(ops.MUL, estimate, b.cast(b.cast(extent, u32), f32))
+    fits = b.op(ops.AND, b.op(ops.LT, estimate, 3e9), b.op(ops.GE, count, 0)).label("fits")
+    message = f"this parallel loop has too many iterations: {_LIMIT}"
+    b.emit(ir.Report((message,), (), KernelRuntimeError, fits, position=b.position))
+    return b.zero_unless(fits, count)
+
+
 def flatten(task: ir.Task, group_size: int, compilation: Compilation) -> Grid:
     """Number the loop's iterations from 0, the last index varying fastest."""
     loop = access.parallel_loop(task)
     assert loop is not None
     size = sizes.iterations(loop)
     if isinstance(size, int) and size > i32.max:
-        message = (
-            f"this parallel loop has {size:,} iterations, and the limit is {i32.max:,}; move some to an inner loop"
-        )
+        message = f"this parallel loop has {size:,} iterations, and {_LIMIT}"
         raise CompilationError(message, task.position)
     b = Rewriter(compilation.fast_math)
     b.position = loop.position
@@ -124,6 +143,8 @@ def flatten(task: ir.Task, group_size: int, compilation: Compilation) -> Grid:
     count: Value = ir.integer(1)
     for extent in extents:
         count = b.op(ops.MUL, count, extent)
+    if size is None and _may_overflow(task, loop):
+        count = _checked_count(b, extents, count)
     plain = len(loop.indices) == 1 and loop.starts[0] is ir.integer(0)
     flat = loop.indices[0] if plain else ir.Index(i32, name="item")
     b.open()

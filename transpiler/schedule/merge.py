@@ -33,7 +33,7 @@ class _Runs:
 
 
 def target_key(place: ir.Place) -> Key:
-    return frozenset(term for index in place.operands for term, _ in linear(index).terms)
+    return frozenset(term for index in place.indices + place.path for term, _ in linear(index).terms)
 
 
 def sums_rows(found: Sequence[ir.Access], grid: Grid) -> bool:

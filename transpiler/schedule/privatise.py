@@ -10,7 +10,6 @@ from glisk.transpiler.analysis.access import accumulation
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import u32
 from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.schedule.grid import Grid, unravel
 from glisk.transpiler.schedule.merge import sums_rows
@@ -48,7 +47,9 @@ class _Copier(Rewriter):
         slot: Value = ir.integer(0)
         for index, extent, start in zip(place.indices, array.extents, array.type.starts, strict=True):
             slot = self.op(ops.ADD, self.op(ops.MUL, slot, extent), self.op(ops.SUB, index, start))
-        private = self.op(ops.LT, self.cast(slot.label("slot"), u32), self.cast(copy.length, u32))
+        private = self.within(slot.label("slot"), 0, copy.length)
+        if place.guard is not None:
+            private = place.guard if array.type.count is not None else self.op(ops.AND, place.guard, private)
         self.open()
         self.atomic(node.op, Place(copy.shared, (slot,), place.path), value)
         inside = self.close()

@@ -60,7 +60,7 @@ def find_search(loop: ir.For, changed: list[ir.Root]) -> Search | None:
     inside = access.effects(branch.then)
     if len(taken) != len(stores) or taken.get(best.place) is not candidate or any(place.path for place in taken):
         return None
-    if inside.jumps or any(isinstance(root, ir.Array) for root in inside.writes):
+    if inside.jumps or inside.has_report or any(isinstance(root, ir.Array) for root in inside.writes):
         return None
     # A cell of the iteration's own that the branch sets would tell the rest of the body which way it went.
     if any(root not in changed for root in inside.writes):

@@ -134,7 +134,7 @@ def can_be_shadowed(head: Block, used: set[Value]) -> bool:
         if isinstance(root, ir.Array) and root in inside.writes:
             if any(isinstance(each, ir.Load) or each in used for each in found):
                 return False
-    return not (inside.jumps or inside.has_report)
+    return not (inside.jumps or inside.has_print)
 
 
 def _can_split(grid: Grid, found: dict[ir.For, Sweep], head: Block) -> bool:

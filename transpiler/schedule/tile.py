@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
-from glisk.transpiler.analysis.speculation import clamped, trips
+from glisk.transpiler.analysis.speculation import trips
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
@@ -101,7 +101,7 @@ class _Tiler(Rewriter):
             for load, tile in tiles.items():
                 place = stager.place(load.place)
                 exists = whole_tiles and load in sweep.certain
-                stager.store(Place(tile, (self._lane,)), stager.load(place if exists else clamped(stager, place)))
+                stager.store(Place(tile, (self._lane,)), stager.load(place if exists else stager.guarded(place)))
             self.splice(stager.close())
             self.emit(ir.Barrier())
 

@@ -34,6 +34,8 @@ class Row:
     # The component, in an array of planes.
     plane: int | None
     length: int
+    # Whether some of the scatter's targets may not exist.
+    guarded: bool
     values: dict[int, Value] = field(default_factory=dict)
 
 
@@ -44,7 +46,7 @@ def plan_rows(atomics: Sequence[ir.Atomic], most_words: int) -> dict[Word, tuple
     anchor = [linear(index) for index in atomics[0].place.indices]
     lines: dict[tuple[ir.Array, tuple[int, ...], int | None], list[tuple[int, Word]]] = defaultdict(list)
     for atomic in atomics:
-        array, indices, path = atomic.place
+        array, indices, path, _ = atomic.place
         assert isinstance(array, ir.Array)
         forms, shape = [linear(index) for index in indices], array.element.shape
         first = ir.component(shape, path) if path else 0
@@ -57,12 +59,13 @@ def plan_rows(atomics: Sequence[ir.Atomic], most_words: int) -> dict[Word, tuple
             plane = first + number if array.type.planar else None
             at = last if array.type.planar else last * array.element.size + first + number
             lines[array, tuple(slow), plane].append((at, (atomic, number)))
+    guarded = any(atomic.place.guard for atomic in atomics)
     plan: dict[Word, tuple[Row, int]] = {}
     for (array, slower, plane), words in lines.items():
         row = None
         for at, word in sorted(words, key=lambda each: each[0]):
             if row is None or row.length == _QUAD or at != row.offsets[-1] + row.length:
-                row = Row(array, (*slower, at), plane, 0)
+                row = Row(array, (*slower, at), plane, 0, guarded)
             plan[word] = row, row.length
             row.length += 1
     return plan if len({row for row, _ in plan.values()}) <= _REQUESTS_LEFT * len(plan) else {}
@@ -112,7 +115,8 @@ class Quads:
                 else:
                     last = aimed
                 indices = tuple(b.op(ops.ADD, *pair) for pair in zip((*slower, last), offsets, strict=True))
-                b.atomic(ops.ADD, Place(row.array, indices, path), traded)
+                target = Place(row.array, indices, path)
+                b.atomic(ops.ADD, b.guarded(target) if row.guarded else target, traded)
 
     def _transposed(self, values: list[Value]) -> list[Value]:
         b = self._b

@@ -28,7 +28,7 @@ def is_streamed(array: ir.Array, found: list[ir.Access], grid: Grid) -> bool:
     return (
         in_order
         and plain
-        and all(each.place.indices == grid.coordinates for each in found)
+        and all(each.place.indices == grid.coordinates and not each.place.guard for each in found)
         and not certain.isdisjoint(writes or found)
     )
 
