@@ -55,6 +55,7 @@ def init(
         debug=bool(debug),
         check_out_of_bound=bool(check_out_of_bound is None or check_out_of_bound or debug),
         raises_at_once=bool(check_out_of_bound or debug),
+        serial=others.get("cpu_max_num_threads") == 1 and not config.wants_gpu(arch),
         fast_math=bool(fast_math),
         advanced_optimization=bool(advanced_optimization),
         cache_loop_invariant_global_vars=bool(cache_loop_invariant_global_vars),

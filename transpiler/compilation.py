@@ -23,6 +23,8 @@ class Compilation:
     applied: set[str] = field(default_factory=set)
     # The tasks that `simplify` has nothing left to do to.
     simplified: set[ir.Task] = field(default_factory=set)
+    # The names of the tasks whose finished shaders turned out to need the probe for a driver's loop limit.
+    probed: set[str] = field(default_factory=set)
     # How to read what the tasks print or raise, once that has been lowered.
     reports: Reports | None = None
 

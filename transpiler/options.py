@@ -17,6 +17,8 @@ class Options:
     raises_at_once: bool = False
     advanced_optimization: bool = True
     cache_loop_invariant_global_vars: bool = True
+    # Run every parallel loop in order, in one thread.
+    serial: bool = False
     # Names from `pipeline.OPTIONAL_PASSES`.
     disabled_passes: frozenset[str] = frozenset()
     # Run the verifier after every pass.
@@ -24,6 +26,6 @@ class Options:
 
     def enables(self, name: str) -> bool:
         """Whether the optional pass of this name runs."""
-        if name == "cache" and not self.cache_loop_invariant_global_vars:
+        if name == "cache" and (self.serial or not self.cache_loop_invariant_global_vars):  # it reorders sums
             return False
         return self.advanced_optimization and name not in self.disabled_passes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from operator import is_
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.assumptions import Assumptions
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.compiled import CompiledKernel
+from glisk.transpiler.compiled import CompiledKernel, CompiledTask
 from glisk.transpiler.emit import emit_task
 from glisk.transpiler.ir.verify import Stage, verify
 from glisk.transpiler.lower.addresses import lay_out
@@ -18,9 +19,11 @@ from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
 from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
-from glisk.transpiler.lower.loop_limit import probe_loop_limit
+from glisk.transpiler.lower.loop_limit import needs_a_probe, probe_loop_limit
 from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
+from glisk.transpiler.lower.roll import roll_tensors
+from glisk.transpiler.lower.slices import slice_serial_task
 from glisk.transpiler.optimise.cache import cache_global_cells
 from glisk.transpiler.optimise.dead_code import prune
 from glisk.transpiler.optimise.demote import demote_atomics
@@ -35,7 +38,7 @@ from glisk.transpiler.schedule.grid import Grid
 from glisk.transpiler.schedule.merge import merge_scatters
 from glisk.transpiler.schedule.privatise import privatise_arrays
 from glisk.transpiler.schedule.reduce import privatise_reductions
-from glisk.transpiler.schedule.serial import serialise_wide_atomics
+from glisk.transpiler.schedule.serial import serialise, serialise_wide_atomics
 from glisk.transpiler.schedule.shape import shape_groups
 from glisk.transpiler.schedule.split import split_among_lanes
 from glisk.transpiler.schedule.sweeps import Sweeps, find_sweeps
@@ -98,6 +101,7 @@ OPTIMISING = (
 SCHEDULING = (
     Pass("numbers",    Stage.TASKS,    together(number_tasks)),
     Pass("random",     Stage.SEEDED,   together(lower_random)),
+    Pass("in_order",   Stage.SEEDED,   each(ir.Task, serialise)),
     Pass("grid",       Stage.THREADS,  each(ir.Task, make_grid)),
     Pass("sweeps",     Stage.THREADS,  each(Grid, find_sweeps)),
     Pass("split",      Stage.THREADS,  each(Sweeps, split_among_lanes), optional=True),
@@ -114,6 +118,8 @@ SCHEDULING = (
     Pass("dead_code",  Stage.THREADS,  each(ir.Task, prune)),
 )
 LOWERING = (
+    Pass("roll",       Stage.THREADS,  each(ir.Task, roll_tensors)),
+    Pass("slices",     Stage.THREADS,  each(ir.Task, slice_serial_task)),
     Pass("loop_limit", Stage.THREADS,  each(ir.Task, probe_loop_limit)),
     Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
@@ -139,6 +145,26 @@ def run_passes(rows: Iterable[Pass], units: Sequence[Unit], compilation: Compila
     return units
 
 
+def _emit(bound: BoundTask, compilation: Compilation) -> CompiledTask:
+    task = emit_task(bound, compilation)
+    slots = {binding.arrays[0]: slot for slot, binding in enumerate(bound.bindings)}
+    progress = bound.task.progress
+    return replace(task, shader=replace(task.shader, progress_buffer=slots[progress])) if progress else task
+
+
+def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[BoundTask], list[CompiledTask]]:
+    """Lower and emit the tasks; and once more, if a shader turns out to have loops that a driver might cut short."""
+    lowered = _all(BoundTask, run_passes(LOWERING, scheduled, compilation))
+    tasks = [_emit(bound, compilation) for bound in lowered]
+    pairs = zip(lowered, tasks, strict=True)
+    unsure = {bound.task.name for bound, task in pairs if needs_a_probe(bound.code, task.shader.source, compilation)}
+    if not unsure:
+        return lowered, tasks
+    assert compilation.probed.isdisjoint(unsure)
+    compilation.probed |= unsure
+    return _finish(scheduled, compilation)
+
+
 def compile_kernel(
     kernel: ir.Kernel, options: Options, target: Target, scalars: Sequence[int | float] | None = None
 ) -> CompiledKernel:
@@ -151,11 +177,11 @@ def compile_kernel(
         verify(kernel.body, "the front end")
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
     scheduled = run_passes(SCHEDULING, optimised, compilation)
-    lowered = _all(BoundTask, run_passes(LOWERING, scheduled, compilation))
+    lowered, tasks = _finish(scheduled, compilation)
     written = {root for bound in lowered for root in access.effects(bound.code).writes if isinstance(root, ir.Array)}
     return CompiledKernel(
         kernel.name,
-        tuple(emit_task(bound, compilation) for bound in lowered),
+        tuple(tasks),
         frozenset(written),
         frozenset(compilation.applied),
         tuple(_all(ir.Task, optimised)),

@@ -18,6 +18,8 @@ class Policy:
     may_run_serially: bool = False
     # Whether a load that may be out of range is skipped, or made at a safe address and thrown away.
     predicates_loads: bool = True
+    # A vector or matrix with more components is computed in loops. A thread has at most 255 registers.
+    largest_unrolled_tensor: int = 256
 
     # tile, split: an inner loop is worth barriers from this many iterations, and a lane from this many.
     fewest_swept_trips: int = 128
@@ -65,4 +67,5 @@ SOFTWARE = Policy(
     reduces_in_groups=False,
     keeps_to_a_stretch=True,
     may_run_serially=True,
+    largest_unrolled_tensor=100,
 )

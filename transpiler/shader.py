@@ -29,3 +29,5 @@ class Shader:
     line: int
     fast_math: bool = True
     extensions: tuple[str, ...] = ()
+    # If it runs in slices: the buffer whose first word is not 0 while it needs another dispatch.
+    progress_buffer: int | None = None

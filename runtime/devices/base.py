@@ -98,7 +98,7 @@ class Device(ABC):
 
         The device may keep their spans and scalars for later, so the caller must not change those sequences.
         No span is over `max_buffer_bytes`. Beyond `max_groups`, rows of `max_groups` run along y, and the shader
-        ignores the last row's surplus.
+        ignores the last row's surplus. A device with a `loop_limit` repeats a shader that has a `progress_buffer`.
         """
 
     def dispatch(self, program: Program, spans: Sequence[Span], scalars: Sequence[int | float], groups: int) -> None:

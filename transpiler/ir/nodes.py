@@ -432,6 +432,8 @@ class Task:
     position: Position
     group_size: int = 1
     groups: Size = 1
+    # A scratch i32. While a dispatch leaves it other than 0, the task is unfinished, and must be dispatched again.
+    progress: Array | None = None
 
     def with_body(self, body: Block) -> Task:
         return self if body is self.body else replace(self, body=body)

@@ -114,7 +114,7 @@ class _Verifier:
         moved = [node.type] if isinstance(node, ir.Load) else [node.value.type]
         _require(moved == [node.place.type.target], node, "moves the wrong type")
         if isinstance(root, ir.Cell) and root not in self._initialised:
-            whole = not path or self.stage >= Stage.LEGAL  # a large cell is filled a scalar at a time
+            whole = not path or self.stage >= Stage.THREADS  # a large cell is filled a scalar at a time
             _require(isinstance(node, ir.Store) and whole, node, "comes before its cell has a value")
             self._initialised.add(root)
 

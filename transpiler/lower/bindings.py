@@ -71,7 +71,8 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
 
     arrays = [root for root in storages if isinstance(root, ir.Array)]
     surplus = len(arrays) - capabilities.max_buffers
-    smallest = set(sorted(arrays, key=lambda array: _reluctance(array, storages[array]))[: surplus + 1])
+    poolable = [array for array in arrays if array is not task.progress]
+    smallest = set(sorted(poolable, key=lambda array: _reluctance(array, storages[array]))[: surplus + 1])
     pooled = tuple(array for array in arrays if surplus > 0 and array in smallest)
     bindings = [Binding((array,), storages[array].written) for array in arrays if array not in pooled]
     if pooled:

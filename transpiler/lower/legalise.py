@@ -6,8 +6,7 @@ scalars, which every later use looks through, so that the MAKE itself is dead.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -21,7 +20,6 @@ from glisk.transpiler.ir.types import Numeric, Scalar, f32, i32, is_native, prom
 
 # Up to this many components, comparing the index with each is cheaper than indexing a local array.
 _LONGEST_SELECT_CHAIN = 9
-_LARGEST_UNROLLED_COPY = 16
 
 
 def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
@@ -31,48 +29,15 @@ def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
 
 
 def legalise(task: ir.Task, compilation: Compilation) -> ir.Task:
-    return task.with_body(_Legaliser(task.body, compilation, {}).block(task.body))
+    return task.with_body(_Legaliser(compilation, {}).block(task.body))
 
 
 class _Legaliser(Rewriter):
-    def __init__(self, body: ir.Block, compilation: Compilation, functions: dict[ir.Function, ir.Function]) -> None:
+    def __init__(self, compilation: Compilation, functions: dict[ir.Function, ir.Function]) -> None:
         super().__init__(compilation.fast_math)
         self.compilation = compilation
         self.functions = functions
         self.inlined: dict[Value, tuple[Value, ...]] = {}
-        # Large cells that are indexed at run time, and so will be real arrays.
-        self.indexed = {
-            node.place.root
-            for node in ir.walk(body)
-            if isinstance(node, ir.Access) and node.place.path and isinstance(node.place.root, ir.Cell)
-            if node.place.root.element.size > _LARGEST_UNROLLED_COPY
-            and ir.component(node.place.root.element.shape, node.place.path) is None
-        }
-
-    def replay(self, old: Iterable[ir.Node]) -> None:
-        previous = None
-        for node in old:
-            if not (isinstance(node, ir.Store) and self._copy_in_a_loop(node, previous)):
-                super().replay((node,))
-            previous = node
-
-    def _copy_in_a_loop(self, store: ir.Store, previous: ir.Node | None) -> bool:
-        """Copy or fill a large indexed cell, if `store` does that: hundreds of accesses are slow to compile."""
-        if not self.indexed or not store.value.type.shape:
-            return False
-        target, value = self.place(store.place), self.value(store.value)
-        source = self.place(previous.place) if isinstance(previous, ir.Load) and store.value is previous else None
-        if target.root not in self.indexed and (source is None or source.root not in self.indexed):
-            return False
-        if source is None and not (isinstance(value, Const) and value.is_all(value.value[0])):
-            return False
-        self.position = store.position
-        with ExitStack() as loops:
-            axes = zip(("row", "column"), target.target.shape, strict=False)
-            path = tuple(loops.enter_context(self.counting(name, 0, extent)) for name, extent in axes)
-            part = self.component(value, 0) if source is None else self.load(source._replace(path=path))
-            self.store(target._replace(path=path), part)
-        return True
 
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, Op):
@@ -96,7 +61,7 @@ class _Legaliser(Rewriter):
         function, args = node.function, self.each(node.args)
         if all(is_native(value.type) for value in function.params + function.results):
             if function not in self.functions:
-                inner = _Legaliser(function.body, self.compilation, self.functions)
+                inner = _Legaliser(self.compilation, self.functions)
                 body = inner.block(function.body)
                 self.functions[function] = replace(function, body=body, results=inner.each(function.results))
             return self.emit(replace(node, function=self.functions[function], args=args))

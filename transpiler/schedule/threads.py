@@ -15,7 +15,7 @@ from glisk.transpiler.schedule.grid import Grid, flatten
 # Where the driver limits a thread's loops, striding may use only this much of the allowance.
 _TURNS_UNDER_A_LIMIT = 64
 # Taichi's default, which programs that use groups without naming a size rely on.
-_MANAGED_GROUP_SIZE = 128
+MANAGED_GROUP_SIZE = 128
 
 
 def make_grid(task: ir.Task, compilation: Compilation) -> ir.Task | Grid | list[ir.Task]:
@@ -25,7 +25,7 @@ def make_grid(task: ir.Task, compilation: Compilation) -> ir.Task | Grid | list[
         return task
     if not access.manages_threads(loop):
         return flatten(task, compilation.policy.group_size, compilation)
-    grid = flatten(task, loop.group_size or _MANAGED_GROUP_SIZE, compilation)
+    grid = flatten(task, loop.group_size or MANAGED_GROUP_SIZE, compilation)
     return distribute(grid if grid.exact else _as_virtual_threads(grid, compilation), compilation)
 
 

@@ -77,6 +77,7 @@ class Calls:
         self.delete_buffers = load("DeleteBuffers")
         self.buffer_storage = load("NamedBufferStorage", c_uint, size, pointer, c_uint)
         self.map_buffer = load("MapNamedBufferRange", c_uint, size, size, c_uint, result=pointer)
+        self.get_buffer_data = load("GetNamedBufferSubData", c_uint, size, size, pointer)
         self.copy_buffer = load("CopyNamedBufferSubData", c_uint, c_uint, size, size, size)
         self.clear_buffer = load("ClearNamedBufferSubData", c_uint, c_uint, size, size, c_uint, c_uint, pointer)
         self.bind_buffer = load_quick("BindBuffer")

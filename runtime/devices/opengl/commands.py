@@ -10,6 +10,7 @@ returns. So a store or a `del` just before a call to C happens together with tha
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
+from ctypes import byref, c_uint
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -101,7 +102,10 @@ class CommandQueue:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
             program, spans, scalars, groups = waiting[0]
+            sequel = None
             if groups > 0:
+                if program.shader.progress_buffer is not None:
+                    sequel = transfer(self._resume, (program, spans, scalars, groups))
                 if users:
                     users.save(len(spans))
                 if program is not self._program:
@@ -128,7 +132,10 @@ class CommandQueue:
             if self._drains != drains:  # a signal handler has used the device, and issued this command
                 drains = self._drains
                 continue
-            del waiting[0]
+            if sequel:
+                waiting[0] = sequel
+            else:
+                del waiting[0]
             if groups > 0:
                 self._unbarred = True
                 if groups <= max_groups:
@@ -181,6 +188,14 @@ class CommandQueue:
     def _take(self, commands: Iterable[Command]) -> None:
         self.waiting.extend(commands)
         self.drain()
+
+    def _resume(self, dispatch: Command) -> None:
+        """After a slice of a long task: if there is more to do, put its dispatch next in the queue, once."""
+        waiting, progress = self.waiting, dispatch[1][dispatch[0].shader.progress_buffer]
+        unfinished = c_uint()
+        self._gl.get_buffer_data(progress.buffer.glo, progress.offset, 4, byref(unfinished))
+        if unfinished.value and waiting and not (len(waiting) > 1 and waiting[1] is dispatch):
+            waiting.insert(1, dispatch)
 
     def _twin(self, program: GLProgram) -> GLProgram:
         """Each context compiles for itself. Mesa 22 crashes after one deletes a program that another has run."""
