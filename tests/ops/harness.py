@@ -65,7 +65,8 @@ class Program(Builder):
     def compile(self, target):
         task = ir.Task("program", tuple(self.current), self.position, GROUP, -(-self.count // GROUP))
         compilation = Compilation(Options(fast_math=self.fast_math, verify=True), target)
-        (bound,) = run_passes((row for row in LOWERING if row.stage >= Stage.LEGAL), [task], compilation)
+        rows = [row for row in LOWERING if row.stage >= Stage.LEGAL or row.name == "roll"]
+        (bound,) = run_passes(rows, [task], compilation)
         return emit_task(bound, compilation)
 
     def run(self, target=None):
