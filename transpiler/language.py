@@ -100,7 +100,12 @@ def static_assert(cond: object, msg: object = None) -> None:
 
 def static_print(*values: object, **options: PythonValue) -> None:
     """Print once, while compiling."""
-    print(*values, **options)
+    if (tracer := active_tracer.get()) is not None:
+        tracer.print_count += 1
+        if tracer.print_count <= tracer.lessons.printed:  # An earlier attempt at this kernel got here.
+            return
+        tracer.lessons.printed += 1
+    print(*(repr(value) if isinstance(value, Expr) else value for value in values), **options)
 
 
 def _unary(name: str, doc: str) -> Callable[[object], Computed]:

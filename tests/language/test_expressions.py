@@ -55,9 +55,9 @@ def test_literals_keep_their_digits_beside_wide_values(ti):
 def test_a_variable_keeps_its_first_type(ti):
     @ti.kernel
     def truncated(x: ti.f32) -> tuple[ti.f32, ti.f32, ti.f32, ti.f32]:
-        whole = 1
+        whole = int(x)
         whole = x
-        halved = 5
+        halved: int = 5
         halved /= 2
         byte: ti.u8 = 300
         real: float = 1

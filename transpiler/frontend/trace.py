@@ -15,6 +15,7 @@ The trace keeps no reference to a template argument.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from glisk.transpiler.frontend.interpreter import calls
 from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_loops
 from glisk.transpiler.frontend.interpreter.variables import describe, is_numeric, new_variable
 from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active_tracer, current
+from glisk.transpiler.frontend.state.lessons import Lessons, Site, TraceAgain, Widths
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, Template
 from glisk.transpiler.frontend.values.datatypes import MatrixType
@@ -57,7 +59,33 @@ class Trace:
 
 
 def trace(function: Function, arguments: Sequence[object], options: Options) -> Trace:
-    definition, tracer = function.definition, Tracer(options, calls.call_function)
+    """Trace again until each variable that began as an integer literal is wide enough, or must stay an integer."""
+    lessons = Lessons()
+
+    def attempt(widths: Widths) -> tuple[Trace, Widths]:
+        lessons.widths = widths
+        while True:
+            with contextlib.suppress(TraceAgain):
+                tracer = Tracer(options, calls.call_function, lessons)
+                return _trace_once(function, arguments, tracer), tracer.widths
+
+    widths: Widths = {}
+    integers: set[Site] = set()
+    one_by_one = False
+    traced, wanted = attempt(widths)
+    while sites := [site for site, _ in wanted if site not in integers]:
+        tried = sites[:1] if one_by_one else sites
+        wider = widths | {identity: scalar for identity, scalar in wanted.items() if identity[0] in tried}
+        try:
+            (traced, wanted), widths = attempt(wider), wider
+        except GliskError:  # One of them is an index, say: there Python has no meaning, and Taichi truncates.
+            integers.update(tried if len(set(tried)) == 1 else ())
+            one_by_one = True
+    return traced
+
+
+def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer) -> Trace:
+    definition = function.definition
     token, recursion_limit = active_tracer.set(tracer), sys.getrecursionlimit()
     sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
     try:
@@ -76,7 +104,7 @@ def trace(function: Function, arguments: Sequence[object], options: Options) -> 
         tracer.region.ended = True
         active_tracer.reset(token)
         sys.setrecursionlimit(recursion_limit)
-    body = hoist_parallel_loops(tracer.builder.close(), options.fast_math)
+    body = hoist_parallel_loops(tracer.builder.close(), tracer.options.fast_math)
     kernel = ir.Kernel(function.__name__, body, definition.position(definition.node))
     return Trace(kernel, result, tracer.dependencies)
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import ast
+import operator
+from collections import deque
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import NamedTuple
 
 from glisk.transpiler.errors import KernelSyntaxError
-from glisk.transpiler.frontend.interpreter import intrinsics
+from glisk.transpiler.frontend.function import Function
+from glisk.transpiler.frontend.interpreter import holders, intrinsics, native
 from glisk.transpiler.frontend.interpreter.expressions import (
     OPERATORS,
     binary,
@@ -13,23 +19,47 @@ from glisk.transpiler.frontend.interpreter.expressions import (
     calls,
     evaluate,
     may_assign,
-    subscript,
 )
 from glisk.transpiler.frontend.interpreter.frame import Frame
-from glisk.transpiler.frontend.interpreter.variables import assign_name, new_variable, settled, store, unpack, writable
+from glisk.transpiler.frontend.interpreter.items import attribute, declaration, is_lazy, items_of, subscript
+from glisk.transpiler.frontend.interpreter.variables import (
+    assign_name,
+    is_assignable,
+    numbers_in,
+    pinned,
+    settled,
+    store,
+    unpack,
+    writable,
+)
 from glisk.transpiler.frontend.values.annotations import result_type
 from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.datatypes import convert
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
-from glisk.transpiler.frontend.values.structs import is_place
+from glisk.transpiler.frontend.values.matrix import Matrix, is_runtime
+from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.tensors import Operand
 
 _ATOMIC_OPERATORS = ("+", "-", "&", "|", "^")
+_IN_PLACE = {
+    "+": "iadd", "-": "isub", "*": "imul", "/": "itruediv", "//": "ifloordiv", "%": "imod", "**": "ipow",
+    "@": "imatmul", "&": "iand", "|": "ior", "^": "ixor", "<<": "ilshift", ">>": "irshift",
+}  # fmt: skip
+
+
+class _Target(NamedTuple):
+    """What stands left of `=`. Unless plain Python must do the assigning, what it reads is stored to."""
+
+    read: Callable[[], object]
+    write: Callable[[object], object] | None = None
 
 
 def run_assignment(frame: Frame, node: ast.Assign) -> None:
     value = evaluate(frame, node.value)
     is_alias = calls(frame, node.value, intrinsics.static)
+    if type(value) is int and calls(frame, node.value, int):
+        value = convert(value, int)  # Unlike a literal, this names a type.
     if not is_alias and (len(node.targets) > 1 or may_assign(node.targets[0])):
         value = settled(value)
     for target in node.targets:
@@ -51,11 +81,16 @@ def _assign(frame: Frame, target: ast.expr, value: object) -> None:
     if isinstance(target, ast.Name):
         assign_name(frame, target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
+        value = items_of(frame, value) if is_lazy(value) and isinstance(value, Iterable) else value
         starred = next((k for k, each in enumerate(target.elts) if isinstance(each, ast.Starred)), None)
         for each, part in zip(target.elts, unpack(settled(value), len(target.elts), starred), strict=True):
             _assign(frame, each.value if isinstance(each, ast.Starred) else each, part)
     else:
-        _store(_place(frame, target, value), value, target)
+        read, write = _target(frame, target)
+        if write is None:
+            _store(read(), value, target)
+        else:
+            write(settled(value))
 
 
 def _store(place: object, value: object, target: ast.expr) -> None:
@@ -65,37 +100,67 @@ def _store(place: object, value: object, target: ast.expr) -> None:
         store(place, value, f"`{ast.unparse(target)}`")
 
 
-def _place(frame: Frame, target: ast.expr, first_value: object = None) -> object:
-    """What a target stands for. An entry of a Python container or object becomes a variable when first assigned."""
-    if isinstance(target, ast.Name):
-        return writable(frame, target.id)
-    if isinstance(target, ast.Attribute):
-        owner, name = evaluate(frame, target.value), frame.mangled(target.attr)
-        _, region = frame.tracer.objects.get(id(owner), (None, None))
-        if region is frame.tracer.region and not is_place(current := getattr(owner, name, None)):
-            setattr(owner, name, new_variable(name, current if first_value is None else first_value))
-        return getattr(owner, name)
-    assert isinstance(target, ast.Subscript)
-    container = evaluate(frame, target.value)
-    key: PythonValue = evaluate(frame, target.slice)
+def _target(frame: Frame, node: ast.expr) -> _Target:
+    if isinstance(node, ast.Name):
+        return _Target(lambda: writable(frame, node.id))
+    if isinstance(node, ast.Attribute):
+        return _attribute_target(frame, evaluate(frame, node.value), frame.mangled(node.attr))
+    assert isinstance(node, ast.Subscript)
+    return _item_target(frame, evaluate(frame, node.value), evaluate(frame, node.slice))
+
+
+def _attribute_target(frame: Frame, owner: object, name: str) -> _Target:
+    target = _Target(lambda: attribute(frame, owner, name), lambda x: native.run(frame, setattr, [owner, name, x]))
+    if isinstance(owner, Expr):
+        return _Target(target.read)
+    declared = declaration(owner, name)
+    if isinstance(declared, property):  # Without a setter, it may still give an array's element.
+        return target if declared.fset else _Target(target.read)
+    if _is_users(declaration(owner, "__setattr__")) or _is_users(declaration(declared, "__set__")):
+        return target
+    if isinstance(owner, Struct | Matrix) or id(owner) not in frame.tracer.objects.origins:
+        return _Target(target.read)
+    return _Target(target.read) if native.is_variable(holders.contents(owner).get(name)) else target
+
+
+def _item_target(frame: Frame, container: PythonValue, key: PythonValue) -> _Target:
     if isinstance(container, Expr | Indexable):
-        return container[key]
-    if isinstance(container, dict) and key not in container or isinstance(container, list) and container[key] is None:
-        container[key] = new_variable("item", first_value)
-        frame.tracer.note_change(container)
-    return subscript(container, key)
+        return _Target(lambda: container[key])
+    target = _Target(
+        lambda: subscript(frame, container, key), lambda x: native.run(frame, operator.setitem, [container, key, x])
+    )
+    if _is_users(declaration(container, "__setitem__")):
+        return target
+    if not isinstance(container, list | dict | deque) or id(container) not in frame.tracer.objects.origins:
+        return _Target(target.read)
+    is_there = key in container if isinstance(container, dict) else True
+    return _Target(target.read) if is_there and (is_runtime(key) or _has_places(container[key])) else target
+
+
+def _has_places(value: object) -> bool:
+    return is_assignable(value) and bool(numbers_in(value))
+
+
+def _is_users(method: object) -> bool:
+    return isinstance(method, FunctionType | Function) and holders.is_users(method.__module__)
 
 
 def run_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
-    place, operation = _place(frame, node.target), OPERATORS[type(node.op)]
-    if operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place:
+    (read, write), operation = _target(frame, node.target), OPERATORS[type(node.op)]
+    place, in_place = read(), _IN_PLACE[operation]
+    changes_itself = not isinstance(place, Operand) and hasattr(type(place), f"__{in_place}__")
+    if write is not None or changes_itself:
+        before = pinned(place) if isinstance(place, Expr) else place
+        result = native.run(frame, getattr(operator, in_place), [before, settled(evaluate(frame, node.value))])
+        if write is not None:
+            write(result)
+        elif result is not place:
+            _store(place, result, node.target)
+    elif operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place:
         place._update(operation, evaluate(frame, node.value), f"`{operation}=`")
-    elif isinstance(place, list) and operation == "+" and frame.scope_of(ast.unparse(node.target)) is frame.scopes[-1]:
-        items: PythonValue = evaluate(frame, node.value)
-        place += [new_variable(f"item_{k}", item) for k, item in enumerate(items)]
     else:
         before = settled(place)
-        _store(place, binary(operation, before, evaluate(frame, node.value)), node.target)
+        _store(place, binary(frame, operation, before, evaluate(frame, node.value)), node.target)
 
 
 def run_annotated_assignment(frame: Frame, node: ast.AnnAssign) -> None:

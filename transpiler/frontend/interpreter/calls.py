@@ -8,7 +8,7 @@ from typing import Any
 
 from glisk.transpiler.errors import KernelAssertionError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.function import NO_DEFAULT, Definition, Function, Kind, Parameter
-from glisk.transpiler.frontend.interpreter import outlining
+from glisk.transpiler.frontend.interpreter import holders, outlining
 from glisk.transpiler.frontend.interpreter.frame import Flow, Frame
 from glisk.transpiler.frontend.interpreter.statements import run_statements
 from glisk.transpiler.frontend.interpreter.variables import by_reference, describe, map_numbers, new_variable, settled
@@ -33,6 +33,8 @@ class ArgumentMismatch(KernelSyntaxError, KernelTypeError):
 
 
 def call_function(function: Function, arguments: Sequence[object], keywords: Mapping[str, object]) -> object:
+    if (watcher := current().watcher) is not None:
+        return watcher.interrupt(lambda: call_function(function, arguments, keywords), [*arguments, *keywords.values()])
     definition = function.definition
     if function.kind is Kind.KERNEL:
         raise KernelSyntaxError(
@@ -70,14 +72,15 @@ def entered(function: Function) -> Iterator[Frame]:
         raise KernelSyntaxError(
             f"unrolled and inlined, the kernel has more than {MAX_CALLS:,} calls, which is the limit"
         )
-    frame, position = Frame(tracer, function.definition), tracer.builder.position
+    frame = Frame(tracer, function.definition)
     tracer.dependencies.functions[function] = function.definition
     tracer.callers.append(function)
-    with frame.blamed(), tracer.running_python(False):
+    tracer.call_sites.append(tracer.builder.position)
+    with frame.blamed():
         frame.move_to(frame.node)
         yield frame
     tracer.callers.pop()
-    tracer.builder.position = position
+    tracer.builder.position = tracer.call_sites.pop()
 
 
 def _match(definition: Definition, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
@@ -102,7 +105,7 @@ def _passed(definition: Definition, parameter: Parameter, value: object) -> obje
     try:
         if isinstance(annotation, Template):
             is_temporary = isinstance(value, Struct) and not is_place(value)
-            if is_temporary and parameter.name in definition.assigned_names and _holds_runtime_values(value):
+            if is_temporary and parameter.name in definition.assigned_names and holders.has_runtime_values(value):
                 return new_variable(parameter.name, value)
             return by_reference(value)
         if isinstance(annotation, Ref):
@@ -114,12 +117,6 @@ def _passed(definition: Definition, parameter: Parameter, value: object) -> obje
         return _declared(definition, value, annotation)
     except KernelTypeError as error:
         raise ArgumentMismatch(f"argument `{parameter.name}` of `{definition.code.co_name}`: {error.message}") from None
-
-
-def _holds_runtime_values(value: object) -> bool:
-    if isinstance(value, Struct):
-        return any(map(_holds_runtime_values, value._entries.values()))
-    return isinstance(value, Expr)
 
 
 def _checked_array(annotation: NDArray, value: object) -> Indexable:

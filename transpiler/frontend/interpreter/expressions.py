@@ -10,21 +10,20 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import BuiltinMethodType, MethodType, ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend.function import Function
-from glisk.transpiler.frontend.interpreter import intrinsics
+from glisk.transpiler.frontend.interpreter import holders, intrinsics, native
 from glisk.transpiler.frontend.interpreter.conditionals import choose, condition_of, short_circuit, type_of
 from glisk.transpiler.frontend.interpreter.frame import Frame
+from glisk.transpiler.frontend.interpreter.invocation import invoke
+from glisk.transpiler.frontend.interpreter.items import attribute, items_of, subscript
 from glisk.transpiler.frontend.interpreter.variables import (
     assign_name,
     is_numeric,
-    new_variable,
     pinned,
     settled,
     unpack,
@@ -32,7 +31,6 @@ from glisk.transpiler.frontend.interpreter.variables import (
 from glisk.transpiler.frontend.values import expr, printing
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.host import OPERATIONS
-from glisk.transpiler.frontend.values.iteration import unrolled
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.values.structs import Struct
@@ -46,10 +44,6 @@ OPERATORS: dict[type, str] = {
     ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 
-# With `glisk` itself, the homes of the language's own callables, which take places as they are.
-_OWN_MODULES = ("glisk.transpiler", "glisk.types", "glisk.lang")
-_CHANGING_METHODS = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
-
 
 def evaluate(frame: Frame, node: ast.expr) -> object:
     if type(node) is ast.Constant:
@@ -59,6 +53,8 @@ def evaluate(frame: Frame, node: ast.expr) -> object:
     if type(node) not in _EVALUATORS:
         raise KernelSyntaxError(f"a kernel cannot contain this kind of expression ({type(node).__name__})")
     value = _EVALUATORS[type(node)](frame, node)
+    if id(value) in frame.tracer.objects.doubtful:
+        frame.tracer.objects.check(value, f"`{ast.unparse(node)}`")
     frame.move_to(outer)
     return value
 
@@ -83,21 +79,25 @@ def may_assign(node: ast.AST) -> bool:
     return known
 
 
-def binary(operation: str, left: object, right: object) -> object:
+def binary(frame: Frame, operation: str, left: object, right: object) -> object:
     if operation == "%" and isinstance(left, str) and is_runtime(right):
         return printing.format_percent(left, right)
+    if holders.has_methods(left) or holders.has_methods(right):
+        if not isinstance(left, tuple | list | int | float) or not isinstance(right, tuple | list | int | float):
+            return native.run(frame, OPERATIONS[operation], [left, right])
     if isinstance(left, Expr) and not isinstance(right, Struct):
         return expr.apply(operation, left, right)
     if operation in ("==", "!=") and isinstance(left, list | tuple) and is_runtime([left, right]):
         return expr.apply("all" if operation == "==" else "any", expr.apply(operation, left, right))
-    return OPERATIONS[operation](left, right)
+    result = OPERATIONS[operation](left, right)
+    return frame.tracer.own(result) if isinstance(result, list | dict | set | Matrix | np.ndarray) else result
 
 
 def _binary_operation(frame: Frame, node: ast.BinOp) -> object:
     left = evaluate(frame, node.left)
     if may_assign(node.right):
         left = settled(left)
-    return binary(OPERATORS[type(node.op)], left, evaluate(frame, node.right))
+    return binary(frame, OPERATORS[type(node.op)], left, evaluate(frame, node.right))
 
 
 def _unary_operation(frame: Frame, node: ast.UnaryOp) -> object:
@@ -106,7 +106,8 @@ def _unary_operation(frame: Frame, node: ast.UnaryOp) -> object:
         return apply("not", value) if isinstance(value, Operand) else not value
     if isinstance(node.op, ast.Invert) and isinstance(value, bool):
         return not value
-    return +value if isinstance(node.op, ast.UAdd) else OPERATIONS[OPERATORS[type(node.op)]](value)
+    function = operator.pos if isinstance(node.op, ast.UAdd) else OPERATIONS[OPERATORS[type(node.op)]]
+    return native.run(frame, function, [value]) if holders.has_methods(value) else function(value)
 
 
 def _boolean_operation(frame: Frame, node: ast.BoolOp) -> object:
@@ -136,7 +137,7 @@ def _compare(frame: Frame, op: ast.cmpop, left: object, right: PythonValue) -> o
         if not frame.in_static:
             raise KernelSyntaxError("`in` is decided while compiling\nWrap the test in `ti.static(...)`, or use `==`.")
         return (left in right) == isinstance(op, ast.In)
-    return binary(OPERATORS[type(op)], left, right)
+    return binary(frame, OPERATORS[type(op)], left, right)
 
 
 def _conditional(frame: Frame, node: ast.IfExp) -> object:
@@ -155,28 +156,11 @@ def _conditional(frame: Frame, node: ast.IfExp) -> object:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> object:
-    owner, name = evaluate(frame, node.value), frame.mangled(node.attr)
-    value = getattr(owner, name)
-    if isinstance(owner, ModuleType | type):
-        module = owner.__module__ if isinstance(owner, type) else owner.__name__
-        if module.partition(".")[0] != "glisk" or module.startswith("glisk.demos"):
-            frame.tracer.dependencies.note(owner, name, value)
-    return value
+    return attribute(frame, evaluate(frame, node.value), frame.mangled(node.attr))
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> object:
-    return subscript(evaluate(frame, node.value), evaluate(frame, node.slice))
-
-
-def subscript(container: PythonValue, key: object) -> object:
-    if isinstance(container, list | tuple | np.ndarray) and is_runtime(key):
-        indices = expr.flat_indices(key)
-        if all(isinstance(expr.load(index), ir.Const) for index in indices):
-            known: PythonValue = tuple(map(operator.index, indices))
-            return container[known[0] if len(known) == 1 else known]
-        table = expr.to_expr(container)
-        return table[indices + [slice(None)] * (table.ndim - len(indices))]
-    return container[key]
+    return subscript(frame, evaluate(frame, node.value), evaluate(frame, node.slice))
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -189,10 +173,10 @@ def _display(
     items: list[object] = []
     for each in node.elts:
         if isinstance(each, ast.Starred):
-            items += map(read, unrolled(evaluate(frame, each.value), 1))
+            items += map(read, items_of(frame, evaluate(frame, each.value)))
         else:
             items.append(read(evaluate(frame, each)))
-    return items if isinstance(node, ast.List) else tuple(items)
+    return frame.tracer.own(items) if isinstance(node, ast.List) else tuple(items)
 
 
 def _dictionary(frame: Frame, node: ast.Dict) -> dict[object, object]:
@@ -203,7 +187,7 @@ def _dictionary(frame: Frame, node: ast.Dict) -> dict[object, object]:
             entries |= spread
         else:
             entries |= {_key(frame, key): settled(evaluate(frame, value))}
-    return entries
+    return frame.tracer.own(entries)
 
 
 def _key(frame: Frame, node: ast.expr) -> object:
@@ -227,7 +211,7 @@ def _rounds(frame: Frame, clauses: Sequence[ast.comprehension]) -> Iterator[None
         yield
         return
     tracer, clause, copies = frame.tracer, clauses[0], frame.tracer.copies
-    items = unrolled(evaluate(frame, clause.iter), copies)
+    items = items_of(frame, evaluate(frame, clause.iter), copies)
     tracer.copies *= max(len(items), 1)
     for item in items:
         with frame.scope():
@@ -238,11 +222,12 @@ def _rounds(frame: Frame, clauses: Sequence[ast.comprehension]) -> Iterator[None
 
 
 def _comprehension(frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[object]:
-    return [settled(evaluate(frame, node.elt)) for _ in _rounds(frame, node.generators)]
+    return frame.tracer.own([settled(evaluate(frame, node.elt)) for _ in _rounds(frame, node.generators)])
 
 
 def _dictionary_comprehension(frame: Frame, node: ast.DictComp) -> dict[object, object]:
-    return {_key(frame, node.key): settled(evaluate(frame, node.value)) for _ in _rounds(frame, node.generators)}
+    rounds = _rounds(frame, node.generators)
+    return frame.tracer.own({_key(frame, node.key): settled(evaluate(frame, node.value)) for _ in rounds})
 
 
 def _named_expression(frame: Frame, node: ast.NamedExpr) -> object:
@@ -284,7 +269,7 @@ def _call(frame: Frame, node: ast.Call) -> object:
     frame.in_static = was_static
     if callee is super and not arguments:
         arguments = [frame.look_up("__class__"), frame.look_up(frame.definition.parameters[0].name)]
-    return _invoke(frame, callee, arguments, keywords)
+    return invoke(frame, callee, arguments, keywords)
 
 
 def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, object]]:
@@ -299,52 +284,11 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, ob
         values.append(pinned(value) if number < last_effect else value)
     arguments: list[object] = []
     for each, value in zip(node.args, values, strict=False):
-        arguments += unrolled(value, 1) if isinstance(each, ast.Starred) else [value]
+        arguments += items_of(frame, value) if isinstance(each, ast.Starred) else [value]
     keywords: dict[str, object] = {}
     for keyword, value in zip(node.keywords, values[len(node.args) :], strict=True):
         keywords |= value if keyword.arg is None else {keyword.arg: value}
     return arguments, keywords
-
-
-def _invoke(frame: Frame, callee: PythonValue, arguments: list[object], keywords: dict[str, object]) -> object:
-    function = callee.__func__ if isinstance(callee, MethodType) else callee
-    if isinstance(function, Function):
-        bound = [callee.__self__] if isinstance(callee, MethodType) else []
-        return frame.tracer.call(function, bound + arguments, keywords)
-    if isinstance(callee, types.Scalar):
-        if len(arguments) != 1 or keywords:
-            raise KernelSyntaxError(f"`ti.{callee}(...)` takes one value")
-        return intrinsics.typed(callee, arguments[0])
-    if id(callee) in intrinsics.BUILTINS:
-        return intrinsics.BUILTINS[id(callee)](*arguments, **keywords)
-    if isinstance(callee, BuiltinMethodType):
-        if isinstance(callee.__self__, str) and callee.__name__ == "format" and not frame.in_static:
-            return printing.format_braces(callee.__self__, arguments, keywords)
-        if isinstance(callee.__self__, list | dict) and callee.__name__ in _CHANGING_METHODS:
-            frame.tracer.note_change(callee.__self__)
-            arguments = [new_variable("item", x) if is_runtime(x) or isinstance(x, Struct) else x for x in arguments]
-    if not callable(callee):
-        raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
-    module = getattr(callee, "__module__", None) or ""
-    if module.startswith(_OWN_MODULES) or module == "glisk":
-        return callee(*arguments, **keywords)
-    with frame.tracer.running_python(True):
-        result = callee(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})
-    if type(result) is callee and hasattr(result, "__dict__"):
-        _adopt(frame, result)
-    return result
-
-
-def _handed_out(value: object) -> object:
-    return value._handed_out() if isinstance(value, Expr) else value
-
-
-def _adopt(frame: Frame, instance: object) -> None:
-    """An object made in a kernel keeps its run-time values in variables of its own, so they can be assigned."""
-    frame.tracer.objects[id(instance)] = instance, frame.tracer.region
-    for name, value in vars(instance).items():
-        if is_runtime(value) or isinstance(value, Struct | Matrix) or name in frame.definition.assigned_attributes:
-            vars(instance)[name] = new_variable(name, value)
 
 
 _EVALUATORS: dict[type, Callable[[Frame, Any], object]] = {

@@ -126,7 +126,6 @@ class Frame:
 
     def look_up(self, name: str) -> object:
         if (scope := self.scope_of(name)) is not None:
-            self.tracer.check_unchanged(name, scope[name])
             return scope[name]
         name = self.mangled(name)
         namespace = self.definition.function.__globals__

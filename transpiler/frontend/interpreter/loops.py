@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
+import itertools
+import operator
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import GeneratorType
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.function import Kind
-from glisk.transpiler.frontend.interpreter import intrinsics
+from glisk.transpiler.frontend.interpreter import holders, intrinsics, native
 from glisk.transpiler.frontend.interpreter.conditionals import condition_of
 from glisk.transpiler.frontend.interpreter.expressions import bind, calls, evaluate
 from glisk.transpiler.frontend.interpreter.frame import Flow, Frame, Loop
-from glisk.transpiler.frontend.interpreter.variables import describe, new_variable, settled
+from glisk.transpiler.frontend.interpreter.items import is_lazy, items_of
+from glisk.transpiler.frontend.interpreter.variables import describe, new_variable, pinned, settled
 from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.state.context import LoopConfig
 from glisk.transpiler.frontend.state.faults import forbid
@@ -24,7 +30,7 @@ from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.arithmetic import Term
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.expr import Expr
-from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped, unrolled
+from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped
 from glisk.transpiler.ir import ops, types
 
 Body = Callable[[], Flow]
@@ -55,7 +61,7 @@ def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
     _refuse_else(node)
     _refuse_inner_static(frame, node.iter)
     if calls(frame, node.iter, intrinsics.static):
-        return _unroll(frame, node, evaluate(frame, node.iter), body)
+        return _unroll(frame, node, evaluate(frame, node.iter), body, frame.define_loop_variable)
     config, frame.tracer.loop_config = frame.tracer.loop_config, LoopConfig()
     if isinstance(node.iter, ast.Call) and calls(frame, node.iter, range):
         source: object = slice(*_range_arguments(frame, node.iter))
@@ -68,7 +74,7 @@ def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
     elif isinstance(source, NDRange | Grouped | Indexable):
         _run_nest(frame, node, source, config, body)
     elif hasattr(source, "__iter__"):
-        return _unroll(frame, node, source, body)
+        return _unroll(frame, node, source, body, functools.partial(_define_item, frame, node))
     else:
         raise KernelTypeError(f"cannot loop over {describe(source)}")
     return Flow.ONWARD
@@ -85,27 +91,68 @@ def _refuse_inner_static(frame: Frame, header: ast.expr) -> None:
             raise KernelSyntaxError("`ti.static` goes once, outermost: `ti.static(ti.grouped(ti.ndrange(...)))`")
 
 
-def _unroll(frame: Frame, node: ast.For, source: object, body: Body) -> Flow:
+def _unroll(frame: Frame, node: ast.For, source: object, body: Body, define: Callable[[str, object], None]) -> Flow:
     tracer, copies, flow = frame.tracer, frame.tracer.copies, Flow.ONWARD
     if isinstance(source, Grouped):
         _index_names(node.target, 0, is_grouped=True, is_ndrange=True)
-    items = unrolled(source, copies)
-    tracer.copies *= max(len(items), 1)
+    items = _items(frame, node, source)
+    count = len(items) if isinstance(items, list) else 0
+    tracer.copies *= max(count, 1)
     frame.loops.append(Loop(frame.branch_depth))
-    cheapest = MAX_STATEMENTS
-    for left, item in zip(range(len(items) - 1, -1, -1), items, strict=True):
+    cheapest, change_count = MAX_STATEMENTS, tracer.objects.change_count
+    for done, item in enumerate(items, 1):
         before = tracer.statement_count
         with exits.unless_left(tracer), frame.scope():
-            bind(frame, node.target, item, frame.define_loop_variable)
+            bind(frame, node.target, item, define)
             flow = body()
         if flow in (Flow.LEFT, Flow.STATIC_BREAK):
             break
+        if tracer.objects.change_count > change_count and _has_changed(source, items):
+            raise KernelSyntaxError(f"the {type(source).__name__} changes while it is looped over\nLoop over a copy.")
         cheapest = min(cheapest, tracer.statement_count - before)
-        if len(items) - left >= _SAMPLE:  # Refuse now what would pass the limit much later.
-            tracer.count_statements(0, expected=left * cheapest)
+        if done >= _SAMPLE:  # Refuse now what would pass the limit much later.
+            tracer.count_statements(0, expected=max(count - done, 0) * cheapest)
     frame.loops.pop()
     tracer.copies = copies
     return Flow.LEFT if flow is Flow.LEFT else Flow.ONWARD
+
+
+def _items(frame: Frame, node: ast.For, source: object) -> Iterable[object]:
+    """The user's generators take turns with the loop's body, which may write what they read."""
+    tracer, builder = frame.tracer, frame.tracer.builder
+    if not isinstance(source, GeneratorType) and not (is_lazy(source) and holders.has_methods(source)):
+        return items_of(frame, source, tracer.copies)
+    if not any(isinstance(each, ast.Return | ast.Yield) for each in ast.walk(node)):
+        iterator, end = native.run(frame, iter, [source]), object()
+        pulls = (native.run(frame, next, [iterator, end]) for _ in itertools.count())
+        return itertools.takewhile(lambda item: item is not end, pulls)
+    start, cell_count = len(builder.current), len(tracer.cells)
+    items = items_of(frame, source, tracer.copies)
+    writes = (each for each in ir.walk(tuple(builder.current[start:])) if isinstance(each, ir.Store | ir.Atomic))
+    if any(tracer.cells.get(write.place.root, -1) < cell_count for write in writes):
+        raise KernelSyntaxError("a loop that can be left early needs a generator that writes to be a @ti.func")
+    return items
+
+
+def _has_changed(source: object, items: Iterable[object]) -> bool:
+    if not isinstance(source, list | deque | dict | set) or not isinstance(items, list):
+        return False
+    return len(source) != len(items) or any(map(operator.is_not, source, items))
+
+
+def _define_item(frame: Frame, node: ast.For, name: str, item: object) -> None:
+    """As in Python, assigning to the loop's variable leaves the list alone, while a vector can change in place."""
+    targets = [each for statement in node.body for each in ast.walk(statement) if _is_target(each)]
+    if not any(isinstance(each, ast.Name) and each.id == name for each in targets):
+        frame.define_loop_variable(name, pinned(item) if isinstance(item, Expr) and not item.ndim else item)
+    elif any(ast.unparse(each).startswith((f"{name}[", f"{name}.")) for each in targets):
+        raise KernelSyntaxError(f"the loop assigns both to `{name}` and to a part of it\nCopy it to a new variable.")
+    else:
+        frame.define_loop_variable(name, new_variable(name, item))
+
+
+def _is_target(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
 def _is_parallel(frame: Frame, node: ast.For, config: LoopConfig) -> bool:

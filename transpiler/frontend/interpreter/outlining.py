@@ -72,9 +72,10 @@ def inline_or_call(
     arguments: list[ir.Value] = []
 
     def to_cell(name: str, number: object) -> Expr:
-        arguments.append(expr.load(number))
-        cells.append(tracer.new_cell(arguments[-1].type, name))
-        return Expr.at(cells[-1])
+        cell, argument = expr.new_cell(name, number)
+        cells.append(cell)
+        arguments.append(argument)
+        return Expr.at(cell)
 
     pairs = list(zip(definition.parameters, values, strict=True))
     inside = [map_numbers(to_cell, each.name, value) if _is_copied(each) else value for each, value in pairs]
@@ -82,9 +83,10 @@ def inline_or_call(
     if signature is not None and (definition, signature) in tracer.outlined:
         return tracer.outlined[definition, signature].call(arguments)
     builder.open()
+    change_count = tracer.objects.change_count
     result = interpret(inside)
     body = builder.close()
-    results = None if signature is None else _values_in(result)
+    results = None if signature is None or tracer.objects.change_count > change_count else _values_in(result)
     if results and all(map(_fits_a_register, arguments + results)) and _is_large_and_pure(body, first_cell, results):
         params = tuple(ir.Param(cell.target, name=cell.root.name) for cell in cells)
         prologue = tuple(ir.Store(cell, param) for cell, param in zip(cells, params, strict=True))
@@ -115,11 +117,13 @@ def _key(value: object, is_copy: bool) -> object:
         return type(value), tuple(getattr(value, "_entries", ())), keys
     if isinstance(value, float):
         return float, value.hex()
-    return (
-        None
-        if is_numeric(value) and not isinstance(value, int) or not isinstance(value, Hashable)
-        else (type(value), value)
-    )
+    if is_numeric(value) and not isinstance(value, int):
+        return None
+    try:
+        hash(value)
+    except TypeError:  # As for a frozen dataclass of run-time values.
+        return None
+    return type(value), value
 
 
 def _fits_a_register(value: ir.Value) -> bool:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import numpy as np
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.interpreter.frame import Frame
+from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.structs import ArgPack, Struct, is_place, snapshot
 from glisk.transpiler.frontend.values.tensors import Operand
+
+T = TypeVar("T")
 
 
 def is_numeric(value: object) -> bool:
@@ -34,13 +38,23 @@ def map_numbers(function: Callable[..., object], name: str, first: object, *othe
         return first._map(lambda key, _: map_numbers(function, f"{name}_{key}", *(x[key] for x in typed)))
     if isinstance(first, list | tuple) and all(isinstance(x, list | tuple) and len(x) == len(first) for x in others):
         parts = [map_numbers(function, f"{name}_{k}", *group) for k, group in enumerate(zip(*values, strict=True))]
-        return getattr(type(first), "_make", type(first))(parts)
+        return _copy_of(first, getattr(type(first), "_make", type(first))(parts))
     if isinstance(first, dict) and all(isinstance(x, dict) and x.keys() == first.keys() for x in others):
-        return {key: map_numbers(function, f"{name}_{key}", *(x[key] for x in values)) for key in first}
+        return _copy_of(
+            first, {key: map_numbers(function, f"{name}_{key}", *(x[key] for x in values)) for key in first}
+        )
     for other in others:
         if other is not first and not (isinstance(first, str) and first == other):
             raise KernelTypeError(f"cannot choose at run time between {describe(first)} and {describe(other)}")
     return first
+
+
+def _copy_of(original: object, copy: T) -> T:
+    tracer = active_tracer.get()
+    if tracer is not None and not isinstance(copy, tuple):
+        tracer.objects.check(original, f"a {type(original).__name__} that is used here")
+        tracer.own(copy)
+    return copy
 
 
 def numbers_in(value: object) -> list[object]:
@@ -65,7 +79,7 @@ def new_variable(name: str, value: object) -> object:
 def settled(value: object) -> object:
     """`value` as it is now, with the lists and tuples that hold it."""
     if type(value) is list or type(value) is tuple:
-        return type(value)(map(settled, value))
+        return _copy_of(value, type(value)(map(settled, value)))
     return snapshot(value)
 
 
@@ -86,9 +100,9 @@ def by_reference(value: object) -> object:
 
 def store(target: object, value: object, what: str) -> None:
     """Assign to something that a kernel has already defined."""
-    if isinstance(target, Expr | Struct) and not isinstance(target, ArgPack) and _is_assignable(target):
+    if isinstance(target, Expr | Struct) and not isinstance(target, ArgPack) and is_assignable(target):
         target._assign(value)
-    elif isinstance(target, list | tuple) and target and all(map(_is_assignable, target)):
+    elif isinstance(target, list | tuple) and target and all(map(is_assignable, target)):
         for part, new in zip(target, unpack(settled(value), len(target)), strict=True):
             store(part, new, what)
     else:
@@ -96,11 +110,11 @@ def store(target: object, value: object, what: str) -> None:
         raise KernelSyntaxError(f"cannot assign to {what}, which is not a variable or an array's element\n{advice}")
 
 
-def _is_assignable(value: object) -> bool:
+def is_assignable(value: object) -> bool:
     if isinstance(value, Struct):
-        return all(map(_is_assignable, value._entries.values()))
+        return all(map(is_assignable, value._entries.values()))
     if isinstance(value, list | tuple):
-        return all(map(_is_assignable, value))
+        return all(map(is_assignable, value))
     return isinstance(value, Expr) and value._is_place
 
 

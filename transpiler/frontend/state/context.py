@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelSyntaxError
+from glisk.transpiler.errors import GliskError, KernelSyntaxError
+from glisk.transpiler.frontend.state.lessons import Lessons, Site, Widths
 from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
+from glisk.transpiler.frontend.state.objects import Objects, Origin, Region
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import Numeric
 from glisk.transpiler.options import Options
@@ -40,13 +43,10 @@ class Dependencies:
         return value
 
 
-@dataclass(eq=False)
-class Region:
-    """The body of a run-time branch or loop. What is computed in it cannot be used once it has ended."""
+class Watcher(Protocol):
+    """Follows what a call of plain Python does to Python's objects."""
 
-    depth: int
-    block: ir.Block = ()
-    ended: bool = False
+    def interrupt(self, call: Callable[[], object], arguments: Sequence[object]) -> object: ...
 
 
 @dataclass(eq=False)
@@ -74,14 +74,16 @@ class LoopConfig:
 
 
 class Tracer:
-    def __init__(self, options: Options, call: Callable[..., object]) -> None:
+    def __init__(self, options: Options, call: Callable[..., object], lessons: Lessons) -> None:
         self.options = options
+        self.lessons = lessons
         self.builder = Builder(options.fast_math)
         # call(function, arguments, keywords) interprets a ti.func.
         self.call = call
         self.dependencies = Dependencies()
         self.region = Region(0)
         self.callers: list[Callee] = []
+        self.call_sites: list[ir.Position | None] = []
         self.loops: list[RuntimeLoop] = []
         self.loop_config = LoopConfig()
         # Exits that control may have taken by now, so that whatever comes next must be guarded.
@@ -97,20 +99,26 @@ class Tracer:
         self.statement_count = 0
         self.call_count = 0
         self.is_rehearsal = False
-        # Whether a plain Python function, rather than the interpreter, is handling the values.
-        self.in_python = False
+        self.print_count = 0
+        # Set while plain Python, rather than the interpreter, is handling the values.
+        self.watcher: Watcher | None = None
+        # The vectors and struct members that it has been handed, by the array or cell that they lie in.
+        self.held: dict[ir.Root, list[Any]] = {}
+        # The error that it was given for branching on a run-time value.
+        self.undecided: GliskError | None = None
         # The shader's functions, by definition and signature. They are the interpreter's own.
         self.outlined: dict[Hashable, Any] = {}
-        # Python objects made by this kernel, by id, with the region each was made in.
-        self.objects: dict[int, tuple[object, Region]] = {}
-        # Lists and dictionaries that it has added to or taken from, likewise.
-        self._changed: dict[int, tuple[object, Region]] = {}
+        self.objects = Objects()
+        # The cells that began as integer literals, as `Lessons.widths` knows them; and the types that they need.
+        self.literals: dict[ir.Root, tuple[Site, int]] = {}
+        self.literal_counts: Counter[Site] = Counter()
+        self.widths: Widths = {}
         # Arrays whose indices are clamped to their bounds.
         self.clamped: set[ir.Root] = set()
 
     def for_rehearsal(self) -> Tracer:
         """A tracer whose work leaves this one as it is."""
-        other = Tracer(self.options, self.call)
+        other = Tracer(self.options, self.call, Lessons())
         other.dependencies, other.callers, other.is_rehearsal = self.dependencies, list(self.callers), True
         return other
 
@@ -144,10 +152,14 @@ class Tracer:
         return self.serial(-1)
 
     @contextlib.contextmanager
-    def running_python(self, running: bool) -> Iterator[None]:
-        before, self.in_python = self.in_python, running
-        yield
-        self.in_python = before
+    def running_python(self, watcher: Watcher | None) -> Iterator[None]:
+        """With None, the interpreter takes over again."""
+        before = self.watcher, self.held, self.undecided
+        self.watcher, self.held, self.undecided = watcher, {}, None
+        try:
+            yield
+        finally:
+            self.watcher, self.held, self.undecided = before
 
     def count_statements(self, done: int, expected: int = 0) -> None:
         self.statement_count += done
@@ -156,16 +168,13 @@ class Tracer:
                 f"unrolled and inlined, the kernel has more than {MAX_STATEMENTS:,} statements, which is the limit"
             )
 
-    def note_change(self, container: object) -> None:
-        self._changed[id(container)] = container, self.region
+    def site(self, name: str) -> Site:
+        return Site((*self.call_sites, self.builder.position), name)
 
-    def check_unchanged(self, name: str, value: object) -> None:
-        """Python changes a container while compiling, whether or not the branch around the change will run."""
-        if id(value) in self._changed and self._changed[id(value)][1].ended:
-            raise KernelSyntaxError(
-                f"the items of `{name}` depend on a run-time branch or loop that has ended\n"
-                "Give it all its items first, and assign to them there."
-            )
+    def own(self, made: T, site: Site | None = None) -> T:
+        """Note that the kernel has made this Python object, here."""
+        self.objects.origins.setdefault(id(made), Origin(made, self.region, len(self.loops), site))
+        return made
 
     def new_cell(self, element: Numeric, name: str) -> ir.Place:
         cell = ir.Cell(element, name)

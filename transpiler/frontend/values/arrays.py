@@ -43,6 +43,9 @@ class Indexable:
     def __getitem__(self, key: Subscript) -> Computed:
         if active_tracer.get() is None:
             return self._read(key)
+        return self._element_at(key)._handed_out()
+
+    def _element_at(self, key: Subscript) -> Assignable:
         view, indices = self._kernel_view(), expr.flat_indices(key)
         if any(isinstance(index, slice) for index in indices):
             raise KernelSyntaxError("an array cannot be sliced in a kernel\nLoop over the indices instead.")
@@ -55,7 +58,9 @@ class Indexable:
         if active_tracer.get() is None:
             self._write(key, value)
         else:
-            self[key]._assign(value)
+            value, element = snapshot(value), self._element_at(key)
+            element._release()
+            element._assign(value)
 
     def fill(self, value: object) -> None:
         """Set every element. A scalar stands for all of an element's components and members."""
@@ -116,7 +121,7 @@ class ArrayView(View):
             isinstance(extent, ir.Param) for extent in self._extents
         ):
             raise expr.NegativeIndex("an ndarray's index cannot be negative\nCount from its `shape` instead.")
-        return Expr.at(ir.Place(self._root, tuple(indices), self._path))._handed_out()
+        return Expr.at(ir.Place(self._root, tuple(indices), self._path))
 
     @property
     def shape(self) -> tuple[Computed, ...]:
@@ -158,8 +163,7 @@ class StructArrayView(View):
         return next(iter(self._members.values()))._kernel_view().bounds()
 
     def element(self, indices: Sequence[ir.Value]) -> Struct:
-        with current().running_python(False):
-            places: dict[str, object] = {name: x._kernel_view().element(indices) for name, x in self._members.items()}
+        places: dict[str, object] = {name: x._kernel_view().element(indices) for name, x in self._members.items()}
         return Struct._linked(self.element_type, places, None)
 
     @property

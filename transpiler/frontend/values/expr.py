@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.state import updates
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import arithmetic
 from glisk.transpiler.frontend.values.arithmetic import Literals, Term
@@ -79,10 +80,42 @@ def cast(value: object, scalar: types.Scalar, saturate: bool = False) -> Expr:
 
 
 def variable(name: str, value: object) -> Expr:
-    tracer, initial = current(), load(value)
-    place = tracer.new_cell(initial.type, name)
-    tracer.builder.store(place, initial.label(name))
+    place, initial = new_cell(name, value)
+    current().builder.store(place, initial.label(name))
     return Expr.at(place)
+
+
+def new_cell(name: str, value: object) -> tuple[ir.Place, ir.Value]:
+    """A cell for a variable that starts as `value`, and what to store in it. An integer literal fixes no type."""
+    tracer = current()
+    is_constant_tensor = isinstance(value, Operand) and not isinstance(value, Expr)
+    if not (type(value) is int or is_constant_tensor and np.asarray(value).dtype.kind == "i"):
+        initial = load(value)
+        return tracer.new_cell(initial.type, name), initial
+    site = tracer.site(name)
+    identity = site, tracer.literal_counts[site]
+    tracer.literal_counts[site] += 1
+    initial = load(value, tracer.lessons.widths.get(identity))
+    place = tracer.new_cell(initial.type, name)
+    tracer.literals[place.root] = identity
+    return place, initial
+
+
+def _widen(cell: ir.Root, value: object) -> None:
+    """Ask for the next attempt to give the cell, which began as an integer literal, a type that holds `value`."""
+    tracer, given = current(), _scalar_in(value)
+    if given.is_float or given.bits == 64:
+        identity = tracer.literals[cell]
+        so_far = tracer.widths.get(identity, cell.element.scalar)
+        needed = types.promote(so_far, given, scalar_type(float) if given.is_float else given)
+        if needed is not so_far and (given.is_float or so_far.bits < 64):
+            tracer.widths[identity] = needed
+
+
+def _scalar_in(value: object) -> types.Scalar:
+    if isinstance(value, list | tuple) and value:
+        return types.promote(*map(_scalar_in, value))
+    return value.dtype if isinstance(value, Expr) else arithmetic.scalar_of(term(value))
 
 
 def index_value(index: object) -> ir.Value:
@@ -117,6 +150,10 @@ def flat_indices(key: object) -> list[Computed]:
     if is_sequence(key):
         return [index for part in key for index in flat_indices(part)]
     return [] if key is None else [key]
+
+
+def _in_place(operation: str) -> Callable[..., Computed]:
+    return lambda self, value: self._updated(operation, value)
 
 
 class Expr(Operand):
@@ -186,8 +223,22 @@ class Expr(Operand):
         return Expr(self._load(), self._places) if self._places else self
 
     def _handed_out(self) -> Expr:
-        """As plain Python code expects it: a number stays as it is, while a vector can change in place."""
-        return self._pinned() if current().in_python and not self._type.shape else self
+        """As plain Python code expects it: a number or a slice stays as it is, while a vector can change in place."""
+        if not self._places or current().watcher is None:
+            return self
+        return self._held() if self._type.shape and self._is_whole else self._pinned()
+
+    def _held(self) -> Expr:
+        """A reference that follows the place until `_release`."""
+        held = Expr(self._value, self._places, self._type)
+        current().held.setdefault(self._places[0].root, []).append(held)
+        return held
+
+    def _release(self) -> None:
+        """Plain Python is about to replace it whole. As with a list's item, those who hold the old one keep that."""
+        for held in current().held.pop(self._places[0].root, ()) if self._places else ():
+            if not held._region or not held._region.ended:
+                object.__setattr__(held, "_value", held._load())
 
     def _unpinned(self) -> Expr:
         if self._places:
@@ -200,6 +251,8 @@ class Expr(Operand):
         if not self._places:
             raise KernelSyntaxError(f"{what} needs a variable or an array's element, not a computed value")
         builder, new = current().builder, load(value, self.dtype)
+        if self._places[0].root in current().literals:
+            _widen(self._places[0].root, value)
         if new.type.shape not in ((), self._type.shape):
             shapes = describe_shape(new.type.shape), describe_shape(self._type.shape)
             raise KernelTypeError("cannot put {} in {}\nA variable keeps the type of its first value.".format(*shapes))
@@ -208,6 +261,10 @@ class Expr(Operand):
         return list(zip(self._places, parts, strict=True))
 
     def _assign(self, value: object) -> None:
+        if isinstance(value, _Updated) and value._can_replay_on(self):
+            for operation, operand in value._steps_taken:
+                self._update(operation, operand, f"`{operation}=`")
+            return
         for place, part in self._spread(value, "assignment"):
             current().builder.store(place, part.label(place.root.name) if isinstance(place.root, ir.Cell) else part)
 
@@ -225,6 +282,13 @@ class Expr(Operand):
                 before.append(builder.load(place))
                 builder.store(place, builder.cast(arithmetic.compute(operation, before[-1], part), self.dtype))
         return Expr(before[0] if self._is_whole else builder.make(self._type.shape, before))
+
+    def _updated(self, operation: str, value: object) -> Expr:
+        """What `+=` and its kin give in plain Python."""
+        return _Updated(self._pinned(), operation, value) if self._places else apply(operation, self, value)
+
+    __iadd__, __isub__ = _in_place("+"), _in_place("-")
+    __iand__, __ior__, __ixor__ = _in_place("&"), _in_place("|"), _in_place("^")
 
     def __getitem__(self, key: object) -> Expr:
         shape, indices = self._type.shape, flat_indices(key)
@@ -302,7 +366,24 @@ class Expr(Operand):
         )
 
     def __bool__(self) -> bool:
-        return bool(self._constant())
+        try:
+            return bool(self._constant())
+        except KernelTypeError as error:
+            if tracer := active_tracer.get():
+                tracer.undecided = error
+            raise
+
+    def __hash__(self) -> int:
+        if not isinstance(self._value, ir.Const):
+            raise KernelTypeError(
+                "a run-time value cannot be a dictionary's key, a set's member or a cached function's argument\n"
+                "Index a list or a field with it instead."
+            )
+        return hash(self._value.value)
+
+    def __str__(self) -> str:
+        tracer = active_tracer.get()
+        return repr(self) if tracer is None or tracer.watcher is None else str(self._constant())
 
     def __index__(self) -> int:
         return operator.index(self._constant())
@@ -321,6 +402,33 @@ class Expr(Operand):
 
     def __repr__(self) -> str:
         return f"<run-time {self._type}>"
+
+
+class _Updated(Expr):
+    """What was read from a place, after `+=` and its kin. Assigned back there, it is those updates, made atomically."""
+
+    __slots__ = ("_source", "_steps_taken")
+    _source: Expr
+    _steps_taken: list[tuple[str, object]]
+
+    def __init__(self, before: Expr, operation: str, value: object) -> None:
+        source, steps = (before._source, before._steps_taken) if isinstance(before, _Updated) else (before, [])
+        operand = value._snapshot() if isinstance(value, Expr) else value
+        super().__init__(apply(operation, before, operand)._load())
+        object.__setattr__(self, "_source", source)
+        object.__setattr__(self, "_steps_taken", [*steps, (operation, operand)])
+
+    def _updated(self, operation: str, value: object) -> Expr:
+        return _Updated(self, operation, value)
+
+    def _can_replay_on(self, target: Expr) -> bool:
+        tracer, source = current(), self._source
+        block, pairs = tracer.builder.current, zip(source._places, target._places, strict=True)
+        return (
+            len(source._places) == len(target._places)
+            and all(tracer.is_shared(new) and updates.same_place(old, new, block) for old, new in pairs)
+            and updates.is_current(source._load(), block)
+        )
 
 
 class NegativeIndex(KernelSyntaxError, IndexError):

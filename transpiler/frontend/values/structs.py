@@ -73,11 +73,25 @@ class Struct:
 
     def __getitem__(self, name: str) -> Computed:
         member = self._entries[name]
-        return member._handed_out() if isinstance(member, Expr) else member
+        return member._handed_out() if isinstance(member, Expr | Struct) else member
+
+    def _handed_out(self) -> Struct:
+        tracer = active_tracer.get()
+        return self._held() if tracer is not None and tracer.watcher is not None and is_place(self) else self
+
+    def _held(self) -> Struct:
+        return self._map(lambda _, member: member._held() if is_place(member) else member)
+
+    def _release(self) -> None:
+        for member in filter(is_place, self._entries.values()):
+            member._release()
 
     def __setitem__(self, name: str, value: object) -> None:
         current = self._entries[name]
         if isinstance(current, Expr | Struct) and is_place(current):
+            if isinstance(current, Struct) or current.ndim:
+                value = snapshot(value)
+                current._release()
             current._assign(value)
             return
         value = self._member(value) if self._type is None else self._type.cast_member(name, value)
