@@ -57,7 +57,7 @@ class Specialisation:
         """The identity of each array whose contents may matter to a launch."""
         from glisk.transpiler.analysis.access import effects
 
-        roots = (root for task in self.compiled.scheduled for root in effects(task.body).reads)
+        roots = (root for task in self.compiled.unscheduled for root in effects(task.body).reads)
         scratch = (array for array in self.compiled.arrays.values() if array.slot is None)
         return frozenset(root.identity for root in (*roots, *scratch) if isinstance(root, ir.Array))
 

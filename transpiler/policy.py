@@ -16,8 +16,6 @@ class Policy:
     keeps_to_a_stretch: bool = False
     # Whether one thread may run a whole loop that needs atomics which the device lacks.
     may_run_serially: bool = False
-    # Whether a load that may be out of range is skipped, or made at a safe address and thrown away.
-    predicates_loads: bool = True
     # A vector or matrix with more components is computed in loops. A thread has at most 255 registers.
     largest_unrolled_tensor: int = 256
 

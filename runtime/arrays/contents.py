@@ -28,9 +28,7 @@ class Contents:
 
     @staticmethod
     def allocate(type: ArrayType, shape: tuple[int, ...], label: str) -> Contents:
-        return Contents(
-            Storage(session.current(), type.scalars(shape) * type.element.scalar.numpy.itemsize, label), type, shape
-        )
+        return Contents(Storage(session.current(), type.bytes(shape), label), type, shape)
 
     def read(self) -> NDArray[Any]:
         return np.asarray(self._window(self._read_all()), order="C")

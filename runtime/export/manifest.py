@@ -71,7 +71,7 @@ class Manifest:
             "layout": "planar" if type.planar else "interleaved",
             "strides": list(type.strides(shape)),
             "component_stride": type.component_stride,
-            "size": round_up(type.scalars(shape) * element.scalar.numpy.itemsize or 1, PADDING),
+            "size": round_up(type.bytes(shape) or 1, PADDING),
         }
         self.arrays.setdefault(name, described)
         return name

@@ -109,8 +109,8 @@ class Plan:
         return draw(32), draw(32)
 
     def _allocate(self, array: ir.Array) -> Storage:
-        scalars = array.type.scalars(tuple(extent or 0 for extent in array.type.shape))
-        return Storage(self.session, scalars * array.element.scalar.numpy.itemsize, f"`{array.name}`")
+        size = array.type.bytes(tuple(extent or 0 for extent in array.type.shape))
+        return Storage(self.session, size, f"`{array.name}`")
 
     def _read(self, array: ir.Array) -> NDArray[Any]:
         return self._scratch[array].read(0, array.element.size, array.element.scalar.numpy)

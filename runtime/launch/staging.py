@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -29,9 +30,11 @@ def stage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
 
     for index, parameter, array in hosts:
         size = array.nbytes if index in plan.used else 0
+        # A bad read fetches the first element and throws it away, so even an empty array has room for one.
+        room = size or array.itemsize * math.prod(extent or 1 for extent in array.shape[-2:]) * (not array.size)
         storage = kept.pop(index, None)
-        if storage is None or storage.size != round_up(size or 1, PADDING):
-            storage = Storage(plan.session, size, f"argument `{parameter.name}` of `{parameter.kernel}`")
+        if storage is None or storage.size != round_up(room or 1, PADDING):
+            storage = Storage(plan.session, room, f"argument `{parameter.name}` of `{parameter.kernel}`")
         if size:
             storage.write(0, array.astype(array.dtype.newbyteorder("="), copy=False))
         call.arrays[index] = storage

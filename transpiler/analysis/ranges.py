@@ -11,7 +11,7 @@ from glisk.transpiler.analysis.scoped import Scoped
 from glisk.transpiler.ir import Block, Const, Op, Value, intervals, ops
 from glisk.transpiler.ir.intervals import Interval
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import Scalar, i32, u1
+from glisk.transpiler.ir.types import Scalar, i32, u1, u32
 
 # How many ops to look back through, and how many bounds one proof may chain. Both keep the analysis linear.
 _DEPTH = 24
@@ -124,6 +124,9 @@ class Ranges:
         if op is ops.NOT or op is (ops.AND if outcome else ops.OR):
             for part, number in operands(term):
                 self.assume(part, outcome != (op is ops.NOT), number, depth - 1)
+        elif op is ops.LT and outcome and (signed := self._below_unsigned(condition)):
+            self._learn(self.form(signed))
+            self._learn(self.form(condition.args[1]) - self.form(signed) + -1)
         elif op in ops.NEGATED and condition.args[0].type.scalar.is_integer:
             left, right = (self._form(each, _DEPTH) for each in operands(term))
             self._compare(op if outcome else ops.NEGATED[op], left - right)
@@ -144,6 +147,13 @@ class Ranges:
             own, first, last = Linear.of((index, None)), self.form(start), self.form(stop)
             self._learn(Linear.total(((own, sign), (first, -sign))))
             self._learn(Linear.total(((last, sign), (own, -sign))) + -1)
+
+    def _below_unsigned(self, comparison: Op) -> Value | None:
+        """The x of `uint(x) < n`, which says `0 <= x < n`."""
+        match comparison.args:
+            case Op(ops.CAST, (x,)) as cast, limit if x.type is i32 and cast.type is u32:
+                return x if self.interval(limit)[1] <= i32.max else None
+        return None
 
     def _compare(self, op: ops.OpDef, difference: Linear) -> None:
         if op in _ORDERINGS:

@@ -11,7 +11,7 @@ from glisk.transpiler.emit.dialect import Dialect, Operand
 from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.namer import Namer, describe, origin
 from glisk.transpiler.emit.nesting import Nesting, computes_floats
-from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, conditional, folded, infix, lane, prefix
+from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
 from glisk.transpiler.ir.types import Numeric, is_native, tensor, u32
 from glisk.transpiler.target import Fault
@@ -202,8 +202,6 @@ class Printer:
             hint = hint if node.args else node.op.name
         elif isinstance(node, ir.Load):
             expr = self._load(node)
-            if node.place.guard is not None:
-                expr = conditional(self._expr(node.place.guard), expr, self._expr(ir.const(node.type, 0)))
             index = next((f"_{each.name}" for each in node.place.indices if each.name), "_value")
             hint = node.place.root.name + ("_before" if isinstance(node.place.root, ir.Cell) else index)
         elif isinstance(node, ir.Atomic):

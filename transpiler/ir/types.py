@@ -177,6 +177,8 @@ class ArrayType:
     order: tuple[int, ...] = ()
     # Each component in a plane of its own, instead of side by side.
     planar: bool = False
+    # Whether one more element follows the last, always zero, for a bad index to read.
+    ends_in_zeros: bool = False
 
     @staticmethod
     def for_field(
@@ -195,7 +197,11 @@ class ArrayType:
             planar = len(shape) > (element.size == 3) and element.shape not in ((2,), (4,))
         offset = offset if any(offset) else ()
         order = () if list(order) == sorted(order) else order
-        return ArrayType(element, shape, offset, order, planar and element.size > 1)
+        size = math.prod(shape) * element.size * element.scalar.numpy.itemsize
+        # Drivers' limits are large powers of two, which the extra element must not carry a field past.
+        has_room = size < 1 << 26 or (size - 1).bit_length() == (size + 2**16).bit_length()
+        is_gathered = bool(shape) and element.size > 1 and not planar
+        return ArrayType(element, shape, offset, order, planar and element.size > 1, is_gathered and has_room)
 
     @property
     def starts(self) -> tuple[int, ...]:
@@ -235,3 +241,7 @@ class ArrayType:
         """How many scalars an array of this shape occupies, padding included."""
         plane = self.component_stride if self.planar else None
         return (plane or math.prod(shape)) * self.element.size
+
+    def bytes(self, shape: tuple[int, ...]) -> int:
+        """How much memory to allocate for it."""
+        return (self.scalars(shape) + self.ends_in_zeros * self.element.size) * self.element.scalar.numpy.itemsize

@@ -30,7 +30,7 @@ class Stage(enum.IntEnum):
     SILENT = enum.auto()
     # Ops and accesses take only the types that shaders have.
     LEGAL = enum.auto()
-    # Each place has one index at most, and no node stands twice.
+    # Each place has one index at most and no guard, and no node stands twice.
     LAID_OUT = enum.auto()
 
 
@@ -101,7 +101,7 @@ class _Verifier:
     def _access(self, node: ir.Access) -> None:
         root, indices, path, guard = node.place
         if guard is not None:
-            allowed = isinstance(node, ir.Load) or self.stage < Stage.SILENT
+            allowed = self.stage < (Stage.LAID_OUT if isinstance(node, ir.Load) else Stage.SILENT)
             _require(
                 allowed and guard.type is u1 and not isinstance(root, ir.Cell), node, "has a guard that it may not"
             )

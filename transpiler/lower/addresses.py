@@ -55,6 +55,10 @@ def _remainder(value: Value) -> tuple[Value, Value] | None:
     return None
 
 
+def _aimed(place: Place, address: Value) -> Place:
+    return place._replace(indices=(address,)) if place.indices else place._replace(path=(address,))
+
+
 class _Addresser(IntegerLowering):
     def __init__(
         self,
@@ -135,12 +139,15 @@ class _Addresser(IntegerLowering):
         return self.atomic(node.op, place, value)
 
     def _load(self, place: Place, guard: Value | None) -> Value:
-        if guard is None or self.compilation.policy.predicates_loads:
-            return self.load(place._replace(guard=guard))
-        # Without a branch: read the first element instead, and throw it away.
-        address = self.zero_unless(guard, place.operands[0])
-        stand_in = place._replace(indices=(address,)) if place.indices else place._replace(path=(address,))
-        return self.zero_unless(guard, self.load(stand_in).label("fetched"))
+        """A branch round a doubtful load would keep it from overlapping with others, so some element is always read."""
+        if guard is None:
+            return self.load(place)
+        root = place.root
+        if isinstance(root, ir.Array) and root.type.ends_in_zeros:
+            spare = (root.type.count or 0) * (1 if place.indices else root.element.size)
+            return self.load(_aimed(place, self.op(ops.SELECT, guard, place.operands[0], spare)))
+        stand_in = _aimed(place, self.zero_unless(guard, place.operands[0]))
+        return self.zero_unless(guard, self.load(stand_in))
 
     def _address(self, place: Place) -> Place:
         root, element = place.root, place.root.element

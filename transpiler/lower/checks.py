@@ -11,22 +11,16 @@ from dataclasses import replace
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.ranges import RangedRewriter, extents_in
-from glisk.transpiler.analysis.scoped import Scoped
 from glisk.transpiler.analysis.speculation import runs
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.errors import (
     DivisionByZero,
-    KernelIndexError,
-    OutOfBounds,
-    OutOfBoundsWarning,
 )
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.lower.complaints import Complaints, Step, Subject, report
 from glisk.transpiler.optimise.dead_code import remove_dead_code
 from glisk.transpiler.optimise.forward import Forwarder
-
-# Text, and values to be shown between it.
-Message = Sequence[str | Value]
 
 
 def add_checks(task: ir.Task, compilation: Compilation) -> ir.Task:
@@ -48,18 +42,16 @@ class _Checker(Forwarder, RangedRewriter):
         self._compilation, self._risky = compilation, risky
         # Whether every launch gets this far.
         self._certain = True
-        self._reported: Scoped[tuple[Value, object], bool] = Scoped()
+        self._complaints = Complaints(self)
         self._checked: set[Node] = set()
         self._has_doubted = False
         # For the function being inlined, its cells' copies; and the results of each call that has been.
         self._copies: dict[ir.Root, ir.Root] | None = None
         self._inlined: dict[Value, tuple[Value, ...]] = {}
 
-    def block(self, old: Block) -> Block:
-        self._reported.open()
-        new = super().block(old)
-        self._reported.close()
-        return new
+    def close(self) -> Block:
+        self._complaints.flush()
+        return super().close()
 
     def side(self, old: Block, condition: Value, outcome: bool) -> Block:
         certain, self._certain = self._certain, False
@@ -81,6 +73,8 @@ class _Checker(Forwarder, RangedRewriter):
         return place._replace(root=self._copies.setdefault(old.root, ir.Cell(old.root.element, old.root.name)))
 
     def visit(self, node: Node) -> Value | None:
+        if not isinstance(node, Value | ir.Store):
+            self._complaints.flush()
         if isinstance(node, ir.Access) and node not in self._checked:
             return self._access(node, self.place(node.place))
         if isinstance(node, ir.Call) and self._is_risky(node.function):
@@ -90,7 +84,7 @@ class _Checker(Forwarder, RangedRewriter):
                 return self._inlined[node.args[0]][int(node.attribute)]
             if node.op is ops.EXTRACT:
                 source, *path = self.each(node.args)
-                inside = self._check_path(source.name, source.type.shape, path, is_write=False)
+                inside = self._check(_components(source.name, source.type.shape), path, is_write=False)
                 return super().visit(node) if inside is None else self.zero_unless(inside, self.extract(source, path))
             if node.op.divides and node.type.scalar.is_integer:
                 return self._divide(node)
@@ -98,15 +92,11 @@ class _Checker(Forwarder, RangedRewriter):
 
     def _access(self, node: ir.Access, place: Place) -> Value | None:
         root, is_write = place.root, not isinstance(node, ir.Load)
-        exists = self._check_path(root.name, root.element.shape, place.path, is_write) if place.path else None
-        if isinstance(root, ir.Cell) or (guard := self._test(place.indices, root.starts, root.extents)) is None:
-            return self._with_component(node, exists)
-        guarded = replace(node, place=node.place._replace(guard=guard.label(f"in_{root.name}")))
-        result = self._with_component(guarded, exists)
-        shape = [*_tuple(root.extents), f" and offset {root.starts}" * any(root.starts)]
-        message = ["index ", *_tuple(place.indices), f" is out of bounds for `{root.name}`, of shape ", *shape]
-        self._report(guard, message, root.name, is_write)
-        return result
+        exists = self._check(_components(root.name, root.element.shape), place.path, is_write) if place.path else None
+        if not isinstance(root, ir.Cell):
+            if guard := self._check(Subject(root.name, root.starts, root.extents, True), place.indices, is_write):
+                node = replace(node, place=node.place._replace(guard=guard.label(f"in_{root.name}")))
+        return self._with_component(node, exists)
 
     def _with_component(self, node: ir.Access, exists: Value | None) -> Value | None:
         """The access, given whether its component exists, if that is in doubt."""
@@ -128,21 +118,20 @@ class _Checker(Forwarder, RangedRewriter):
         self._checked.remove(node)
         return self.value(result) if isinstance(node, ir.Atomic) else None
 
-    def _check_path(
-        self, name: str | None, shape: tuple[int, ...], path: Sequence[Value], is_write: bool
-    ) -> Value | None:
-        inside = self._test(path, (0,) * len(shape), tuple(map(ir.integer, shape)))
-        if inside is not None:
-            owner = f"`{name}`, whose components have" if name else "a vector or matrix of"
-            message = ["component ", *_tuple(path), f" is out of bounds for {owner} shape {shape}"]
-            self._report(inside, message, name, is_write)
-        return inside
-
-    def _test(self, indices: Sequence[Value], starts: Sequence[int], extents: Sequence[Value]) -> Value | None:
+    def _check(self, subject: Subject, indices: Sequence[Value], is_write: bool) -> Value | None:
         """What a thread must find out about these indices, if anything."""
-        doubtful = [axis for axis in zip(indices, starts, extents, strict=True) if not self._is_safe(*axis)]
-        self._has_doubted |= bool(doubtful)
-        return self.all_of(self.within(*axis) for axis in doubtful) if doubtful else None
+        axes = zip(indices, subject.starts, subject.extents, strict=True)
+        subscript = tuple(Step(axis[0], None if self._is_safe(*axis) else self.within(*axis)) for axis in axes)
+        if not any(step.inside for step in subscript):
+            return None
+        self._has_doubted = True
+        inside = self.all_of(step.inside for step in subscript if step.inside)
+        if isinstance(inside, Const) and self._certain:
+            raise subject.refusal(subscript, self.position)
+        raises = is_write or self._compilation.options.raises_at_once
+        if raises or self._compilation.assumptions.scalars is not None:  # an export has nobody to warn
+            self._complaints.add(subject, subscript, raises)
+        return inside
 
     def _is_safe(self, index: Value, start: int, extent: Value) -> bool:
         if isinstance(index, Const) and isinstance(extent, Const):
@@ -158,7 +147,10 @@ class _Checker(Forwarder, RangedRewriter):
         if doubtful:
             self._has_doubted = True
             nonzero = self.all_of(self.op(ops.NE, part, 0) for part in doubtful)
-            self._emit_report(nonzero, ["integer division by zero: the divisor is ", divisor], DivisionByZero)
+            self._complaints.flush()
+            self.emit(
+                report(["integer division by zero: the divisor is ", divisor], DivisionByZero, nonzero, self.position)
+            )
         return super().visit(node)
 
     def _is_nonzero(self, value: Value) -> bool:
@@ -168,28 +160,6 @@ class _Checker(Forwarder, RangedRewriter):
             or ranges.proves(-form + -1)
             or self._compilation.assumptions.grant([form + -1], ranges)
         )
-
-    def _report(self, holds: Value, message: Message, name: str | None, is_write: bool) -> None:
-        if isinstance(holds, Const) and self._certain:
-            text = "".join(part if isinstance(part, str) else _shown(part) for part in message)
-            raise KernelIndexError(
-                text + "\nA negative index does not count from the end." * ("(-" in text), self.position
-            )
-        if is_write or self._compilation.options.raises_at_once:
-            self._emit_report(holds, message, OutOfBounds)
-        elif self._compilation.assumptions.scalars is not None:  # an export has nobody to warn
-            what = f"`{name}`" if name else "a vector or matrix"
-            self._emit_report(holds, [f"this reads outside {what}, which gives zero"], OutOfBoundsWarning)
-
-    def _emit_report(self, holds: Value, message: Message, error: type[Exception]) -> None:
-        # Only the first error is raised, but each line gets its warning.
-        key = holds, self.position and self.position[:2] if issubclass(error, Warning) else None
-        if not self._reported.get(key):
-            self._reported[key] = True
-            args = tuple(dict.fromkeys(part for part in message if not isinstance(part, str | Const)))
-            pieces = (_shown(part) if isinstance(part, Const) else part for part in message)
-            parts = tuple(part if isinstance(part, str) else (args.index(part), "") for part in pieces)
-            self.emit(ir.Report(parts, args, error, holds, position=self.position))
 
     def _is_risky(self, function: ir.Function) -> bool:
         """Whether a function needs checks. It cannot report, so it is inlined then."""
@@ -210,13 +180,5 @@ class _Checker(Forwarder, RangedRewriter):
         return results[0] if len(results) == 1 else None
 
 
-def _tuple(values: Sequence[Value]) -> list[str | Value]:
-    """The values as Python writes a tuple."""
-    separated: list[str | Value] = [part for value in values for part in (", ", value)]
-    return ["(", *separated[1:], ",)" if len(values) == 1 else ")"]
-
-
-def _shown(value: Value) -> str:
-    if isinstance(value, Const):
-        return str(list(value.value) if value.type.shape else value.value)
-    return value.name or "..."
+def _components(name: str | None, shape: tuple[int, ...]) -> Subject:
+    return Subject(name, (0,) * len(shape), tuple(map(ir.integer, shape)), False)

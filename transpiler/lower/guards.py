@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.ir import Block, Const, Value
+from glisk.transpiler.ir import Block, Const, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.ir.types import u1
 
 
 def lower_guards(task: ir.Task, compilation: Compilation) -> ir.Task:
@@ -19,8 +21,16 @@ class _Brancher(Rewriter):
     def __init__(self, body: Block, compilation: Compilation) -> None:
         super().__init__(compilation.fast_math)
         self._used = access.used_values(body)
+        # While in a loop: whether each of its warnings has held so far.
+        self._so_far: dict[ir.Report, Place] | None = None
 
     def visit(self, node: ir.Node) -> Value | None:
+        if isinstance(node, ir.Repeat) and self._so_far is None and not access.summary(node).jumps:
+            self._loop(node)
+            return None
+        if isinstance(node, ir.Report) and node.unless and self._so_far and (flag := self._so_far.get(node)):
+            self.store(flag, self.op(ops.AND, self.load(flag), self.value(node.unless)))
+            return None
         if isinstance(node, ir.Report) and node.unless:
             self._either(self.value(node.unless), (), (replace(node, args=self.each(node.args), unless=None),))
             return None
@@ -35,6 +45,20 @@ class _Brancher(Rewriter):
         before = self.variable(write.name or "before", ir.const(write.type, 0))
         self._either(guard, (write, ir.Store(before, write)), ())
         return self.load(before)
+
+    def _loop(self, loop: ir.Repeat) -> None:
+        """A warning has no values to send, so it can wait in a register for the end of the outermost loop."""
+        flags: dict[Hashable, Place] = {}
+        self._so_far = {}
+        for node in ir.walk(loop.body):
+            if isinstance(node, ir.Report) and node.unless and node.error and issubclass(node.error, Warning):
+                if (node.parts, node.position) not in flags:
+                    flags[node.parts, node.position] = self.variable("all_inside", ir.const(u1, True))
+                self._so_far[node] = flags[node.parts, node.position]
+        super().visit(loop)
+        for flag, warning in {flag: node for node, flag in self._so_far.items()}.items():
+            self._either(self.load(flag), (), (replace(warning, unless=None),))
+        self._so_far = None
 
     def _either(self, condition: Value, then: Block, otherwise: Block) -> None:
         """A branch, which joins the one just before it if that makes the same test."""
