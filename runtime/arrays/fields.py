@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from operator import methodcaller
 from typing import Any, NoReturn, Self
 
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from glisk.runtime import session
 from glisk.runtime.arrays import trees
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
+from glisk.runtime.arrays.elements import Holdable, Indices
 from glisk.runtime.arrays.numeric import (
     Layout,
     NotIterable,
@@ -30,14 +32,15 @@ from glisk.transpiler.errors import (
 )
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Template
-from glisk.transpiler.frontend.values.arrays import Indexable, StructArrayView, View
+from glisk.transpiler.frontend.values.arrays import StructArrayView, View
+from glisk.transpiler.frontend.values.members import HasMembers
 from glisk.transpiler.frontend.values.structs import Struct, StructType, members_of
 from glisk.transpiler.ir.types import ArrayType, Numeric
 from glisk.transpiler.public import public
 
 
 @public("glisk")
-class Field(Indexable):
+class Field(Holdable):
     """An array of scalars, vectors, matrices or structs, which starts at zero. Make one with `field`."""
 
     _name: str
@@ -47,7 +50,6 @@ class Field(Indexable):
     def _annotates(cls) -> Template:
         return Template()
 
-    # These are not plain properties, so that a struct's members of the same names can hide them.
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return self._node.shape
@@ -88,6 +90,12 @@ class Field(Indexable):
     def from_numpy(self, arr: Any) -> None:
         raise NotImplementedError
 
+    def to_torch(self, device: Any = None) -> Any:
+        raise NotImplementedError
+
+    def from_torch(self, arr: Any) -> None:
+        raise NotImplementedError
+
     def _place(self, node: SNode) -> None:
         raise NotImplementedError
 
@@ -96,7 +104,7 @@ class Field(Indexable):
 
     def __str__(self) -> str:
         try:
-            return repr(self) if active_tracer.get() else str(type(self).to_numpy(self))
+            return repr(self) if active_tracer.get() else str(self.to_numpy())
         except KernelRuntimeError:
             return repr(self)
 
@@ -161,7 +169,7 @@ class NumericField(NumericArray, Field):
     def __reduce__(self) -> tuple[Any, ...]:
         order = "".join(_AXIS_LETTERS[axis] for axis in self._contents.type.axes)
         recipe = user_type(self._element), self.shape, order, self._name, self.offset, False, False, self._layout
-        return field, recipe, NumericArray.to_numpy(self)
+        return field, recipe, self.__getstate__()
 
     def __repr__(self) -> str:
         return f"<ti.field of {self._element}, {f'shape {self.shape}' if self._placed else 'not placed'}>"
@@ -229,16 +237,24 @@ class _Component(ScalarField):
     def _twin(self, suffix: str) -> Any:
         return _Component(getattr(self._whole, suffix), self._number)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is the same component of a copy of the whole."""
+        return methodcaller("get_scalar_field", *divmod(self._number, self._whole.m)), (self._whole,)
+
 
 @public("glisk")
-class StructField(Field):
+class StructField(HasMembers, Field):
     """A field of structs. Each member is a field of its own, and an attribute of this one."""
 
     def __init__(self, struct_type: StructType, members: Mapping[str, Field], name: str = "") -> None:
-        vars(self).update(members)
         self._type, self._members, self._name = struct_type, dict(members), name
 
+    def _users_attribute(self, name: str) -> Any:
+        return vars(self).get("_members", {}).get(name, NotImplemented)
+
     def __getattr__(self, name: str) -> Any:
+        if (member := self._users_attribute(name)) is not NotImplemented:
+            return member
         raise AttributeError(f"the struct field has no member `{name}`: it has {', '.join(vars(self)['_members'])}")
 
     @property
@@ -269,7 +285,7 @@ class StructField(Field):
 
     def to_numpy(self) -> dict[str, Any]:
         """Each member's array, by name."""
-        return {name: type(member).to_numpy(member) for name, member in self._members.items()}
+        return {name: member.to_numpy() for name, member in self._members.items()}
 
     def from_numpy(self, array_dict: Any) -> None:
         """Copy in each member's array from a dictionary, which may hold other things too."""
@@ -277,11 +293,11 @@ class StructField(Field):
             self._members[name].from_numpy(data)
 
     def to_torch(self, device: Any = None) -> dict[str, Any]:
-        return {name: getattr(self, name).to_torch(device) for name in self._members}
+        return {name: member.to_torch(device) for name, member in self._members.items()}
 
     def from_torch(self, array_dict: Any) -> None:
         for name, data in self._picked(array_dict).items():
-            getattr(self, name).from_torch(data)
+            self._members[name].from_torch(data)
 
     def copy_from(self, other: Any) -> None:
         if not isinstance(other, StructField):
@@ -300,11 +316,24 @@ class StructField(Field):
         _ = self._node
         return StructArrayView(self._type, self._members)
 
-    def _read(self, key: Any) -> Any:
-        entries = {name: member._read(key) for name, member in self._members.items()}
-        return Struct._linked(self._type, entries, lambda name, value: self._members[name]._write(key, value))
+    @property
+    def _is_alive(self) -> bool:
+        return all(member._is_alive for member in self._members.values())
 
-    def _write(self, key: Any, value: Any) -> None:
+    def _read(self, key: Any) -> Any:
+        return Struct._linked(self._element_for(key))
+
+    def _value_at(self, key: Any) -> Any:
+        return Struct._over(self._type, {name: member._value_at(key) for name, member in self._members.items()})
+
+    def _read_part(self, indices: Indices, part: str) -> Any:
+        return self._members[part]._read(indices)
+
+    def _write_part(self, indices: Indices, part: str, value: Any) -> None:
+        refuse_in_kernel("assigning to an element that Python holds", "Index the field here instead.")
+        self._members[part]._write(indices, value)
+
+    def _store(self, key: Any, value: Any) -> None:
         for name, part in self._split(value).items():
             self._members[name]._write(key, part)
 

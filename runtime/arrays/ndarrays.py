@@ -74,7 +74,7 @@ class Ndarray(NumericArray):
         return captures.get().view(self, self._contents, "array")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ndarray, (self.element_type, self.shape, self.grad is not None), self.to_numpy()
+        return ndarray, (self.element_type, self.shape, self.grad is not None), self.__getstate__()
 
     def __repr__(self) -> str:
         return f"<ti.ndarray of {self._element}, shape {self.shape}>"

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import enum
+from copy import deepcopy
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime.arrays.contents import Contents
+from glisk.runtime.arrays.elements import Holdable, Indices
 from glisk.runtime.arrays.shapes import ShapeError
 from glisk.runtime.devices.base import Span
 from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError
 from glisk.transpiler.frontend.state.context import active_tracer
-from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.scalars import scalar_type
@@ -46,7 +47,7 @@ class View(NamedTuple):
     start: int
 
 
-class NumericArray(Indexable):
+class NumericArray(Holdable):
     """The methods that read and write an array from Python. Reading waits for the kernels launched before."""
 
     _element: Numeric
@@ -90,9 +91,20 @@ class NumericArray(Indexable):
             raise ValueError("an array on the device can only be copied to NumPy, not shared with it")
         return NumericArray.to_numpy(self, dtype)
 
-    def __setstate__(self, data: NDArray[Any]) -> None:
+    def __getstate__(self) -> Any:
+        """Its scalars, with those of its `grad` and `dual` that have been made."""
+        data = NumericArray.to_numpy(self)
+        twins = {name: vars(self)[name] for name in ("grad", "dual") if vars(self).get(name) is not None}
+        return (data, twins) if twins else data
+
+    def __setstate__(self, state: Any) -> None:
+        data, twins = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(twins)
         # Executors unpickle results on a thread that cannot reach the device.
         self._contents.storage.start_with(self._contents.laid_out(data))
+
+    def __copy__(self) -> Any:
+        return deepcopy(self)
 
     def copy_from(self, other: Any) -> None:
         """Copy a field or ndarray of the same shape, converting its dtype."""
@@ -110,24 +122,28 @@ class NumericArray(Indexable):
     def _fill(self, value: Any) -> None:
         self._contents.fill(self._as_element(value))
 
+    @property
+    def _is_alive(self) -> bool:
+        return self._contents.storage.fate is None
+
     def _read(self, key: Any) -> Any:
         contents = self._contents
-        start = contents.locate(key)
-        element = contents.read_element(start)
-        if not element.shape:
-            return element.item()
+        if contents.element_shape:
+            return Matrix._linked(self._element_for(key))
+        return contents.read_element(contents.locate(key)).item()
 
-        def write(index: tuple[int, ...], value: Any) -> None:
-            contents.write_components(
-                start, numbers(value, self.dtype), int(np.ravel_multi_index(index, element.shape))
-            )
-
+    def _value_at(self, key: Any) -> Any:
+        element = self._contents.read_element(self._contents.locate(key))
         # Python code expects Python's arithmetic, not that of narrow types.
         wide = np.float64 if self.dtype.is_float else element.dtype if self.dtype.bits == 64 else np.int64
-        return Matrix._linked(element.astype(wide), write)
+        return Matrix(element.astype(wide)) if element.shape else element.item()
 
-    def _write(self, key: Any, value: Any) -> None:
+    def _store(self, key: Any, value: Any) -> None:
         self._contents.write_components(self._contents.locate(key), self._as_element(value))
+
+    def _write_part(self, indices: Indices, part: int, value: Any) -> None:
+        refuse_in_kernel("assigning to an element that Python holds", "Index the array here instead.")
+        self._contents.write_components(self._contents.locate(indices), numbers(value, self.dtype), part)
 
     def _as_element(self, value: Any) -> NDArray[Any]:
         data, shape = numbers(value, self.dtype), self.element_shape

@@ -47,7 +47,8 @@ def unstage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
     for index, _, array in call.hosts:
         storage = call.arrays[index]
         if index in plan.code.written:
-            array[...] = storage.read(0, array.size, array.dtype.newbyteorder("="), checks=False).reshape(array.shape)
+            data = storage.read(0, array.size, array.dtype.newbyteorder("="), checks=False)
+            np.asarray(array)[...] = data.reshape(array.shape)  # assigning to a masked array itself would unmask it
         if storage.size <= _KEPT_BYTES and call.arrays.index(storage) == index:
             kept[index] = storage
     if any(index in plan.code.written for index, _, _ in call.hosts):

@@ -42,6 +42,7 @@ def redefine(source: Source, attempt: Attempt) -> Iterator[tuple[Function, Defin
             continue
         new = Definition(python, function.kind, source.new.lines)
         new.node = node
+        new.annotation_values |= old.annotation_values
         if isinstance(function, Kernel) and (problem := _signature_problem(function, new)):
             message = f"the signature of `{node.name}` no longer matches its running callers: {problem}"
             attempt.obstacles[source.new.path, node.name, fingerprint(node.args)] = source.error(message, node)

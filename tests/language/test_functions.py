@@ -253,6 +253,31 @@ def make(kind):
     assert [module.make(kind)(1) for kind in (ti.f32, ti.u8)] == [3.0, 3]
 
 
+def test_a_local_annotation_sees_the_enclosing_variable(ti, tmp_path):
+    """Postponed, as every one is from Python 3.14, it puts nothing in the closure."""
+    source = b"""from __future__ import annotations
+import glisk as ti
+real = ti.i32
+def make(real):
+    @ti.kernel
+    def run() -> float:
+        total: real = 2.5
+        return total
+    return run
+def make_later(real):
+    def make():
+        @ti.kernel
+        def run():
+            total: real = 2.5
+        return run
+    return make
+"""
+    module = load(tmp_path / "annotated.py", source)
+    assert [module.make(kind)() for kind in (ti.f32, ti.u8)] == [2.5, 2]
+    with pytest.raises(ti.KernelNameError, match="did not keep `real`"):
+        module.make_later(ti.f32)()()
+
+
 def test_a_factory_keeps_its_source_when_the_file_changes(ti, tmp_path):
     source = b"""import glisk as ti
 def make():

@@ -96,7 +96,7 @@ def rotate(a):
     a[3] = first
 def add_at(a, i, by): a[i] += by
 def add_to_component(i, by): vs[i][1] += by; vs[i].x -= by; items[i].pos.y += by
-def add_through_a_name(i): p = items[i]; items[i].pos.x += 1; p.key += 1; return p.key
+def add_through_a_name(i): p = items[i]; p.key += 1; items[i].key += 1; return p.key
 def plus_one(i): t = x[i]; t += 1; return t
 def overwritten(i): t = x[i]; x[i] = 100; t += 1; x[i] = t
 def moved(i): t = x[i]; t += 1; x[i + 1] = t

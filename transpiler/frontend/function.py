@@ -1,6 +1,7 @@
 """A decorated `def`: its source, its parameters, and how it may be called."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import enum
@@ -21,6 +22,7 @@ from glisk.transpiler.frontend.values.annotations import Annotation, ResultType,
 from glisk.transpiler.frontend.values.kinds import Computed
 
 NO_DEFAULT = inspect.Parameter.empty
+NOT_CAPTURED = object()
 
 
 class Kind(enum.Enum):
@@ -56,6 +58,7 @@ class Definition:
         self._positions: dict[ast.AST, ir.Position] = {}
         self._annotations = dict(function.__annotations__)
         self._enclosing_names = enclosing_names(self.code.co_qualname, self._annotations)
+        self.annotation_values = self._uncaptured_values()
         try:
             _ = self.parameters, self.returns
         except KernelNameError:
@@ -125,6 +128,20 @@ class Definition:
                 f"field, or `{name}: ti.types.ndarray()` for an array."
             )
         return Parameter(name, annotation, declared.default)
+
+    def _uncaptured_values(self) -> dict[str, object]:
+        """The enclosing functions' variables that only annotations in the body mention.
+
+        From Python 3.14, and wherever annotations are postponed, the closure leaves them out.
+        """
+        is_postponed = sys.version_info >= (3, 14) or self.code.co_flags & __future__.annotations.compiler_flag
+        if not is_postponed or "<locals>" not in self.code.co_qualname or not self.lines:
+            return {}
+        nodes = (node for node in ast.walk(self.node) if isinstance(node, ast.AnnAssign))
+        names = {each.id for node in nodes for each in ast.walk(node.annotation) if isinstance(each, ast.Name)}
+        names = (names - self.cells.keys()) & source.enclosing_variables(self.node, self.lines) if names else names
+        found = enclosing_names(self.code.co_qualname, {name: name for name in names})
+        return {name: found.get(name, NOT_CAPTURED) for name in names}
 
     def _is_static(self) -> bool:
         return any(ast.unparse(decorator) == "staticmethod" for decorator in self.node.decorator_list)

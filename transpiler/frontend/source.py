@@ -54,6 +54,28 @@ def find_definition(code: CodeType, lines: Lines) -> ast.FunctionDef:
     return node
 
 
+def enclosing_variables(node: ast.FunctionDef, lines: Lines) -> set[str]:
+    """The parameters and variables of the functions that `node` is written inside."""
+    names: set[str] = set()
+    for outer in _definitions(lines).values():
+        if outer.lineno < node.lineno <= (outer.end_lineno or 0):
+            parts = [*ast.walk(outer.args), *(part for each in outer.body for part in _own_nodes(each))]
+            names.update(part.arg for part in parts if isinstance(part, ast.arg))
+            names.update(part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store))
+            names.update(part.name for part in parts if isinstance(part, ast.ClassDef))
+            names.update(part.asname or part.name for part in parts if isinstance(part, ast.alias))
+            names.difference_update(*(part.names for part in parts if isinstance(part, ast.Global)))
+    return names
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, but stays out of inner scopes."""
+    yield node
+    if not isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Lambda | ast.comprehension):
+        for child in ast.iter_child_nodes(node):
+            yield from _own_nodes(child)
+
+
 @functools.lru_cache(maxsize=32)
 def _definitions(lines: Lines) -> dict[tuple[str, int], ast.FunctionDef]:
     tree = _compile(lines, ast.PyCF_ONLY_AST)

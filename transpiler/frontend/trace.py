@@ -114,7 +114,7 @@ def _argument(annotation: Annotation, argument: PythonValue) -> object:
         return argument
     if isinstance(annotation, StructType):
         members = {name: _argument(member, argument[name]) for name, member in annotation.members.items()}
-        return Struct._linked(annotation, members, None)
+        return Struct._over(annotation, members)
     if isinstance(annotation, MatrixType):
         return Expr(current().builder.make(annotation.get_shape(), argument))
     return Expr(argument)

@@ -111,7 +111,7 @@ def _target(frame: Frame, node: ast.expr) -> _Target:
 
 def _attribute_target(frame: Frame, owner: object, name: str) -> _Target:
     target = _Target(lambda: attribute(frame, owner, name), lambda x: native.run(frame, setattr, [owner, name, x]))
-    if isinstance(owner, Expr):
+    if isinstance(owner, Expr) or isinstance(owner, Struct) and name in owner._names:
         return _Target(target.read)
     declared = declaration(owner, name)
     if isinstance(declared, property):  # Without a setter, it may still give an array's element.

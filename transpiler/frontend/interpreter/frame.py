@@ -20,7 +20,7 @@ from glisk.transpiler.errors import (
     KernelSyntaxError,
     KernelTypeError,
 )
-from glisk.transpiler.frontend.function import Definition, Kind
+from glisk.transpiler.frontend.function import NOT_CAPTURED, Definition, Kind
 from glisk.transpiler.frontend.state.context import Tracer, active_tracer
 from glisk.transpiler.frontend.state.exits import Exit
 
@@ -132,6 +132,13 @@ class Frame:
         if (cell := self.definition.cells.get(name)) is not None:
             with contextlib.suppress(ValueError):  # An empty cell.
                 return self.tracer.dependencies.note(cell, name, cell.cell_contents)
+        elif name in self.definition.annotation_values:
+            if (value := self.definition.annotation_values[name]) is NOT_CAPTURED:
+                raise KernelNameError(
+                    f"Python did not keep `{name}`, since only an annotation mentions it\n"
+                    f"Convert the value instead: `ti.cast(value, {name})`."
+                )
+            return value
         elif name in namespace:
             return self.tracer.dependencies.note(namespace, name, namespace[name])
         elif hasattr(builtins, name):

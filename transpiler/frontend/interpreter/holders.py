@@ -76,7 +76,7 @@ def contents(holder: PythonValue) -> Contents:
     if isinstance(holder, np.ndarray):
         return {None: holder.copy()}
     if isinstance(holder, Matrix):
-        return {None: holder.entries.copy()}
+        return {None: holder.entries.copy()} if holder._link is None else {}
     if isinstance(holder, Struct):
         return dict(holder._entries)
     if isinstance(holder, CellType):

@@ -20,6 +20,7 @@ from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import unrolled
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import is_runtime
+from glisk.transpiler.frontend.values.members import HasMembers
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir import ops, types
 
@@ -31,6 +32,8 @@ class _Row(Expr):
 
 
 def attribute(frame: Frame, owner: object, name: str) -> object:
+    if isinstance(owner, HasMembers) and (member := owner._users_attribute(name)) is not NotImplemented:
+        return member
     if holders.has_methods(owner) and _is_computed(owner, name):
         return native.run(frame, getattr, [owner, name])
     value = getattr(owner, name)

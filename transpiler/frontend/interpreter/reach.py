@@ -23,7 +23,7 @@ from glisk.transpiler.frontend.interpreter.holders import ATOMS, CONTAINERS, Con
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
-from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.structs import Struct, StructType
 
 # A table with more items than this is copied only if some code that was met can write to one.
 _LARGE = 256
@@ -96,10 +96,15 @@ class Reach:
             self.assigns = True
         elif isinstance(value, (*CONTAINERS, tuple, frozenset, np.ndarray)):
             self._visit_container(value)
+        elif isinstance(value, StructType):
+            self._mention(_CONSTRUCTORS)
+            self._offer_methods(value.methods)
         elif isinstance(value, CellType | Matrix):
             self._hold(value)
         elif isinstance(value, Struct):
-            if not holders.has_runtime_values(value):  # Otherwise assigning to a member emits a store.
+            if value._link is None and not holders.has_runtime_values(
+                value
+            ):  # Otherwise assigning to a member emits a store.
                 self._hold(value)
             self._offer_methods(value._type.methods if value._type else {})
         elif isinstance(value, type):

@@ -31,11 +31,9 @@ def map_numbers(function: Callable[..., object], name: str, first: object, *othe
     values: tuple[PythonValue, ...] = (first, *others)
     if is_numeric(first) and all(is_numeric(x) or isinstance(x, list | tuple) for x in others):
         return function(name, *values)
-    if isinstance(first, Struct) and all(
-        isinstance(x, Struct) and set(x._entries) == set(first._entries) for x in others
-    ):
+    if isinstance(first, Struct) and all(isinstance(x, Struct) and x._names == first._names for x in others):
         typed = [x if x._type is None or isinstance(x, ArgPack) else x._type.cast(x) for x in values]
-        return first._map(lambda key, _: map_numbers(function, f"{name}_{key}", *(x[key] for x in typed)))
+        return first._map(lambda key, _: map_numbers(function, f"{name}_{key}", *(x._get(key) for x in typed)))
     if isinstance(first, list | tuple) and all(isinstance(x, list | tuple) and len(x) == len(first) for x in others):
         parts = [map_numbers(function, f"{name}_{k}", *group) for k, group in enumerate(zip(*values, strict=True))]
         return _copy_of(first, getattr(type(first), "_make", type(first))(parts))

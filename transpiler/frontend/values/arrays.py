@@ -164,7 +164,7 @@ class StructArrayView(View):
 
     def element(self, indices: Sequence[ir.Value]) -> Struct:
         places: dict[str, object] = {name: x._kernel_view().element(indices) for name, x in self._members.items()}
-        return Struct._linked(self.element_type, places, None)
+        return Struct._over(self.element_type, places)
 
     @property
     def shape(self) -> tuple[Computed, ...]:

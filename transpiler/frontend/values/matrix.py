@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,10 +19,10 @@ from glisk.transpiler.frontend.values.kinds import (
     Extents,
     HostArray,
     HostValue,
-    Number,
     PythonValue,
     ScalarName,
 )
+from glisk.transpiler.frontend.values.members import Link
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import (
     Operand,
@@ -44,7 +44,7 @@ def is_runtime(value: object) -> bool:
     """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
     if isinstance(value, list | tuple):
         return any(map(is_runtime, value))
-    return isinstance(value, Expr) or isinstance(value, Matrix) and value.entries.dtype == object
+    return isinstance(value, Expr) or isinstance(value, Matrix) and value._form.dtype == object
 
 
 def apply(operation: str, *operands: object) -> Computed:
@@ -110,7 +110,7 @@ class Matrix(Operand):
     """A matrix, from a list of rows; or a vector, from a list of numbers. `dt` converts the components."""
 
     entries: HostArray
-    _write: Callable[[tuple[int, ...], Number], None] | None = None
+    _link: Link | None = None
     _apply = staticmethod(apply)
     _gather = staticmethod(gather)
 
@@ -134,19 +134,27 @@ class Matrix(Operand):
         """All is done in `__new__`, which may have to make a run-time value instead."""
 
     @staticmethod
-    def _linked(entries: HostArray, write: Callable[[tuple[int, ...], Number], None]) -> Matrix:
-        """A copy of an array's element that reports each component assigned to it: `write(index, value)`."""
-        matrix = _from_array(entries)
-        vars(matrix)["_write"] = write
+    def _linked(link: Link) -> Matrix:
+        """An array's element. It has no `entries` of its own: they are read at each use."""
+        matrix: Matrix = object.__new__(type(link.known))
+        vars(matrix)["_link"] = link
         return matrix
 
+    @property
+    def _form(self) -> HostArray:
+        """Entries that are good for their shape and dtype."""
+        return self.entries if self._link is None else self._link.known.entries
+
+    def _snapshot(self) -> Computed:
+        return self if self._link is None else _from_array(self.entries)
+
     def get_shape(self) -> tuple[int, ...]:
-        return tuple(self.entries.shape)
+        return tuple(self._form.shape)
 
     @property
     def dtype(self) -> Any:
         """The component type that a kernel gives it."""
-        return scalar_type({"f": float, "b": bool}.get(self.entries.dtype.kind, int))
+        return scalar_type({"f": float, "b": bool}.get(self._form.dtype.kind, int))
 
     def __getitem__(self, index: Subscript) -> Computed:
         if is_runtime(index):
@@ -154,33 +162,36 @@ class Matrix(Operand):
         part = self.entries[self._checked(index)]
         if isinstance(part, np.ndarray):
             return _from_array(part.copy())
-        return part.item() if self._write and isinstance(part, np.generic) else part  # as a scalar field gives it
+        return part.item() if self._link and isinstance(part, np.generic) else part  # as a scalar field gives it
 
     def __setitem__(self, index: Subscript, value: object) -> None:
-        if is_runtime(value):
-            vars(self)["entries"] = self.entries.astype(object)
         index = self._checked(index)
-        self.entries[index] = value
-        if self._write is not None:
-            touched = np.zeros(self.entries.shape, bool)
-            touched[index] = True
-            for component in map(tuple, np.argwhere(touched).tolist()):
-                self._write(component, self.entries[component])
+        if self._link is None:
+            if is_runtime(value):
+                vars(self)["entries"] = self.entries.astype(object)
+            self.entries[index] = value
+            return
+        entries, touched = self._form.copy(), np.zeros(self._form.shape, bool)
+        entries[index], touched[index] = value, True
+        for number in np.flatnonzero(touched).tolist():
+            self._link.write_part(number, entries.flat[number])
 
     def _checked(self, index: Subscript) -> tuple[PythonValue, ...]:
         indices = tuple(index) if isinstance(index, tuple | list | Matrix) else (index,)
-        if len(indices) != self.entries.ndim:
-            raise IndexCountError(f"{describe_shape(self.entries.shape)} takes {self.ndim} indices, not {len(indices)}")
+        if len(indices) != self._form.ndim:
+            raise IndexCountError(f"{describe_shape(self.get_shape())} takes {self.ndim} indices, not {len(indices)}")
         return indices
 
     def __getattr__(self, name: str) -> Computed:
-        indices = None if name == "entries" else swizzle_indices(name, self.entries.shape)
+        if name == "entries" and self._link is not None:
+            return self._link.read().entries.copy()
+        indices = None if name == "entries" else swizzle_indices(name, self._form.shape)
         if indices is None:
             raise AttributeError(f"a {type(self).__name__} has no attribute `{name}`")
         return self[indices[0]] if len(indices) == 1 else _from_array(self.entries[indices])
 
     def __setattr__(self, name: str, value: PythonValue) -> None:
-        indices = swizzle_indices(name, self.entries.shape) if name != "entries" else None
+        indices = swizzle_indices(name, self._form.shape) if name != "entries" else None
         if indices is None:
             return super().__setattr__(name, value)
         values = list(value) if isinstance(value, Matrix | list | tuple | np.ndarray) else [value] * len(indices)

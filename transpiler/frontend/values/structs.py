@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
-from collections.abc import Callable, ItemsView, Mapping
+from collections.abc import Callable, ItemsView, KeysView, Mapping
 from typing import Any, Self, TypeAlias, TypeGuard
 
 import numpy as np
@@ -12,26 +13,27 @@ from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError, K
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, parameter_type
 from glisk.transpiler.frontend.values.datatypes import CompoundType, DataType, MatrixType, convert
-from glisk.transpiler.frontend.values.expr import Expr
+from glisk.transpiler.frontend.values.expr import Expr, variable
 from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.frontend.values.members import HasMembers, Link
 from glisk.transpiler.frontend.values.scalars import is_scalar_type, scalar_type
 from glisk.transpiler.public import public
 
 
 @public("glisk")
-class Struct:
+class Struct(HasMembers):
     """Named members, from keywords or one dictionary. Lists become vectors, and dictionaries structs."""
 
     _entries: dict[str, object]
     _type: StructType | None = None
-    _write: Callable[[str, object], None] | None = None
+    _link: Link | None = None
 
-    def __init__(self, *dictionary: Mapping[str, object], **members: object) -> None:
+    def __init__(self, /, *dictionary: Mapping[str, object], **members: object) -> None:
         if dictionary and (members or len(dictionary) > 1 or not isinstance(dictionary[0], dict)):
             raise KernelSyntaxError(f"a {type(self).__name__} is made from keywords, or from one dictionary")
         given = dictionary[0] if dictionary else members
-        vars(self)["_entries"] = {name: self._member(value) for name, value in given.items()}
+        vars(self)["_entries"] = {name: type(self)._member(value) for name, value in given.items()}
 
     @classmethod
     def _member(cls, value: object) -> object:
@@ -44,13 +46,23 @@ class Struct:
         """As a parameter's annotation, the class fixes no type."""
 
     @staticmethod
-    def _linked(
-        struct_type: StructType, entries: dict[str, object], write: Callable[[str, object], None] | None
-    ) -> Struct:
-        """A struct over `entries` as they are. `write(name, value)` hears of each member assigned in Python scope."""
+    def _over(struct_type: StructType, entries: dict[str, object]) -> Struct:
+        """A struct over `entries` as they are."""
         struct: Struct = object.__new__(struct_type.instance_class)
-        vars(struct).update(_entries=entries, _write=write)
+        vars(struct)["_entries"] = entries
         return struct
+
+    @staticmethod
+    def _linked(link: Link) -> Struct:
+        """An array's element in Python scope. It has no `_entries` of its own: they are read at each use."""
+        struct: Struct = object.__new__(type(link.known))
+        vars(struct)["_link"] = link
+        return struct
+
+    @property
+    def _names(self) -> KeysView[str]:
+        entries: dict[str, object] = vars(self if self._link is None else self._link.known).get("_entries", {})
+        return entries.keys()
 
     def _map(self, function: Callable[[str, object], object]) -> Self:
         """A struct of the same kind, with `function(name, value)` for each member."""
@@ -58,21 +70,40 @@ class Struct:
         vars(struct)["_entries"] = {name: function(name, value) for name, value in self._entries.items()}
         return struct
 
-    def __getattribute__(self, name: str) -> Computed:
-        entries = object.__getattribute__(self, "__dict__").get("_entries", ())
-        return self[name] if name in entries else object.__getattribute__(self, name)
+    def _users_attribute(self, name: str) -> Computed:
+        if name in self._names:
+            return self._get(name)
+        if name in _INTERNAL_NAMES and self._type is not None and name in self._type.methods:
+            method: PythonValue = self._type.methods[name]
+            return method.__get__(self, type(self)) if hasattr(method, "__get__") else method
+        return NotImplemented
 
     def __getattr__(self, name: str) -> Computed:
-        raise AttributeError(f"the struct has no member `{name}`: it has {', '.join(vars(self).get('_entries', ()))}")
+        if name == "_entries" and self._link is not None:
+            return {member: self._link.read_part(member) for member in self._names}
+        if name in self._names:
+            return self._get(name)
+        raise self._no_member(name)
+
+    def _no_member(self, name: str) -> AttributeError:
+        return AttributeError(f"the struct has no member `{name}`: it has {', '.join(self._names)}")
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in self._entries:
-            self[name] = value
-        else:
+        if name in self._names:
+            self._set(name, value)
+        elif hasattr(getattr(type(self), name, None), "__set__"):
             object.__setattr__(self, name, value)
+        else:
+            raise self._no_member(name)
 
     def __getitem__(self, name: str) -> Computed:
-        member = self._entries[name]
+        return self._get(name)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        self._set(name, value)
+
+    def _get(self, name: str) -> Computed:
+        member = self._entries[name] if self._link is None else self._link.read_part(name)
         return member._handed_out() if isinstance(member, Expr | Struct) else member
 
     def _handed_out(self) -> Struct:
@@ -86,34 +117,25 @@ class Struct:
         for member in filter(is_place, self._entries.values()):
             member._release()
 
-    def __setitem__(self, name: str, value: object) -> None:
-        current = self._entries[name]
-        if isinstance(current, Expr | Struct) and is_place(current):
+    def _set(self, name: str, value: object) -> None:
+        if self._link is not None and self._type is not None:
+            self._link.write_part(name, self._type.cast_member(name, moved(value)))
+        elif is_place(current := self._entries[name]):
             if isinstance(current, Struct) or current.ndim:
                 value = snapshot(value)
                 current._release()
             current._assign(value)
-            return
-        value = self._member(value) if self._type is None else self._type.cast_member(name, value)
-        if self._write is None:
-            self._entries[name] = value
-            return
-        self._write(name, value)
-        if isinstance(current, Matrix):  # Linked itself, and must stay so.
-            current.entries[...] = value
-        elif isinstance(current, Struct):
-            current._assign(value)
         else:
-            self._entries[name] = value
+            self._entries[name] = self._member(value) if self._type is None else self._type.cast_member(name, value)
 
     def _assign(self, value: object) -> None:
-        for name, member in members_of(snapshot(value), list(self._entries)).items():
-            self[name] = member
+        for name, member in members_of(snapshot(value), list(self._names)).items():
+            self._set(name, member)
 
     __iter__ = None
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._names)
 
     @property
     def entries(self) -> dict[str, Computed]:
@@ -121,7 +143,7 @@ class Struct:
 
     @property
     def keys(self) -> list[str]:
-        return list(self._entries)
+        return list(self._names)
 
     @property
     def items(self) -> ItemsView[str, Computed]:
@@ -134,7 +156,7 @@ class Struct:
     def to_dict(self, include_methods: bool = False, include_ndim: bool = False) -> dict[str, Computed]:
         """The members as nested dictionaries and lists."""
         return {
-            name: x.to_dict() if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
+            name: Struct.to_dict(x) if isinstance(x, Struct) else x.to_list() if isinstance(x, Matrix) else x
             for name, x in self._entries.items()
         }
 
@@ -161,6 +183,8 @@ class ArgPack(Struct):
     """Kernel arguments bundled under one name. Unlike a struct, it may hold arrays."""
 
 
+_INTERNAL_NAMES = frozenset(name for name in (*vars(Struct), "_entries") if name[0] == "_" and name[-1] != "_")
+
 # A variable, an array's element, or a struct of those.
 Assignable: TypeAlias = Expr | Struct
 # Only an argument pack has arrays among its members.
@@ -179,7 +203,8 @@ class StructType(CompoundType):
         self._members = {key: self._checked(key, member) for key, member in members.items()}
         self.methods = dict(methods or {})
         self.__name__ = name or self.value_class.__name__
-        self.instance_class = type(self.__name__, (self.value_class,), {**self.methods, "_type": self})
+        body = {name: x for name, x in self.methods.items() if name not in _INTERNAL_NAMES}
+        self.instance_class = type(self.__name__, (self.value_class,), {**body, "_type": self})
 
     def _checked(self, name: str, member: object) -> MemberType:
         if not (is_scalar_type(member) or isinstance(member, CompoundType)) or isinstance(member, ArgPackType):
@@ -191,7 +216,17 @@ class StructType(CompoundType):
         """The member types, with `float` and `int` meaning today's defaults."""
         return {name: scalar_type(x) if is_scalar_type(x) else x for name, x in self._members.items()}
 
-    def __call__(self, *values: object, **named: object) -> Computed:
+    def __call__(self, /, *values: object, **named: object) -> Computed:
+        hook = next((name for name in ("__init__", "__post_init__") if name in self.methods), None)
+        if hook is None:
+            return self._from_members(*values, **named)
+        struct = self._from_members() if hook == "__init__" else self._from_members(*values, **named)
+        if active_tracer.get() is not None:
+            struct = _as_variable(self.__name__.lower(), struct)
+        getattr(struct, hook)(*(values if hook == "__init__" else ()), **(named if hook == "__init__" else {}))
+        return snapshot(struct)
+
+    def _from_members(self, /, *values: object, **named: object) -> Struct:
         if len(values) > len(self._members):
             raise KernelSyntaxError(f"{self.__name__} has {len(self._members)} members, but got {len(values)} values")
         given = dict(zip(self._members, values, strict=False))
@@ -206,14 +241,14 @@ class StructType(CompoundType):
 
     def cast(self, value: object) -> Struct:
         entries = members_of(value, list(self._members))
-        return Struct._linked(self, {name: self.cast_member(name, x) for name, x in entries.items()}, None)
+        return Struct._over(self, {name: self.cast_member(name, x) for name, x in entries.items()})
 
     def cast_member(self, name: str, value: object) -> object:
         member = self._members[name]
         if isinstance(member, NDArray):
             return value
         if isinstance(member, StructType) and not isinstance(value, Struct | dict):
-            return member(value)
+            return member._from_members(value)
         if isinstance(value, int | float) and is_scalar_type(member) and active_tracer.get() is None:
             return float(value) if scalar_type(member).is_float else int(value)
         return convert(value, member)
@@ -225,11 +260,11 @@ class StructType(CompoundType):
         )
 
     def __instancecheck__(self, value: object) -> bool:
-        if not isinstance(value, Struct) or list(value._entries) != list(self._members):
+        if not isinstance(value, Struct) or list(value._names) != list(self._members):
             return False
         if value._type is not None:
             return self._layout() == value._type._layout()
-        return all(_fits(value[name], member) for name, member in self.members.items())
+        return all(_fits(value._get(name), member) for name, member in self.members.items())
 
     def _layout(self) -> list[object]:
         return [(name, x._layout() if isinstance(x, StructType) else x) for name, x in self.members.items()]
@@ -295,7 +330,7 @@ def _fits(value: PythonValue, member: MemberType) -> bool:
 def is_place(value: object) -> TypeGuard[Assignable]:
     """Whether a kernel can assign to it."""
     if isinstance(value, Struct):
-        return any(map(is_place, value._entries.values()))
+        return value._link is None and any(map(is_place, value._entries.values()))
     return isinstance(value, Expr) and value._is_place
 
 
@@ -305,9 +340,18 @@ def snapshot(value: object) -> object:
         return value._snapshot()
     if isinstance(value, Struct):
         return value._map(lambda _, member: snapshot(member))
-    if isinstance(value, Matrix) and value._write is not None:
-        return Matrix(value)
-    return value
+    return value._snapshot() if isinstance(value, Matrix) else value
+
+
+def moved(value: object) -> object:
+    """What to assign to an array's element in Python scope."""
+    return value._link.moved() if isinstance(value, Matrix | Struct) and value._link is not None else value
+
+
+def _as_variable(name: str, value: PythonValue) -> Computed:
+    if isinstance(value, Struct):
+        return value._map(lambda key, member: _as_variable(f"{name}_{key}", member))
+    return variable(name, value)
 
 
 def struct(**members: DataType) -> Any:
@@ -320,6 +364,11 @@ def argpack(**members: Annotation) -> Any:
     return ArgPackType(members)
 
 
+def _is_generated(method: object) -> bool:
+    """Whether the standard library's `dataclass` wrote it."""
+    return inspect.isfunction(method) and "__create_fn__" in method.__code__.co_qualname
+
+
 def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
     """The struct type of a `@ti.dataclass`, with the methods and constants of the class and its bases."""
     body = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
@@ -328,8 +377,12 @@ def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
     methods = {
         name: value
         for name, value in body.items()
-        if name != "__init__" and (not name.startswith("__") or callable(value) or inspect.ismethoddescriptor(value))
+        if not name.startswith("__") or callable(value) or inspect.ismethoddescriptor(value)
     }
+    if "__new__" in methods:
+        raise KernelSyntaxError(f"a struct is only its members, so `{cls.__name__}` cannot have a `__new__`")
+    if dataclasses.is_dataclass(cls) and _is_generated(methods.get("__init__")):
+        del methods["__init__"]
     struct_type = StructType(annotations, methods, cls.__name__)
     vars(struct_type).update(__module__=cls.__module__, __doc__=cls.__doc__)
     return struct_type
