@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.linear import linear
 from glisk.transpiler.analysis.ranges import RangedRewriter, extents_in
 from glisk.transpiler.analysis.speculation import runs
 from glisk.transpiler.compilation import Compilation
@@ -18,6 +19,7 @@ from glisk.transpiler.errors import (
 )
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir.types import i32
 from glisk.transpiler.lower.complaints import Complaints, Step, Subject, report
 from glisk.transpiler.optimise.dead_code import remove_dead_code
 from glisk.transpiler.optimise.forward import Forwarder
@@ -121,7 +123,7 @@ class _Checker(Forwarder, RangedRewriter):
     def _check(self, subject: Subject, indices: Sequence[Value], is_write: bool) -> Value | None:
         """What a thread must find out about these indices, if anything."""
         axes = zip(indices, subject.starts, subject.extents, strict=True)
-        subscript = tuple(Step(axis[0], None if self._is_safe(*axis) else self.within(*axis)) for axis in axes)
+        subscript = tuple(self._step(*axis) for axis in axes)
         if not any(step.inside for step in subscript):
             return None
         self._has_doubted = True
@@ -132,6 +134,18 @@ class _Checker(Forwarder, RangedRewriter):
         if raises or self._compilation.assumptions.scalars is not None:  # an export has nobody to warn
             self._complaints.add(subject, subscript, raises)
         return inside
+
+    def _step(self, index: Value, start: int, extent: Value) -> Step:
+        if self._is_safe(index, start, extent):
+            return Step(index, None)
+        # Spelt as a term plus a constant, the 27 cells of a stencil need 9 tests between them.
+        form = linear(index)
+        match list(form.terms):
+            case [((value, component), 1)] if abs(form.constant) <= i32.max:
+                index = self.op(
+                    ops.ADD, value if component is None else self.component(value, component), form.constant
+                )
+        return Step(index, self.within(index, start, extent))
 
     def _is_safe(self, index: Value, start: int, extent: Value) -> bool:
         if isinstance(index, Const) and isinstance(extent, Const):

@@ -34,6 +34,10 @@ class _Brancher(Rewriter):
         if isinstance(node, ir.Report) and node.unless:
             self._either(self.value(node.unless), (), (replace(node, args=self.each(node.args), unless=None),))
             return None
+        match node:
+            case ir.If(then=(ir.Atomic() as only,), otherwise=()) if only.place.guard and only not in self._used:
+                both = self.op(ops.AND, self.value(node.condition), self.value(only.place.guard))
+                node = replace(only, place=only.place._replace(guard=both))
         if not isinstance(node, ir.Access) or (guard := self.condition(node.place.guard)) is None:
             return super().visit(node)
         if isinstance(node, ir.Load):
