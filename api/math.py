@@ -83,8 +83,8 @@ def clamp(x: Any, xmin: Any, xmax: Any) -> Any:
 
 @ti.pyfunc
 def step(edge: Any, x: Any) -> Any:
-    """0.0 where `x < edge`, and 1.0 elsewhere."""
-    return ti.cast(x >= edge, float)
+    """0.0 where `x < edge`, 1.0 where `x >= edge`, and NaN where either is."""
+    return ti.select(isnan(x) | isnan(edge), nan, ti.cast(x >= edge, float))
 
 
 @ti.pyfunc
@@ -96,8 +96,8 @@ def smoothstep(edge0: Any, edge1: Any, x: Any) -> Any:
 
 @ti.pyfunc
 def sign(x: Any) -> Any:
-    """-1.0, 0.0 or 1.0."""
-    return ti.cast(x > 0, float) - ti.cast(x < 0, float)
+    """-1.0, 0.0 or 1.0, or NaN."""
+    return ti.select(x > 0, 1.0, ti.select(x < 0, -1.0, ti.cast(x, float)))
 
 
 @ti.pyfunc
@@ -108,8 +108,8 @@ def fract(x: Any) -> Any:
 
 @ti.pyfunc
 def mod(x: Any, y: Any) -> Any:
-    """`x - y * floor(x / y)`: a float with the sign of `y`."""
-    return x - y * floor(x / y)
+    """`x % y` as a float: `x - y * floor(x / y)`, without that formula's rounding."""
+    return x / 1 % (y / 1)
 
 
 @ti.pyfunc

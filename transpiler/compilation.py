@@ -27,6 +27,8 @@ class Compilation:
     probed: set[str] = field(default_factory=set)
     # How to read what the tasks print or raise, once that has been lowered.
     reports: Reports | None = None
+    # Whether the kernel as written draws random numbers.
+    seeded: bool = False
 
     @property
     def fast_math(self) -> bool:

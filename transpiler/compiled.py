@@ -47,6 +47,8 @@ class CompiledKernel:
     reports: Reports | None = None
     # It is safe only for launches for which none of these is negative.
     conditions: tuple[ir.Size, ...] = ()
+    # Whether a launch takes seeds from the session. It does even if no draw has survived the passes.
+    seeded: bool = False
 
     @property
     def arrays(self) -> dict[int | ir.Array, ir.Array]:

@@ -24,6 +24,7 @@ from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
 from glisk.transpiler.lower.slices import slice_serial_task
+from glisk.transpiler.lower.zeros import hide_zeros
 from glisk.transpiler.optimise.cache import cache_global_cells
 from glisk.transpiler.optimise.dead_code import prune
 from glisk.transpiler.optimise.demote import demote_atomics
@@ -41,6 +42,7 @@ from glisk.transpiler.schedule.reduce import privatise_reductions
 from glisk.transpiler.schedule.serial import serialise, serialise_wide_atomics
 from glisk.transpiler.schedule.shape import shape_groups
 from glisk.transpiler.schedule.split import split_among_lanes
+from glisk.transpiler.schedule.spread import spread_sums
 from glisk.transpiler.schedule.sweeps import Sweeps, find_sweeps
 from glisk.transpiler.schedule.threads import distribute, make_grid
 from glisk.transpiler.schedule.tile import tile
@@ -87,9 +89,10 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 
 # fmt: off
 OPTIMISING = (
-    Pass("functions",  Stage.KERNEL,   each(ir.Task, simplify_functions)),
-    Pass("checks",     Stage.KERNEL,   each(ir.Task, add_checks)),
-    Pass("simplify",   Stage.KERNEL,   each(ir.Task, simplify), consults=("cse", "forward")),
+    Pass("random",     Stage.SEEDED,   each(ir.Task, lower_random)),
+    Pass("functions",  Stage.SEEDED,   each(ir.Task, simplify_functions)),
+    Pass("checks",     Stage.SEEDED,   each(ir.Task, add_checks)),
+    Pass("simplify",   Stage.SEEDED,   each(ir.Task, simplify), consults=("cse", "forward")),
     Pass("tasks",      Stage.TASKS,    each(ir.Task, split_into_tasks)),
     Pass("fuse",       Stage.TASKS,    together(fuse_tasks), optional=True),
     Pass("simplify",   Stage.TASKS,    each(ir.Task, simplify)),
@@ -100,8 +103,7 @@ OPTIMISING = (
 )
 SCHEDULING = (
     Pass("numbers",    Stage.TASKS,    together(number_tasks)),
-    Pass("random",     Stage.SEEDED,   together(lower_random)),
-    Pass("in_order",   Stage.SEEDED,   each(ir.Task, serialise)),
+    Pass("in_order",   Stage.TASKS,    each(ir.Task, serialise)),
     Pass("grid",       Stage.THREADS,  each(ir.Task, make_grid)),
     Pass("sweeps",     Stage.THREADS,  each(Grid, find_sweeps)),
     Pass("split",      Stage.THREADS,  each(Sweeps, split_among_lanes), optional=True),
@@ -111,6 +113,7 @@ SCHEDULING = (
     Pass("shape",      Stage.THREADS,  each(Grid, shape_groups), optional=True),
     Pass("reduce",     Stage.THREADS,  each(Grid, privatise_reductions), optional=True),
     Pass("privatise",  Stage.THREADS,  each(Grid, privatise_arrays), optional=True),
+    Pass("spread",     Stage.THREADS,  each(Grid, spread_sums)),
     Pass("merge",      Stage.THREADS,  each(Grid, merge_scatters), optional=True, consults=("transpose",)),
     Pass("batch",      Stage.THREADS,  each(Grid, batch_gathers), optional=True),
     Pass("serial",     Stage.THREADS,  each(Grid, serialise_wide_atomics)),
@@ -124,6 +127,7 @@ LOWERING = (
     Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
+    Pass("zeros",      Stage.LEGAL,    each(ir.Task, hide_zeros)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
     Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
 )
@@ -188,4 +192,5 @@ def compile_kernel(
         tuple(_all(ir.Task, scheduled)),
         compilation.reports,
         compilation.assumptions.conditions,
+        compilation.seeded,
     )

@@ -27,6 +27,7 @@ class Shader:
     # The task's place in the user's program.
     file: str
     line: int
+    # Whether Metal's compiler may use its fast math, which assumes that there is no NaN or infinity.
     fast_math: bool = True
     extensions: tuple[str, ...] = ()
     # If it runs in slices: the buffer whose first word is not 0 while it needs another dispatch.

@@ -21,12 +21,20 @@ class Language:
     negates_matrices: bool = True
     # Whether an integer division by zero gives some number, instead of making the whole program undefined.
     survives_zero_divisor: bool = True
+    # Whether its compiler may simplify floats as if they were real numbers, wherever it is not told otherwise.
+    simplifies_floats: bool = True
 
 
 GLSL = Language("glsl", ".comp")
 VULKAN = Language("vulkan", ".comp")
 METAL = Language(
-    "metal", ".metal", has_float64=False, has_int64_atomics=False, negates_matrices=False, survives_zero_divisor=False
+    "metal",
+    ".metal",
+    has_float64=False,
+    has_int64_atomics=False,
+    negates_matrices=False,
+    survives_zero_divisor=False,
+    simplifies_floats=False,
 )
 LANGUAGES = {language.name: language for language in (GLSL, VULKAN, METAL)}
 
@@ -67,12 +75,13 @@ class Fault(enum.Flag):
     STORE_BEFORE_ATOMIC = enum.auto()
     SIGN_EXTENSION = enum.auto()
     READONLY_COPIES = enum.auto()
+    FOLDED_COMPARISONS = enum.auto()
 
     NVIDIA = CONSTANT_INDICES | DECIMAL_DOUBLES | NEGATED_CONVERSIONS | ROUGH_DIVISION | WIDE_LOCAL_ARRAYS
-    MESA = STORE_BEFORE_ATOMIC | READONLY_COPIES
+    MESA = STORE_BEFORE_ATOMIC | READONLY_COPIES | FOLDED_COMPARISONS
     OLD_MESA = MESA | SIGN_EXTENSION
     # A GPU that has not been met may have any of these.
-    ANY_GPU = NVIDIA | READONLY_COPIES
+    ANY_GPU = NVIDIA | READONLY_COPIES | FOLDED_COMPARISONS
 
 
 @dataclass(frozen=True)

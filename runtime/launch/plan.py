@@ -43,7 +43,7 @@ class Plan:
         compiled = code.compiled
         self.session, self.device, self.code = session, session.device, code
         self.used = frozenset(compiled.arrays)
-        self.seeded = any(param in ir.SEEDS for task in compiled.tasks for param in task.params)
+        self.seeded = compiled.seeded
         self._scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
         reports = compiled.reports
         self.log = reports and session.logs.open(compiled.name, reports, self._scratch[reports.log])

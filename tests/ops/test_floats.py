@@ -15,6 +15,11 @@ def round_away(x):
     return np.copysign(np.floor(np.abs(x)) + (np.abs(x) % 1 >= 0.5), x)
 
 
+def modulo(a, b):
+    """NumPy's, but short of `b` where NumPy rounds up to it."""
+    return np.where((a % b == b) & np.isfinite(b), np.nextafter(b, -b), a % b)
+
+
 EXACT = {
     ops.NEG: (1, np.negative),
     ops.ABS: (1, np.abs),
@@ -28,7 +33,7 @@ EXACT = {
     ops.MUL: (2, np.multiply),
     ops.MIN: (2, np.minimum),
     ops.MAX: (2, np.maximum),
-    ops.MOD: (2, np.mod),
+    ops.MOD: (2, modulo),
     ops.TRUNC_MOD: (2, np.fmod),
     **{op: (2, meaning) for op, meaning in COMPARISONS.items()},
 }
@@ -44,7 +49,7 @@ ROUNDED = {
     ops.ACOS: (1, np.arccos),
     ops.TANH: (1, np.tanh),
     ops.DIV: (2, np.divide),
-    ops.FLOOR_DIV: (2, lambda a, b: np.floor(a / b)),
+    ops.FLOOR_DIV: (2, np.floor_divide),
     ops.ATAN2: (2, np.arctan2),
     ops.POW: (2, np.power),
 }
@@ -102,8 +107,6 @@ def test_each_op_at_its_edges_without_fast_math(scalar):
         slack *= np.where((np.abs(a.astype(float)) > 1e5) & (op in (ops.SIN, ops.COS, ops.TAN)), 64, 1)
         for how, got in ("run", result), ("folded", fold(cases[op], operands, False)):
             close = np.isclose(flushed(got).astype(float), flushed(expected).astype(float), slack, 0, equal_nan=True)
-            # A GPU's quotient is within a unit, and for this divisor that is enough to change its floor.
-            close |= (op is ops.FLOOR_DIV) & (np.abs(b) > 0.49) & (np.abs(b) < 0.5)
             assert close.all(), (op, how, [each[~close][:8] for each in (a, b, got, expected)])
 
 
@@ -158,6 +161,38 @@ def test_the_whole_range_of_exponents(scalar):
     for op, got in evaluate(cases, (x, y), False).items():
         expected = ROUNDED[op][1]((y if op is ops.EXP else x).astype(np.float64))
         np.testing.assert_allclose(got, expected, 4 * info.eps, 16 * info.eps * (op is not ops.EXP), err_msg=op.name)
+
+
+@pytest.mark.parametrize("scalar", [f32, f64], ids=repr)
+def test_circular_functions_of_any_argument(scalar):
+    need(scalar)
+    info = np.finfo(scalar.numpy)
+    x = (2.0 ** np.linspace(0, info.maxexp - 0.01, 9999) * np.resize([1, -1], 9999)).astype(scalar.numpy)
+    for op, got in evaluate({op: applying(op, 1) for op in (ops.SIN, ops.COS, ops.TAN)}, (x,), True).items():
+        expected = ROUNDED[op][1](x.astype(np.float64))
+        slope = 1 + expected**2 * (op is ops.TAN)
+        assert (np.abs(got - expected) <= 24 * info.eps * slope).all(), op
+
+
+@pytest.mark.parametrize("scalar", [f16, f32, f64], ids=repr)
+def test_remainders_of_any_operands(scalar):
+    need(scalar)
+    info, rng, count = np.finfo(scalar.numpy), np.random.default_rng(0), 6000
+    # Far enough above the least normal number that no remainder is below it.
+    sizes = 2.0 ** rng.uniform(info.minexp + info.nmant + 1, info.maxexp - 0.01, (2, count))
+    sizes[1, ::2] = 2.0 ** rng.uniform(-3, 3, count // 2)
+    sizes[0, ::2] = sizes[1, ::2] * np.round(2.0 ** rng.uniform(0, min(info.nmant + 2, info.maxexp - 4), count // 2))
+    a, b = (sizes * rng.choice([-1, 1], sizes.shape)).astype(scalar.numpy)
+    cases = {op: applying(op, 2) for op in (ops.MOD, ops.TRUNC_MOD, ops.FLOOR_DIV)}
+    cases |= {divisor: lambda p, a, _, divisor=divisor: p.op(ops.MOD, a, divisor) for divisor in (1, 8, 0.1, -3)}
+    got = evaluate(cases, (a, b), True)
+    np.testing.assert_array_equal(got.pop(ops.MOD), modulo(a, b))
+    np.testing.assert_array_equal(got.pop(ops.TRUNC_MOD), np.fmod(a, b))
+    quotients, countable = got.pop(ops.FLOOR_DIV), np.abs(a // b) < 2 ** (info.nmant - 1)
+    np.testing.assert_array_equal(quotients[countable], (a // b)[countable])
+    np.testing.assert_allclose(quotients, a // b, 2 * info.eps)
+    for divisor, rests in got.items():
+        np.testing.assert_array_equal(rests, modulo(a, np.full_like(a, divisor)))
 
 
 def test_order_and_nans_are_kept_without_fast_math():

@@ -106,9 +106,9 @@ def test_the_verifier_knows_what_each_stage_has_lowered():
     loop = ir.Parallel(b.close(), (index,), (ir.integer(0),), (ir.integer(8),))
     store = ir.Store(ir.Place(out, (ir.integer(0), ir.integer(1))), ir.const(u32, 1))
     last_allowed = {
-        Stage.KERNEL: (loop, store),
-        Stage.TASKS: (loop,),
-        Stage.SEEDED: (loop.with_body((store,)),),
+        Stage.KERNEL: (loop,),
+        Stage.SEEDED: (loop.with_body((store,)), store),
+        Stage.TASKS: (loop.with_body((store,)),),
         Stage.THREADS: (ir.Report(("hello",), ()),),
         Stage.SILENT: (ir.Load(tensor(f32, (7,)), ir.Place(ir.scratch(tensor(f32, (7,)), "long"))),),
         Stage.LEGAL: (store,),

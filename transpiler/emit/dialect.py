@@ -17,7 +17,7 @@ from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f16, f32, f64, i32, i64, u1, u32, u64
 from glisk.transpiler.target import Fault, Target
 
 SCALAR_NAMES = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
@@ -33,7 +33,7 @@ _HELPERS = {
     ops.SHR: "shift_right",
     ops.ATAN2: "arctan2",
 }
-# ...and these, on floats, without fast_math.
+# ...and these on floats, where the built-in functions drop a NaN.
 EXTREME_HELPERS = {ops.MIN: "minimum", ops.MAX: "maximum"}
 # The k-th coefficient of each function's Taylor series, after its leading term.
 _SERIES: dict[str, Callable[[int], float]] = {
@@ -67,8 +67,6 @@ class Dialect(ABC):
     functions: ClassVar[Mapping[ops.OpDef, str]]
     # A function's parameter for a result, from its type and name.
     result_parameter: ClassVar[str]
-    # Whether exact float arithmetic is asked for variable by variable, with `precise`.
-    marks_precision: ClassVar[bool] = False
     # Whether `min` and `max` take a scalar bound for a vector.
     broadcasts_bounds: ClassVar[bool] = False
 
@@ -131,7 +129,9 @@ class Dialect(ABC):
 
     def helper_for(self, op: ops.OpDef, scalar: Scalar) -> str | None:
         """The helper that stands in for a built-in function that is missing, wrong or poor."""
-        return _HELPERS.get(op) or (None if scalar.is_integer or self.fast_math else EXTREME_HELPERS.get(op))
+        if op is ops.MOD and scalar is f16:
+            return "floor_mod_f16"
+        return _HELPERS.get(op) or (None if scalar.is_integer else EXTREME_HELPERS.get(op))
 
     def refusal(self, feature: str, advice: str) -> KernelTypeError:
         return KernelTypeError(f"{self.subject} has no {feature}; {advice}", self.position)
@@ -220,7 +220,10 @@ class Dialect(ABC):
         return name
 
     def render(self, template: str, type: Numeric, **context: Any) -> str:
-        """Fill in a helper's template. `T` is the type's name, and `n(x)` is a literal of it."""
+        """Fill in a helper's template. `T` is the type's name, and `n(x)` is a literal of it.
+
+        `precise` is that qualifier where the language has it, and `guarded` the same where a comparison needs it.
+        """
         scalar = type.scalar
 
         def series(variable: str, function: str, terms: int) -> str:
@@ -242,7 +245,8 @@ class Dialect(ABC):
             is_float=scalar.is_float,
             language=self.language.name,
             fast=self.fast_math,
-            precise="precise " * self.marks_precision,
+            precise="precise " * self.language.simplifies_floats,
+            guarded="precise " * (Fault.FOLDED_COMPARISONS in self.faults),
             n=lambda value: self.literal(scalar, value),
             use=lambda name, other=scalar.name: self.helper(name, SCALARS[other]),
             series=series,

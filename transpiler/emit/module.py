@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
+from glisk.transpiler.analysis.cancellation import cancelling_ops
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.memory import RESERVED, Memory
@@ -63,7 +64,8 @@ class Module:
     def shader(self, storages: dict[ir.Root, Declared], bindings: tuple[Binding, ...]) -> Shader:
         task, body, dialect, namer = self.task, self.task.body, self.dialect, self._namer
         name = dialect.entry_name(task.name, namer)
-        printer = Printer(dialect, namer, self._outside)
+        cancelling = cancelling_ops(body)
+        printer = Printer(dialect, namer, self._outside, cancelling)
         printer.define_functions(body)
 
         fenced = any(isinstance(node, ir.Barrier) and node.fence for node in ir.walk(body))
@@ -84,7 +86,7 @@ class Module:
             "readonly": Fault.READONLY_COPIES not in dialect.faults or not _writes_twice(body),
             "origin": origin(task.position),
             "group_size": task.group_size,
-            "fast_math": dialect.fast_math,
+            "contracts": dialect.fast_math and not cancelling,
             "language": dialect.language.name,
             "buffers": buffers,
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
@@ -99,9 +101,8 @@ class Module:
         source = environment(dialect.folder).get_template("shader.jinja").render(context, extensions=extensions)
         uniforms = tuple(Uniform(each, type.name) for each, type in zip(self.uniforms.values(), types, strict=True))
         file, line = task.position[:2]
-        return Shader(
-            name, source + "\n", task.group_size, len(bindings), uniforms, file, line, dialect.fast_math, extensions
-        )
+        fast_math = dialect.fast_math and dialect.language.simplifies_floats
+        return Shader(name, source + "\n", task.group_size, len(bindings), uniforms, file, line, fast_math, extensions)
 
     def _buffer(self, binding: Binding, memories: dict[ir.Root, Memory]) -> _Buffer:
         members = [memories[array] for array in binding.arrays]

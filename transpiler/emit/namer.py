@@ -30,7 +30,7 @@ _FUNCTIONS = """
     equal exp findLSB findMSB floor fma fmod frexp greaterThan greaterThanEqual inversesqrt isinf isnan ldexp length
     lessThan lessThanEqual log matrixCompMult max memory_order_relaxed min mix notEqual outerProduct popcount pow
     round roundEven rsqrt select sign simd_ballot simd_shuffle simd_shuffle_xor simd_vote simdgroup_barrier sin sqrt
-    tan tanh threadgroup_barrier transpose trunc
+    tan tanh threadgroup_barrier transpose trunc umulExtended
 """
 # A function may not take the name of any built-in one.
 _LIBRARY = frozenset(
@@ -49,7 +49,7 @@ _RESERVED_FAMILIES = re.compile(
     | (packed_)?(bool|u?char|u?short|u?int|u?long|half|float|double)(\d+(x\d|_t)?)$
     | [iu]?(sampler|image|texture|subpassInput)([123][Dd]|Cube|Buffer|Shadow|MS|$)
     | (un)?pack[A-Z] | \w+BitsTo[A-Z] | (atomic|subgroup|memoryBarrier|groupMemory)([A-Z]|$) | \w+_explicit$
-    | ((NAN|INFINITY)(_F64)?|OPAQUE_ZERO|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
+    | ((NAN|INFINITY)(_F64)?|(OPAQUE|FLOAT)_ZERO|NULL|MAXFLOAT|VULKAN|HUGE_VAL[FH]?)$
     """,
     re.VERBOSE,
 )

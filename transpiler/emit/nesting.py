@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from glisk.transpiler import ir
@@ -14,8 +14,6 @@ from glisk.transpiler.lower.addresses import ADDRESS
 # The statements that lead to a node, outermost first, each with a number for the block that it stands in.
 _Trail = tuple[tuple[int, Node], ...]
 
-_MOVES = (ops.MAKE, ops.EXTRACT, ops.SWIZZLE, ops.MEMBER)
-
 
 class _Site(NamedTuple):
     time: int
@@ -23,17 +21,13 @@ class _Site(NamedTuple):
     loops: int
 
 
-def computes_floats(node: Node | None) -> bool:
-    return isinstance(node, Op) and node.op not in _MOVES and any(arg.type.scalar.is_float for arg in node.args)
-
-
 class Nesting:
     """A value nests if it is unnamed and used once, in its own block, with no write to what it read in between.
 
-    With `precise`, float arithmetic nests only in more of it, since GLSL attaches precision to variables.
+    A `precise` op nests only in another, since GLSL attaches precision to variables.
     """
 
-    def __init__(self, body: Block, results: Iterable[Value] = (), precise: bool = False) -> None:
+    def __init__(self, body: Block, results: Iterable[Value] = (), precise: Container[Node | None] = ()) -> None:
         self.uses: Counter[Value] = Counter()
         self.nested: set[Value] = set()
         # A name for each unnamed value that is stored, or that ends a loop.
@@ -43,7 +37,7 @@ class Nesting:
         # Each call's live results, by number.
         self.members: dict[Value, dict[int, list[Op]]] = defaultdict(dict)
 
-        self._precise = precise
+        self.precise = precise
         self._clock = 0
         self._sites: dict[Node, _Site] = {}
         self._ends: dict[Node, int] = {}
@@ -144,7 +138,7 @@ class Nesting:
                 return False
             if value.op is ops.EXTRACT and value.name is None and all(type(k) is ir.Const for k in value.args[1:]):
                 return True
-            if self._precise and computes_floats(value) and not computes_floats(self.user[value]):
+            if value in self.precise and self.user[value] not in self.precise:
                 return False
         elif not isinstance(value, ir.Call) or len(value.function.results) != 1:
             return False

@@ -10,7 +10,8 @@ from glisk.transpiler.emit import spellings
 from glisk.transpiler.emit.dialect import Dialect, Operand
 from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.namer import Namer, describe, origin
-from glisk.transpiler.emit.nesting import Nesting, computes_floats
+from glisk.transpiler.emit.nesting import Nesting
+from glisk.transpiler.emit.precision import precise_ops
 from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
 from glisk.transpiler.ir.types import Numeric, is_native, tensor, u32
@@ -66,7 +67,7 @@ def _lines(statements: list[_Statement], indent: str) -> Iterator[str]:
 class Printer:
     """`outside` spells what the shader's surroundings provide: parameters, thread numbers and barriers."""
 
-    def __init__(self, dialect: Dialect, namer: Namer, outside: Callable[[ir.Node], Expr]) -> None:
+    def __init__(self, dialect: Dialect, namer: Namer, outside: Callable[[ir.Node], Expr], cancelling: set[Op]) -> None:
         self.dialect = dialect
         self.namer = namer
         self.outside = outside
@@ -79,7 +80,7 @@ class Printer:
         self._cells: dict[ir.Root, str] = {}
         self._nesting = Nesting(())
         self._exposed: set[ir.Node] = set()
-        self._precise = dialect.marks_precision and not dialect.fast_math
+        self._cancelling = cancelling
 
     def define_functions(self, body: Block) -> None:
         """Print every function that `body` calls."""
@@ -90,13 +91,14 @@ class Printer:
 
     def body(self, body: Block) -> str:
         self._exposed = self.dialect.exposed_accesses(body)
-        self._nesting = Nesting(body, precise=self._precise)
+        self._nesting = Nesting(body, precise=precise_ops(body, self._cancelling, self.dialect))
         return "\n".join(_lines(self._block(body), "    "))
 
     def _define(self, function: ir.Function) -> None:
         name = self._function_names[function] = self.namer.function(function.name)
         self.dialect.position = function.position
-        self._nesting = Nesting(function.body, function.results, self._precise)
+        precise = precise_ops(function.body, self._cancelling, self.dialect)
+        self._nesting = Nesting(function.body, function.results, precise)
         self.namer.open_scope()
         parameters = []
         for param in function.params:
@@ -227,7 +229,7 @@ class Printer:
         self, node: Value, wanted: str | None, expr: Expr, out: list[_Statement], variables: _Variables
     ) -> Expr:
         """Put a value in a variable: as in the source, that of the last value of its name, if that is done with."""
-        precise = self._precise and computes_floats(node)
+        precise = node in self._nesting.precise
         key = wanted, node.type, precise
         previous, variables[key] = variables.get(key), node
         if wanted and previous is not None and not self._nesting.outlives(previous, node):

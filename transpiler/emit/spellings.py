@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import Dialect, Operand, widened
 from glisk.transpiler.emit.syntax import LANES, Expr, call, conditional, infix, lane, merge_lanes, prefix
@@ -33,6 +35,7 @@ OPERATORS = {
 }
 _LOGICAL = {ops.AND: "&&", ops.OR: "||", ops.XOR: "!="}
 _PREFIXES = {ops.NEG: "-", ops.NOT: "!", ops.INVERT: "~"}
+_BOUNDS = {ops.MIN: "at_most", ops.MAX: "at_least"}
 
 # Ops whose result is already in a narrow type's range.
 _CLOSED = frozenset(
@@ -128,11 +131,11 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
         bits = infix(first, "&", dialect.literal(widened(scalar), (1 << scalar.bits) - 1))
         count = call(dialect.helper(name, type) if (name := dialect.helper_for(op, scalar)) else op.name, bits)
         return count if op is ops.POPCOUNT else infix(count, "-", dialect.literal(scalar, 32 - scalar.bits))
-    if op is ops.FLOOR_DIV and scalar is f16:
-        return call("floor", dialect.wrap(infix(first, "/", operands[1].expr), f16))
+    if op in _BOUNDS and scalar.is_float and any(_is_never_nan(each.value) for each in operands):
+        return _bounded(dialect, node, operands)
     exponent = operands[-1].value
     if op is ops.POW and dialect.fast_math and scalar in (f16, f32) and _is_fraction(exponent):
-        return call("pow", *map(wide, operands))
+        return call(dialect.helper("fractional_power", type, 2), *map(wide, operands))
     if len(type.shape) < 2 and (name := dialect.helper_for(op, scalar)):
         return call(dialect.helper(name, type.with_scalar(scalar), len(operands)), *map(wide, operands))
     if op in OPERATORS:
@@ -150,6 +153,20 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
     return call(dialect.functions.get(op, op.name), *map(wide, operands))
 
 
+def _is_never_nan(value: ir.Value) -> bool:
+    if isinstance(value, Const):
+        return not np.isnan(value.data).any()
+    return isinstance(value, Op) and value.op is ops.CAST and value.args[0].type.scalar.is_integer
+
+
+def _bounded(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
+    """A min or max of which only one side can be NaN, so that one comparison is enough."""
+    x, bound = (spread(dialect, node, each) for each in operands[:: 1 if _is_never_nan(node.args[1]) else -1])
+    if node.op is ops.MIN and x.operator == _BOUNDS[ops.MAX]:
+        return call(dialect.helper("clamp_between", node.type, 3), *x.operands, bound)
+    return call(dialect.helper(_BOUNDS[node.op], node.type, 2), x, bound)
+
+
 def _is_clamp(node: Op) -> bool:
     """Whether this is min(max(x, low), high), with ordered numbers for bounds, as `clamp` requires."""
     match node.args:
@@ -159,7 +176,7 @@ def _is_clamp(node: Op) -> bool:
 
 
 def _is_fraction(value: ir.Value) -> bool:
-    """Whether this is a positive exponent that no negative base may have, so that `pow` is enough."""
+    """Whether this is a positive exponent that no negative base may have, which leaves few special cases."""
     return isinstance(value, Const) and not value.type.shape and value.value > 0 and 0 < value.value % 1 < 1
 
 

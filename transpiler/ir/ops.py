@@ -143,6 +143,12 @@ def _dividing(divide: Callable[[Data, Data], Any]) -> Callable[[Data, Data], Any
     return lambda a, b: None if b.dtype.kind != "f" and not b.all() else divide(a, b)
 
 
+def _modulo(a: Data, b: Data) -> Any:
+    """Python's, except that a float remainder is never rounded up to the divisor."""
+    rest = np.mod(a, b)
+    return np.where((rest == b) & np.isfinite(b), np.nextafter(b, b * 0), rest) if b.dtype.kind == "f" else rest
+
+
 def _shifting(shift: Callable[[Data, Data], Any]) -> Callable[[Data, Data], Any]:
     return lambda a, b: shift(a, b) if ((b >= 0) & (b < 8 * b.itemsize)).all() else None
 
@@ -186,21 +192,15 @@ SUB = OpDef("sub", _number, np.subtract)
 MUL = OpDef("mul", _number, np.multiply, intervals.product, identity=lambda _: 1)
 DIV = OpDef("div", _float, np.divide)
 FMA = OpDef("fma", _float, lambda a, b, c: a.astype(np.float64) * b + c)
-FLOOR_DIV = OpDef(
-    "floor_div",
-    _number,
-    _dividing(lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b),
-    intervals.floored_quotient,
-    divides=True,
-)
-MOD = OpDef("mod", _number, _dividing(np.mod), intervals.floored_remainder, divides=True)
+FLOOR_DIV = OpDef("floor_div", _number, _dividing(np.floor_divide), intervals.floored_quotient, divides=True)
+MOD = OpDef("mod", _number, _dividing(_modulo), intervals.floored_remainder, divides=True)
 # C's division and remainder.
 TRUNC_DIV = OpDef(
     "trunc_div", _integer, _dividing(lambda a, b: (a - np.fmod(a, b)) // b), intervals.quotient, divides=True
 )
 TRUNC_MOD = OpDef("trunc_mod", _number, _dividing(np.fmod), intervals.remainder, divides=True)
 POW = OpDef("pow", _number, _power)
-# Without fast_math, a NaN operand gives NaN.
+# A NaN operand gives NaN.
 MIN = OpDef("min", _number, np.minimum, intervals.least, identity=lambda scalar: scalar.max)
 MAX = OpDef("max", _number, np.maximum, intervals.greatest, identity=lambda scalar: scalar.min)
 
@@ -293,6 +293,8 @@ REMAINDER = OpDef(
 SHIFT_LEFT = OpDef("shift_left", _integer, range=intervals.shifted_left)
 SHIFT_RIGHT = OpDef("shift_right", _integer, range=intervals.shifted_right)
 CLAMP = OpDef("clamp", _integer, range=intervals.clamped)
+# Its operand, spelt so that the driver cannot tell which components are zero.
+OPAQUE = OpDef("opaque", _float)
 
 # `not a < b` is `a >= b`, on integers.
 NEGATED = {LT: GE, LE: GT, GT: LE, GE: LT, EQ: NE, NE: EQ}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Const, Op, Value, ops
-from glisk.transpiler.ir.types import f32, u1
+from glisk.transpiler.ir.types import f16, f32, u1
 
 
 class Maker(Protocol):
@@ -112,6 +113,17 @@ def divide_by_power_of_two(b: Maker, node: Op) -> Value | None:
     if node.op is ops.MOD:
         return b.op(ops.AND, node.args[0], divisor - 1)
     return b.op(ops.SHR, node.args[0], divisor.bit_length() - 1)
+
+
+@rule(ops.MOD)
+def wrap_at_power_of_two(b: Maker, node: Op) -> Value | None:
+    """Dividing a float by 1, 2, 4... is exact, so the plain formula fails only for a tiny negative number."""
+    x, divisor = node.args[0], _scalar_constant(node.args[1])
+    if not isinstance(divisor, float) or divisor < 1 or math.frexp(divisor)[0] != 0.5 or node.type.scalar is f16:
+        return None
+    rest = b.op(ops.SUB, x, b.op(ops.MUL, b.op(ops.FLOOR, b.op(ops.MUL, x, 1 / divisor)), divisor))
+    largest = divisor * (1 - float(np.finfo(node.type.scalar.numpy).epsneg))
+    return b.op(ops.MIN, b.op(ops.ABS, rest), largest)
 
 
 @rule(ops.POW)

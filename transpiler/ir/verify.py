@@ -20,10 +20,10 @@ class Stage(enum.IntEnum):
 
     # Any number of parallel loops, with cells from outside them.
     KERNEL = enum.auto()
-    # One parallel loop at most, which comes last. No atomic acts on a cell.
-    TASKS = enum.auto()
     # No random op.
     SEEDED = enum.auto()
+    # One parallel loop at most, which comes last. No atomic acts on a cell.
+    TASKS = enum.auto()
     # No parallel loop: a thread may exit instead.
     THREADS = enum.auto()
     # No report, and only loads have guards.

@@ -23,8 +23,10 @@ def _rotation(first: Any, second: Any, coupling: Any) -> Any:
 
 
 @ti.pyfunc
-def _axes(like: Any) -> Any:
-    return ti.Vector.unit(3, 0, like.dtype), ti.Vector.unit(3, 1, like.dtype), ti.Vector.unit(3, 2, like.dtype)
+def _axes(like: Any, scale: Any) -> Any:
+    """The unit vectors, all NaN if `scale` is."""
+    axes = ti.Matrix.identity(like.dtype, 3) + 0 * scale
+    return axes[:, 0], axes[:, 1], axes[:, 2]
 
 
 @ti.pyfunc
@@ -34,7 +36,7 @@ def svd3(a: Any) -> Any:
     scale = magnitude(a)
     scaled = a * (1 / scale)
     b0, b1, b2 = scaled[:, 0], scaled[:, 1], scaled[:, 2]
-    v0, v1, v2 = _axes(a)
+    v0, v1, v2 = _axes(a, scale)
     noise = 4 * epsilon(a) * epsilon(a)
     idle = 0
     for _ in range(MAX_TURNS):
@@ -64,8 +66,8 @@ def svd3(a: Any) -> Any:
         b1 = ti.select(abs(u0.dot(v1)) < 0.7, v1, v2)
     u1 = (b1 - u0.dot(b1) * u0).normalized()
     u2 = u0.cross(u1)
-    sigma = ti.Matrix([[s0, 0, 0], [0, s1, 0], [0, 0, ti.select(u2.dot(b2) < 0, -s2, s2)]])
-    return ti.Matrix.cols([u0, u1, u2]), sigma * scale, ti.Matrix.cols([v0, v1, v2])
+    sigma = ti.Matrix([[s0 * scale, 0, 0], [0, s1 * scale, 0], [0, 0, ti.select(u2.dot(b2) < 0, -s2, s2) * scale]])
+    return ti.Matrix.cols([u0, u1, u2]), sigma, ti.Matrix.cols([v0, v1, v2])
 
 
 @ti.pyfunc
@@ -79,7 +81,7 @@ def sym_eig3(a: Any) -> Any:
     check_symmetric(a)
     scale = magnitude(a)
     diagonal, off = ti.Vector([a[0, 0], a[1, 1], a[2, 2]]) / scale, ti.Vector([a[0, 1], a[1, 2], a[0, 2]]) / scale
-    v0, v1, v2 = _axes(a)
+    v0, v1, v2 = _axes(a, scale)
     idle = 0
     for _ in range(MAX_TURNS):
         idle += 1

@@ -12,9 +12,12 @@ def epsilon(like: Any) -> Any:
 
 @ti.pyfunc
 def magnitude(values: Any) -> Any:
-    """The largest size among the entries, or 1 if all are zero. Dividing by it makes squaring safe."""
+    """The largest size among the entries, or 1 if all are zero. Dividing by it makes squaring safe.
+
+    It is NaN unless every entry is finite, and so is all that is then computed.
+    """
     largest = abs(values).max()
-    return ti.select(largest > 0, largest, 1)
+    return ti.select(largest == 0, 1, largest + 0 * largest)
 
 
 @ti.pyfunc
@@ -27,4 +30,4 @@ def direction(x: Any, y: Any) -> Any:
 @ti.pyfunc
 def check_symmetric(matrix: Any) -> None:
     """Refuse a matrix whose two triangles differ by more than rounding, as only one of them is read."""
-    assert abs(matrix - matrix.transpose()).max() <= 1e-4 * magnitude(matrix), "sym_eig needs a symmetric matrix"
+    assert not abs(matrix - matrix.transpose()).max() > 1e-4 * magnitude(matrix), "sym_eig needs a symmetric matrix"

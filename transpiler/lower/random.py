@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import count
+
 from glisk.transpiler import ir
-from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
@@ -26,6 +27,9 @@ _SCRAMBLE = _scramble()
 
 
 class _Drawer(Rewriter):
+    # The number of the parallel loop being rewritten, if it draws.
+    loop_stream: Value | None = None
+
     def start(self, coordinates: tuple[Value, ...]) -> None:
         """Each stream has its own increment too, so that two which meet in one state part again."""
         words = []
@@ -40,6 +44,14 @@ class _Drawer(Rewriter):
     def _mix(self, word: Value) -> Value:
         return self.call(_SCRAMBLE, [self.op(ops.MUL, word, _STEP_MULTIPLIER)])[0]
 
+    def body(self, loop: ir.Repeat) -> ir.Block:
+        if not isinstance(loop, ir.Parallel) or self.loop_stream is None:
+            return super().body(loop)
+        self.open()
+        self.start((self.loop_stream, *loop.indices))
+        self.replay(loop.body)
+        return self.close()
+
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, ir.Op) and node.op is ops.RANDOM:
             state = self.op(ops.ADD, self.op(ops.MUL, self.load(self._state), _STEP_MULTIPLIER), self._increment)
@@ -48,16 +60,24 @@ class _Drawer(Rewriter):
         return super().visit(node)
 
 
-def lower_random(tasks: list[ir.Task], compilation: Compilation) -> list[ir.Task]:
-    """Replace `RANDOM`. The draws do not depend on how a task is scheduled."""
-    return [_lowered(task, number, compilation) for number, task in enumerate(tasks)]
+def _draws(node: ir.Node) -> bool:
+    return any(isinstance(each, ir.Op) and each.op is ops.RANDOM for each in ir.walk((node,)))
 
 
-def _lowered(task: ir.Task, number: int, compilation: Compilation) -> ir.Task:
-    if not any(isinstance(node, ir.Op) and node.op is ops.RANDOM for node in ir.walk(task.body)):
-        return task
-    drawer, loop = _Drawer(compilation.fast_math), access.parallel_loop(task)
-    drawer.start((ir.integer(number), *(loop.indices if loop else ())))
-    drawer.replay(loop.body if loop else task.body)
-    body = drawer.close()
-    return task.with_body((*task.body[:-1], loop.with_body(body)) if loop else body)
+def lower_random(kernel: ir.Task, compilation: Compilation) -> ir.Task:
+    """Replace `RANDOM`. Each parallel loop that draws has a stream, and so has each stretch of serial code.
+
+    This comes before every other pass, so that none can shift a draw by removing, joining or moving code.
+    """
+    compilation.seeded = any(map(_draws, kernel.body))
+    if not compilation.seeded:
+        return kernel
+    drawer, streams, started = _Drawer(compilation.fast_math), map(ir.integer, count()), False
+    for node in kernel.body:
+        if isinstance(node, ir.Parallel):
+            drawer.loop_stream, started = next(streams) if _draws(node) else None, False
+        elif not started and _draws(node):
+            drawer.position, started = node.position, True
+            drawer.start((next(streams),))
+        drawer.replay((node,))
+    return kernel.with_body(drawer.close())

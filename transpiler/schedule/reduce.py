@@ -113,6 +113,15 @@ def _fold_in(b: _Reducer, targets: Accumulators, group_size: int, together: bool
                 b.atomic(op, place, total)
 
 
+def _needs_few_atomics(targets: Accumulators, compilation: Compilation) -> bool:
+    """Iterations with loops of their own are uneven enough to want a thread each, but each atomic rounds a float sum.
+
+    Without groups to add up in, `spread` takes care of that.
+    """
+    is_rounded = any(op is ops.ADD and place.target.scalar.is_float for place, op in targets.items())
+    return is_rounded and compilation.policy.reduces_in_groups
+
+
 def privatise_reductions(grid: Grid, compilation: Compilation) -> Grid:
     """Safe because the order of a parallel reduction is never promised, and nothing reads the cell meanwhile."""
     targets = _find(grid)
@@ -130,8 +139,7 @@ def privatise_reductions(grid: Grid, compilation: Compilation) -> Grid:
         grid = replace(grid, finish=_hand_over(b, targets, grid.before), size=_HANDED_OVER, exact=False)
     else:
         _fold_in(b, targets, grid.group_size, together=compilation.policy.reduces_in_groups)
-        # Iterations with loops of their own are long and uneven enough to want a thread each.
-        if not access.effects(body).has_loop:
+        if not access.effects(body).has_loop or _needs_few_atomics(targets, compilation):
             grid = replace(grid, most_threads=2 * compilation.capabilities.resident_threads)
     after = b.close()
     return replace(grid, before=b.close(), body=body, after=after)

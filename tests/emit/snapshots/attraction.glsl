@@ -10,6 +10,8 @@ layout(std430, binding = 2) restrict buffer ForceBuffer { uint force[]; };
 layout(location = 0) uniform int count;
 layout(location = 1) uniform float softening;
 
+#define NAN uintBitsToFloat(0x7fc00000u)
+
 vec3 load_pos(int at) {
     return vec3(pos[at * 3], pos[at * 3 + 1], pos[at * 3 + 2]);
 }
@@ -30,11 +32,15 @@ int floor_mod(int a, int b) {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+float maximum(float a, float b) {
+    return isnan(a) || isnan(b) ? NAN : max(a, b);
+}
+
 float atomic_max_scalar_force(int at, float value) {
     uint seen = force[at];
     while (true) {
         float old = uintBitsToFloat(seen);
-        uint wanted = floatBitsToUint(max(old, value));
+        uint wanted = floatBitsToUint(maximum(old, value));
         uint before = seen;
         if (wanted != before) seen = atomicCompSwap(force[at], before, wanted);
         if (seen == before) return old;
@@ -57,8 +63,9 @@ void main() {
         float r2 = dot(d, d) + softening;
         if (j == i) {
             continue;
-        } else if (r2 < 0.5) {
-            atomicAdd(close[floor_mod(i - j, 7)], 1);
+        } else {
+            precise bool t = r2 < 0.5;
+            if (t) atomicAdd(close[floor_mod(i - j, 7)], 1);
         }
         total += d / r2;
     }

@@ -27,12 +27,16 @@ int floor_mod(int a, int b) {
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+float maximum(float a, float b) {
+    return isnan(a) || isnan(b) ? NAN : max(a, b);
+}
+
 float atomic_max_f32(device float* values, int at, float value) {
     device atomic_uint* word = (device atomic_uint*)values + at;
     uint seen = atomic_load_explicit(word, memory_order_relaxed);
     while (true) {
         float old = as_type<float>(seen);
-        uint wanted = as_type<uint>(max(old, value));
+        uint wanted = as_type<uint>(maximum(old, value));
         if (wanted == seen) return old;
         if (atomic_compare_exchange_weak_explicit(word, &seen, wanted, memory_order_relaxed, memory_order_relaxed)) {
             return old;

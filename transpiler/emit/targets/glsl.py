@@ -56,7 +56,7 @@ class GlslDialect(Dialect):
     folder = "glsl"
     functions = {ops.RSQRT: "inversesqrt", ops.OUTER: "outerProduct", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
     result_parameter = "out {} {}"
-    marks_precision = broadcasts_bounds = True
+    broadcasts_bounds = True
     # Whose extensions give atomics.
     vendor = "NV"
 
@@ -101,13 +101,24 @@ class GlslDialect(Dialect):
         if op is ops.SHUFFLE:
             self.extensions.add("GL_KHR_shader_subgroup_shuffle")
             return call("subgroupShuffle", operands[0].expr, call("uint", operands[1].expr))
-        if op is ops.MUL and type.scalar.is_float and not self.fast_math and len(type.shape) < 2:
-            if any(isinstance(each.value, ir.Const) and each.value.is_all(0) for each in operands):
-                return call(self.helper("times_zero", type, 2), *(spread(self, node, each) for each in operands))
+        if op is ops.OPAQUE:
+            return self._opaque(operands[0])
+        if op in (ops.SIN, ops.COS, ops.TAN) and self.helper_for(op, type.scalar) is None:
+            return self.wrap(call(op.name, call(self.helper("small_angle", type), operands[0].expr)), type.scalar)
         if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and type.scalar.bits == 64:
             count = call(self.type(operands[1].value.type.with_scalar(i32)), operands[1].expr)
             return infix(spread(self, node, operands[0]), OPERATORS[op], count)
         return None
+
+    def _opaque(self, operand: Operand) -> Expr:
+        self.constants["FLOAT_ZERO"] = "uintBitsToFloat(gl_WorkGroupID.z)  // NaN times a literal zero would be zero"
+        value, zero = operand.value, Expr("FLOAT_ZERO")
+        if value.type.scalar is f64:
+            zero = call("double", zero)
+        if not isinstance(value, ir.Const):
+            return infix(operand.expr, "+", zero)
+        parts = [self.literal(value.type.scalar, each) if each else zero for each in value.data.ravel().tolist()]
+        return construct(self, value.type, parts) if value.type.shape else zero
 
     def before_conversion(self, operand: Operand, type: Numeric) -> tuple[Expr, Scalar]:
         value, source, target = self._settled(operand, type.scalar), operand.value.type.scalar, type.scalar

@@ -12,7 +12,6 @@ from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Scalar, i64, u64
 
 _SCALARS = SCALAR_NAMES | {i64: "long", u64: "ulong"}
-_HELPERS = {ops.IS_NAN: "is_nan", ops.IS_INF: "is_inf"}
 # How a kernel asks for each built-in variable: its type and attribute.
 _BUILTINS = {
     "thread_id": ("uint3", "thread_position_in_grid"),
@@ -27,7 +26,7 @@ class MetalDialect(Dialect):
     folder = "metal"
     subject = "Metal"
     reserved = (*_BUILTINS, "uniforms", "Uniforms")
-    functions = {ops.TANH: "precise::tanh"}
+    functions = {ops.TANH: "precise::tanh", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
     result_parameter = "thread {}& {}"
 
     def type_name(self, scalar: Scalar, shape: tuple[int, ...]) -> str:
@@ -35,9 +34,6 @@ class MetalDialect(Dialect):
 
     def reinterpret(self, value: Expr, source: Scalar, target: Scalar) -> Expr:
         return call(f"as_type<{self.type(target)}>", value)
-
-    def helper_for(self, op: ops.OpDef, scalar: Scalar) -> str | None:
-        return _HELPERS.get(op) or super().helper_for(op, scalar)
 
     def special(self, node: ir.Op, operands: Sequence[Operand]) -> Expr | None:
         args = [each.expr for each in operands]
