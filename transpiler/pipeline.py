@@ -24,6 +24,7 @@ from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
 from glisk.transpiler.lower.slices import slice_serial_task
+from glisk.transpiler.lower.wrapping import wrap_integers
 from glisk.transpiler.lower.zeros import hide_zeros
 from glisk.transpiler.optimise.cache import cache_global_cells
 from glisk.transpiler.optimise.dead_code import prune
@@ -130,6 +131,7 @@ LOWERING = (
     Pass("zeros",      Stage.LEGAL,    each(ir.Task, hide_zeros)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
     Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
+    Pass("wrapping",   Stage.LAID_OUT, each(BoundTask, wrap_integers)),
 )
 # fmt: on
 

@@ -1,6 +1,10 @@
 """A finished shader, as a device receives it."""
 
+import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+_STRUCT_CODES = {"f32": "f", "i32": "i", "u32": "I", "f64": "d", "i64": "q", "u64": "Q"}
 
 
 @dataclass(frozen=True)
@@ -8,6 +12,11 @@ class Uniform:
     name: str
     # "f32", "i32", "u32", "f64", "i64" or "u64".
     dtype: str
+
+
+def packing(uniforms: Iterable[Uniform]) -> struct.Struct:
+    """The uniforms as the naturally aligned members of a struct. A count of zero pads its end as C does."""
+    return struct.Struct("".join(_STRUCT_CODES[uniform.dtype] for uniform in uniforms) + "0q")
 
 
 @dataclass(frozen=True)
@@ -32,3 +41,5 @@ class Shader:
     extensions: tuple[str, ...] = ()
     # If it runs in slices: the buffer whose first word is not 0 while it needs another dispatch.
     progress_buffer: int | None = None
+    # Whether there are more uniforms than a dispatch can carry. Their `packing` is then bound after the last buffer.
+    scalars_in_buffer: bool = False

@@ -21,6 +21,8 @@ class Language:
     negates_matrices: bool = True
     # Whether an integer division by zero gives some number, instead of making the whole program undefined.
     survives_zero_divisor: bool = True
+    # Whether signed integers wrap, instead of making the whole program undefined when they overflow.
+    wraps_signed: bool = True
     # Whether its compiler may simplify floats as if they were real numbers, wherever it is not told otherwise.
     simplifies_floats: bool = True
 
@@ -34,6 +36,7 @@ METAL = Language(
     has_int64_atomics=False,
     negates_matrices=False,
     survives_zero_divisor=False,
+    wraps_signed=False,
     simplifies_floats=False,
 )
 LANGUAGES = {language.name: language for language in (GLSL, VULKAN, METAL)}
@@ -48,6 +51,8 @@ class Capabilities:
     max_groups: int = 65535
     max_group_size: int = 1024
     shared_bytes: int = 32768
+    # Of one dispatch's scalars. More travel in a buffer.
+    max_scalar_bytes: int = 2048
     int64: bool = True
     float64: bool = True
     int64_atomics: bool = False
@@ -102,7 +107,13 @@ class Target:
         return replace(self.having(software=False), policy=policy.GPU, faults=self.faults | Fault.NVIDIA)
 
 
+# All that Vulkan guarantees.
+_PUSH_CONSTANT_BYTES = 128
+
+
 def portable(language: Language) -> Target:
     """No device in particular. Only a kernel that cannot do without them gets 64-bit types or atomics."""
     capabilities = Capabilities(float64=language.has_float64, int64_atomics=language.has_int64_atomics)
+    if language is VULKAN:
+        capabilities = replace(capabilities, max_scalar_bytes=_PUSH_CONSTANT_BYTES)
     return Target(language, capabilities, policy.PORTABLE, Fault.NONE if language is METAL else Fault.ANY_GPU)

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Dispatch, Program, Span
 from glisk.transpiler.errors import DeviceError
-from glisk.transpiler.shader import Shader, Uniform
+from glisk.transpiler.shader import Shader, Uniform, packing
 from glisk.transpiler.target import METAL, Capabilities, Target
 
 P = ParamSpec("P")
@@ -33,7 +33,8 @@ T = TypeVar("T")
 BATCH = 32
 # Command buffers that may be unfinished. Each keeps its buffers alive, and a queue takes 64 at most.
 IN_FLIGHT = 16
-STRUCT_CODES = {"f32": "f", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+# The most that `setBytes` takes.
+INLINE_BYTES = 4096
 
 # Metal's own fill repeats a byte, not a word.
 FILL = Shader(
@@ -59,9 +60,13 @@ class MetalBuffer(Buffer):
     handle: Any
     size: int
 
+    @functools.cached_property
+    def memory(self) -> NDArray[np.uint8]:
+        """What the host shares with the GPU. It is kept, since PyObjC may leak each view that it makes."""
+        return np.frombuffer(self.handle.contents().as_buffer(self.size), np.uint8)
+
     def bytes(self, offset: int, size: int) -> NDArray[np.uint8]:
-        """The memory itself, which the host shares with the GPU."""
-        return np.frombuffer(self.handle.contents().as_buffer(self.size), np.uint8, size, offset)
+        return self.memory[offset : offset + size]
 
 
 @dataclass(eq=False)
@@ -129,6 +134,7 @@ class MetalDevice(Device):
             max_buffer_bytes=self._gpu.maxBufferLength(),
             max_group_size=self._gpu.maxThreadsPerThreadgroup().width,
             shared_bytes=self._gpu.maxThreadgroupMemoryLength(),
+            max_scalar_bytes=INLINE_BYTES,
             float64=False,
             # On other GPUs the width varies from shader to shader.
             subgroup_size=32 if self._gpu.supportsFamily_(Metal.MTLGPUFamilyApple7) else 0,
@@ -201,9 +207,7 @@ class MetalDevice(Device):
                     f"{place}: {self.name} runs {shader.name} in blocks of at most {limit} threads, "
                     f"not {shader.group_size}; set a smaller one with loop_config(block_dim=...)"
                 )
-        codes = "".join(STRUCT_CODES[uniform.dtype] for uniform in shader.uniforms)
-        # A count of zero pads the end as C does.
-        return MetalProgram(shader, pipeline, struct.Struct(codes + "0q"))
+        return MetalProgram(shader, pipeline, packing(shader.uniforms))
 
     @_command
     def launch(self, dispatches: Iterable[Dispatch]) -> None:
@@ -228,7 +232,11 @@ class MetalDevice(Device):
             encoder.setComputePipelineState_(program.pipeline)
             for slot, span in enumerate(spans):
                 encoder.setBuffer_offset_atIndex_(_own(span.buffer).handle, span.offset, slot)
-            if packed:
+            if len(packed) > INLINE_BYTES:
+                carrier = _own(self.allocate(len(packed)))  # the batch keeps it alive
+                carrier.memory[:] = np.frombuffer(packed, np.uint8)
+                encoder.setBuffer_offset_atIndex_(carrier.handle, 0, len(spans))
+            elif packed:
                 encoder.setBytes_length_atIndex_(packed, len(packed), len(spans))
             row = min(groups, self.capabilities.max_groups)
             grid, group = Metal.MTLSize(row, -(-groups // row), 1), Metal.MTLSize(program.shader.group_size, 1, 1)

@@ -11,12 +11,13 @@ from typing import Any
 
 from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
-from glisk.runtime.export.kernels import Compiler, Exported
+from glisk.runtime.export.kernels import Compiler, Exported, ExportError
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import SCALARS, ArrayType
 from glisk.transpiler.reports import Reports
+from glisk.transpiler.shader import packing
 from glisk.transpiler.target import GLSL, METAL
 
 VERSION = 1
@@ -121,6 +122,13 @@ class Manifest:
 
     def _task(self, task: CompiledTask, names: Described, number: int, total: int) -> Json:
         shader, bindings, uniforms, offset = task.shader, [], [], 0
+        if shader.scalars_in_buffer and self._compiler.language is not METAL:  # where they are a struct anyway
+            limit = self._compiler.target.capabilities.max_scalar_bytes
+            raise ExportError(
+                f"{shader.file}:{shader.line}: `{names.name}` needs {packing(shader.uniforms).size} bytes of scalars, "
+                f"and a {self._compiler.language.name} host may take only {limit}; "
+                "pass its large vectors and matrices in a field or an ndarray"
+            )
         for slot, binding in enumerate(task.bindings):
             arrays = [names.arrays[array.identity] for array in binding.arrays]
             bindings.append({"slot": slot, "arrays": arrays, "written": binding.written})

@@ -14,10 +14,12 @@ from pathlib import Path
 HERE = Path(__file__).parent
 SLOTS = 31
 LANGUAGE = (
-    "-cl-std=clc++2021 -cl-no-stdinc -cl-single-precision-constant -nostdinc -fsigned-char -fwrapv "
-    "-ffp-contract=off -fno-strict-aliasing -fno-threadsafe-statics -O1 -march=native -fPIC "
+    "-cl-std=clc++2021 -cl-no-stdinc -cl-single-precision-constant -nostdinc -fsigned-char "
+    "-fno-strict-aliasing -fno-threadsafe-statics -O1 -march=native -fPIC "
     "-Wno-unknown-attributes -Wno-psabi -Werror=return-type"
 ).split()
+# Fast math assumes that there is no NaN or infinity. Without it, Metal still contracts unless a pragma says not to.
+MATH = {True: ["-ffast-math"], False: ["-ffp-contract=on"]}
 
 # The inputs that a kernel may ask for, from the scheduler's `Ids`.
 BUILT_INS = {
@@ -69,9 +71,11 @@ def _scheduler():
 
 
 @functools.cache
-def _header():
+def _header(fast_math):
     """Precompiled, because parsing it takes twice as long as compiling a shader."""
-    return _clang("-x", "clcpp", *LANGUAGE, "-S", "-Xclang", "-emit-pch", HERE / "include" / "metal_stdlib")
+    return _clang(
+        "-x", "clcpp", *LANGUAGE, *MATH[fast_math], "-S", "-Xclang", "-emit-pch", HERE / "include" / "metal_stdlib"
+    )
 
 
 def _without_comments(source):
@@ -142,15 +146,15 @@ def kernel_names(source):
     return re.findall(r"\bkernel\s+void\s+(\w+)", _without_comments(source))
 
 
-def compile_kernel(source, name):
+def compile_kernel(source, name, fast_math=False):
     code = _without_comments(source)
     _lint(code)
     arguments, slots = _arguments(code, name)
     with _turn:
         _scheduler()
-        header = _header()
+        header = _header(fast_math)
     path = _clang(
-        *("-x", "clcpp", *LANGUAGE, "-I", HERE / "include", "-include-pch", header),
+        *("-x", "clcpp", *LANGUAGE, *MATH[fast_math], "-I", HERE / "include", "-include-pch", header),
         *("-shared", "-nostdlib", "-Wl,-Bsymbolic", "-"),
         source=source + ENTRY.format(name=name, arguments=", ".join(arguments)),
     )

@@ -50,6 +50,14 @@ def test_invalid_metal_is_refused(mistake, message):
         compile_kernel(shader(**mistake), "go")
 
 
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_fast_math_assumes_that_there_are_no_infinities(fast_math):
+    out = np.zeros(1, np.int32)
+    kernel = compile_kernel(shader("out[0] = isinf(1.0 / float(out[0]));"), "go", fast_math)
+    assert kernel.dispatch({0: out.ctypes.data}, (1, 1, 1), 1) is None
+    assert out[0] == (not fast_math)
+
+
 def test_a_missing_barrier_shows():
     body = "threadgroup int tile[64]; tile[id] = id + 1; %s out[id] = tile[63 - id];"
     expected = list(range(64, 0, -1))

@@ -6,14 +6,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.emit.namer import Namer
-from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call
+from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call, infix
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
 from glisk.transpiler.ir import ops
@@ -206,6 +206,13 @@ class Dialect(ABC):
             return value
         return call(self.helper(f"to_{scalar}", widened(scalar)), value)
 
+    def wrapping(self, scalar: Scalar, left: Expr | str, operator: str, right: Expr | str) -> Expr:
+        """Arithmetic that may overflow, for code that no pass has seen."""
+        if self.language.wraps_signed or scalar.kind != "i":
+            return infix(Expr(str(left)), operator, Expr(str(right)))
+        unsigned = self.type(SCALARS[f"u{scalar.bits}"])
+        return call(self.type(scalar), infix(call(unsigned, left), operator, call(unsigned, right)))
+
     def helper(self, name: str, type: Numeric, arity: int = 1) -> str:
         """Make sure that the helper function `name` is defined for this type, and return its name."""
         type = type.with_scalar(widened(type.scalar))
@@ -249,6 +256,7 @@ class Dialect(ABC):
             guarded="precise " * (Fault.FOLDED_COMPARISONS in self.faults),
             n=lambda value: self.literal(scalar, value),
             use=lambda name, other=scalar.name: self.helper(name, SCALARS[other]),
+            wrapping=partial(self.wrapping, scalar),
             series=series,
             sign_bit=sign_bit,
         )

@@ -118,6 +118,8 @@ class Memory(ABC):
 
     def _combined(self, op: ops.OpDef) -> Expr:
         """`op` of the variables `old` and `value`."""
+        if op is ops.MUL and self.scalar.is_integer and self.scalar.bits >= 32:
+            return self.dialect.wrapping(self.scalar, "old", "*", "value")
         params = [ir.Param(self.scalar, name=name) for name in ("old", "value")]
         operands = [Operand(param, Expr(param.name or "")) for param in params]
         return spellings.spell(self.dialect, ir.Op(self.scalar, op, tuple(params)), operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from glisk.transpiler.emit.templating import environment, helper_names
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Scalar, u1, u32
 from glisk.transpiler.lower.bindings import Declared
-from glisk.transpiler.shader import Shader, Uniform
+from glisk.transpiler.shader import Shader, Uniform, packing
 from glisk.transpiler.target import Fault
 
 _BUILTINS = {
@@ -80,6 +81,8 @@ class Module:
         statements = printer.body(body)
 
         types = [_transported(param.type.scalar) for param in self.uniforms]
+        uniforms = tuple(Uniform(each, type.name) for each, type in zip(self.uniforms.values(), types, strict=True))
+        in_buffer = packing(uniforms).size > dialect.capabilities.max_scalar_bytes
         context = {
             "name": name,
             "title": task.name,
@@ -90,6 +93,7 @@ class Module:
             "language": dialect.language.name,
             "buffers": buffers,
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
+            "scalars_in_buffer": in_buffer,
             "builtins": [(name, *request) for name in _BUILTINS.values() if (request := dialect.builtins.get(name))],
             "shared": [(each.slot_type, each.name, each.storage.slots) for each in memories.values() if each.shared],
             "pooled": [each for each in memories.values() if each.pool],
@@ -99,10 +103,10 @@ class Module:
         }
         extensions = tuple(sorted(dialect.extensions))
         source = environment(dialect.folder).get_template("shader.jinja").render(context, extensions=extensions)
-        uniforms = tuple(Uniform(each, type.name) for each, type in zip(self.uniforms.values(), types, strict=True))
         file, line = task.position[:2]
         fast_math = dialect.fast_math and dialect.language.simplifies_floats
-        return Shader(name, source + "\n", task.group_size, len(bindings), uniforms, file, line, fast_math, extensions)
+        shader = Shader(name, source + "\n", task.group_size, len(bindings), uniforms, file, line)
+        return replace(shader, fast_math=fast_math, extensions=extensions, scalars_in_buffer=in_buffer)
 
     def _buffer(self, binding: Binding, memories: dict[ir.Root, Memory]) -> _Buffer:
         members = [memories[array] for array in binding.arrays]

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
+from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.compiled import Binding
 from glisk.transpiler.errors import CompilationError
@@ -70,7 +71,8 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
     _fit_shared([each for each in storages.values() if isinstance(each.root, ir.Shared)], capabilities)
 
     arrays = [root for root in storages if isinstance(root, ir.Array)]
-    surplus = len(arrays) - capabilities.max_buffers
+    scalars_need_a_slot = _most_scalar_bytes(task, arrays) > capabilities.max_scalar_bytes
+    surplus = len(arrays) + scalars_need_a_slot - capabilities.max_buffers
     poolable = [array for array in arrays if array is not task.progress]
     smallest = set(sorted(poolable, key=lambda array: _reluctance(array, storages[array]))[: surplus + 1])
     pooled = tuple(array for array in arrays if surplus > 0 and array in smallest)
@@ -81,6 +83,13 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
             storages[array].offset, storages[array].lanes = offset, 1
         bindings.append(Binding(pooled, any(storages[array].written for array in pooled), offsets))
     return BoundTask(task, storages, tuple(bindings))
+
+
+def _most_scalar_bytes(task: ir.Task, arrays: list[ir.Array]) -> int:
+    """Allowing for padding, and for the extents and pool offsets that addresses will come to use."""
+    values = access.used_values(task.body).union(*(array.extents for array in arrays))
+    params = (value for value in values if isinstance(value, ir.Param))
+    return sum(12 if param.type.scalar.bits == 64 else 4 for param in params) + 4 * len(arrays)
 
 
 def _survey(body: ir.Block) -> dict[ir.Root, Declared]:

@@ -106,6 +106,8 @@ class CommandQueue:
             if groups > 0:
                 if program.shader.progress_buffer is not None:
                     sequel = transfer(self._resume, (program, spans, scalars, groups))
+                if program.scalar_buffer:
+                    spans = *spans, program.scalar_buffer.holding(scalars)
                 if users:
                     users.save(len(spans))
                 if program is not self._program:

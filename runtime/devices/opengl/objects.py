@@ -1,16 +1,16 @@
 """Buffers, programs and fences."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, create_string_buffer
 from typing import Any
 from weakref import ref
 
-from glisk.runtime.devices.base import Buffer, Program
+from glisk.runtime.devices.base import Buffer, Program, Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.transpiler.errors import DeviceError
-from glisk.transpiler.shader import Shader
+from glisk.transpiler.shader import Shader, packing
 
 SECOND = 10**9
 
@@ -70,6 +70,21 @@ class GLBuffer(Buffer):
         self._gl.copy_buffer(source.glo, self.glo, source_offset, offset, size)
 
 
+class ScalarBuffer:
+    """Carries the scalars of a shader that has too many for uniforms."""
+
+    def __init__(self, gl: Calls, garbage: Garbage, shader: Shader) -> None:
+        self._packing = packing(shader.uniforms)
+        size = self._packing.size + -self._packing.size % 16
+        buffer = GLBuffer(gl, garbage, gl.new_buffer(size, calls.DYNAMIC_STORAGE), size)
+        self._span, self._write = Span(buffer, 0, size), gl.wrap(buffer.glo, size).write
+
+    def holding(self, scalars: Sequence[int | float]) -> Span:
+        """OpenGL puts this write after the dispatches before it."""
+        self._write(self._packing.pack(*scalars), 0)
+        return self._span
+
+
 class GLProgram(Program):
     """Compiling starts at once, and goes on in the driver's threads until `finish`."""
 
@@ -88,6 +103,7 @@ class GLProgram(Program):
         # The location, setter and C value of each uniform that the driver kept; what each location was last given.
         self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
+        self.scalar_buffer = ScalarBuffer(gl, garbage, shader) if shader.scalars_in_buffer else None
 
     def link(self) -> None:
         self._gl.link_program(self.glo)

@@ -51,13 +51,14 @@ class NSError(NSObject):
 
 class MTLCompileOptions(NSObject):
     _version = None
+    _fast_math = True
 
     @unlisted
     def setLanguageVersion_(self, version):
         self._version = version
 
     def setFastMathEnabled_(self, enabled):
-        pass
+        self._fast_math = enabled
 
 
 class MTLDevice(NSObject):
@@ -87,7 +88,8 @@ class MTLDevice(NSObject):
     def newLibraryWithSource_options_error_(self, source, options, _):
         require(options._version == __getattr__("MTLLanguageVersion2_3"), "the language version must be set to 2.3")
         try:
-            kernels = {name: compiler.compile_kernel(source, name) for name in compiler.kernel_names(source)}
+            names = compiler.kernel_names(source)
+            kernels = {name: compiler.compile_kernel(source, name, options._fast_math) for name in names}
         except compiler.CompileError as error:
             return None, NSError(str(error))
         return MTLLibrary(kernels), None
