@@ -252,6 +252,9 @@ class StructField(HasMembers, Field):
     def _users_attribute(self, name: str) -> Any:
         return vars(self).get("_members", {}).get(name, NotImplemented)
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._members]
+
     def __getattr__(self, name: str) -> Any:
         if (member := self._users_attribute(name)) is not NotImplemented:
             return member

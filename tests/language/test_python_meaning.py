@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 HEADER = """
-import collections, contextlib, dataclasses, functools, heapq, itertools, operator, random, types
+import collections, contextlib, dataclasses, functools, heapq, itertools, operator, queue, random, types
 import numpy as np
 import glisk as ti
 
@@ -253,6 +253,14 @@ OBJECTS = """
 
     t = Tally(); a = 0 if True else t.next; return t.count + a
 
+    t, got = Tally(), 0
+    if n: got = t.count * 100 + (t.count + t.next) * 10 + max(t.count, t.next - 5)
+    return got
+
+    rows = [[1, 2], [n, 4]]; row = rows[0]; row[1] = 7; rows[0] = row
+    old = rows[1]; rows[1] = [5, 6]; copy = list(old); copy[0] = 9
+    return rows[0][1] + rows[1][0] + old[0] + copy[0]
+
     t = Slotted()
     while t.count < n: t.add(1)
     return t.count
@@ -401,6 +409,23 @@ REFUSED = """
     array = np.zeros(2)
     if n: array.fill(1)
     return array[0]  # has ended
+
+    values = [1, 2]; other = values; other[0] = n
+    return values[0]  # another name
+
+    rows = [[1, 2], [3, 4]]; row = rows[0]; row.append(5)
+    return len(rows[0])  # another name
+
+    row, rows = [n], []; rows.append(row); row[0] += 1
+    return rows[0][0]  # another name
+
+    table = {"a": 1}; other = table; table["a"] = 2
+    return other["a"]  # another name
+
+    waiting = queue.Queue(); waiting.put(1); waiting.put(2)
+    for i in range(n): x[i] = waiting.get()  # run-time loop
+
+    return f"{n}" == "1"  # only be printed
 
     values = [1, 2]
     for e in values: values.pop()  # looped over

@@ -133,6 +133,7 @@ def _item_target(frame: Frame, container: PythonValue, key: PythonValue) -> _Tar
         return target
     if not isinstance(container, list | dict | deque) or id(container) not in frame.tracer.objects.origins:
         return _Target(target.read)
+    frame.tracer.objects.note_change(container)
     is_there = key in container if isinstance(container, dict) else True
     return _Target(target.read) if is_there and (is_runtime(key) or _has_places(container[key])) else target
 

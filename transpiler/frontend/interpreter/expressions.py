@@ -33,7 +33,7 @@ from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.host import OPERATIONS
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
-from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.structs import Struct, is_place
 from glisk.transpiler.frontend.values.tensors import Operand
 from glisk.transpiler.ir import types
 
@@ -97,7 +97,23 @@ def _binary_operation(frame: Frame, node: ast.BinOp) -> object:
     left = evaluate(frame, node.left)
     if may_assign(node.right):
         left = settled(left)
-    return binary(frame, OPERATORS[type(node.op)], left, evaluate(frame, node.right))
+    (left,), right = _after(frame, [left], settled, node.right)
+    return binary(frame, OPERATORS[type(node.op)], left, right)
+
+
+def _after(
+    frame: Frame, earlier: list[object], read: Callable[[object], object], node: ast.expr
+) -> tuple[list[object], object]:
+    """Evaluate `node`. If a property or an operator in it turns out to run code, `earlier` is read ahead of that."""
+    tracer, block = frame.tracer, frame.tracer.builder.current
+    start, counts = len(block), (tracer.call_count, tracer.python_call_count)
+    value = evaluate(frame, node)
+    if counts != (tracer.call_count, tracer.python_call_count) and not may_assign(node):
+        emitted = block[start:]
+        del block[start:]
+        earlier = [read(each) if is_place(each) else each for each in earlier]
+        block += emitted
+    return earlier, value
 
 
 def _unary_operation(frame: Frame, node: ast.UnaryOp) -> object:
@@ -280,7 +296,7 @@ def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, ob
         if isinstance(each, ast.List | ast.Tuple):  # Its items may be wanted by reference.
             value: PythonValue = _display(frame, each, pinned)
         else:
-            value = evaluate(frame, each.value if isinstance(each, ast.Starred) else each)
+            values, value = _after(frame, values, pinned, each.value if isinstance(each, ast.Starred) else each)
         values.append(pinned(value) if number < last_effect else value)
     arguments: list[object] = []
     for each, value in zip(node.args, values, strict=False):

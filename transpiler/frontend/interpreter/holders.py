@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import pickle
+import queue
 import random
 import sys
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,7 @@ Contents = dict[Any, object]
 
 SEQUENCES = (list, collections.deque, bytearray)
 CONTAINERS = (*SEQUENCES, dict, set)
+LIBRARY_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserList, collections.UserDict, queue.Queue)
 # Those that can neither change nor lead to anything that can.
 ATOMS = frozenset({int, float, bool, complex, str, bytes, range, slice, type(None), np.float32, np.float64, np.int64})
 
@@ -50,7 +52,7 @@ def has_methods(value: object) -> bool:
 
 def is_record(value: object) -> bool:
     """Whether it is an object whose attributes are the program's data."""
-    is_ours = isinstance(value, SimpleNamespace | argparse.Namespace) or is_users(type(value).__module__)
+    is_ours = isinstance(value, LIBRARY_RECORDS) or is_users(type(value).__module__)
     return is_ours and not isinstance(value, Indexable)
 
 

@@ -52,6 +52,7 @@ def run(
     if function is getattr or function is setattr:
         del names[0]  # The attribute's name is there.
     watch = Watch(frame, [function, *given], names)
+    tracer.python_call_count += 1
     try:
         with tracer.running_python(watch):
             result = function(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})
@@ -215,6 +216,7 @@ class Watch:
     ) -> Iterable[tuple[object, object, str]]:
         """The stores that a change to one of the kernel's objects amounts to."""
         origin, lessons = self._objects.origins[id(holder)], self._tracer.lessons
+        self._objects.note_change(holder)
         if origin.region is not self._tracer.region:
             replaces = before.keys() == after.keys() and not isinstance(holder, Matrix)
             if replaces and all(numbers_in(before[key]) and numbers_in(after[key]) for key in keys):

@@ -120,6 +120,7 @@ class Reach:
         elif holders.is_record(value):
             self.holders.append((value, held := holders.contents(value)))
             self._offer(held)
+            self._mention(held if isinstance(value, holders.LIBRARY_RECORDS) else ())  # Their code is not searched.
             self._visit_class(type(value))
         else:
             self._visit_opaque(value)

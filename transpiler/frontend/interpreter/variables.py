@@ -55,10 +55,25 @@ def _copy_of(original: object, copy: T) -> T:
     return copy
 
 
+def _parts(value: object) -> Iterable[object]:
+    if isinstance(value, Struct | dict):
+        return (value._entries if isinstance(value, Struct) else value).values()
+    return value if isinstance(value, list | tuple) else ()
+
+
 def numbers_in(value: object) -> list[object]:
-    found: list[object] = []
-    map_numbers(lambda _, number: found.append(number), "", value)
-    return found
+    return [value] if is_numeric(value) else [number for part in _parts(value) for number in numbers_in(part)]
+
+
+def _twinned(original: object, copy: T) -> T:
+    """Note each list and dictionary of the copy that Python would have shared with the original."""
+    tracer = active_tracer.get()
+    if tracer is not None and copy is not original and isinstance(original, list | tuple | dict):
+        if not isinstance(original, tuple):
+            tracer.objects.note_copy(original, copy)
+        for pair in zip(_parts(original), _parts(copy), strict=False):
+            _twinned(*pair)
+    return copy
 
 
 def describe(value: object) -> str:
@@ -71,13 +86,13 @@ def describe(value: object) -> str:
 
 def new_variable(name: str, value: object) -> object:
     """A copy of `value` that can be assigned to. Fields, functions and other Python objects are only named."""
-    return map_numbers(expr.variable, name, value)
+    return _twinned(value, map_numbers(expr.variable, name, value))
 
 
 def settled(value: object) -> object:
     """`value` as it is now, with the lists and tuples that hold it."""
     if type(value) is list or type(value) is tuple:
-        return _copy_of(value, type(value)(map(settled, value)))
+        return _twinned(value, _copy_of(value, type(value)(map(settled, value))))
     return snapshot(value)
 
 
@@ -103,6 +118,7 @@ def store(target: object, value: object, what: str) -> None:
     elif isinstance(target, list | tuple) and target and all(map(is_assignable, target)):
         for part, new in zip(target, unpack(settled(value), len(target)), strict=True):
             store(part, new, what)
+        _twinned(value, target)
     else:
         advice = "Copy it to a new variable first." if is_numeric(target) else "Use another name."
         raise KernelSyntaxError(f"cannot assign to {what}, which is not a variable or an array's element\n{advice}")

@@ -98,6 +98,7 @@ class Tracer:
         self.copies = 1
         self.statement_count = 0
         self.call_count = 0
+        self.python_call_count = 0
         self.is_rehearsal = False
         self.print_count = 0
         # Set while plain Python, rather than the interpreter, is handling the values.

@@ -6,6 +6,7 @@ import re
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 
@@ -21,11 +22,14 @@ from glisk.transpiler.ir import types
 Piece = str | tuple[Expr, str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Text:
     """A string with run-time scalars in it, each with its format."""
 
     pieces: tuple[Piece, ...]
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise KernelTypeError("a string with run-time values in it can only be printed")
 
     def __add__(self, other: str | Text) -> str | Text:
         return join([self, other])
