@@ -20,7 +20,7 @@ from tests.differential.programs import sample
 from tests.differential.values import Undefined
 from tests.metal import use_metal
 
-BATCH = 10
+BATCH = 25
 HANG_SECONDS = 120
 _shrunk = Counter()
 
@@ -41,7 +41,7 @@ def run_batch(options, number, deadline):
         faulthandler.dump_traceback_later(HANG_SECONDS + options.shrink, exit=True)
         passes = set()
         try:
-            failure = harness.check(source, options.modes, passes)
+            failure = harness.check(source, harness.one_mode(source) if options.once else options.modes, passes)
         except Undefined as reason:
             outcomes[f"set aside: {reason}"] += 1
             continue
@@ -64,6 +64,7 @@ def parse_options():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--modes", nargs="+", choices=harness.MODES, default=harness.MODES)
+    parser.add_argument("--once", action="store_true", help="run each program in just one mode, which it picks")
     parser.add_argument("--metal", action="store_true", help="run on Metal (through clang, except on a Mac)")
     parser.add_argument("--plant", choices=FAULTS, help="break a pass, to see how often that is caught")
     parser.add_argument("--out", type=Path, default=Path("build/differential"), help="where failures are saved")
@@ -98,7 +99,7 @@ def explore(options):
                 fired.update(batch.result()[1])
     print(f"Programs, on {ti.device_info().name} in {time.time() - start:.0f} s:")
     print(*(f"{count:7} {outcome}" for outcome, count in outcomes.most_common()), sep="\n")
-    print("Programs that each pass changed:")
+    print("Programs that each pass changed, or in which something else happened:")
     print(*(f"{count:7} {name}" for name, count in fired.most_common()), sep="\n")
     return any(outcome.startswith("FAILED") for outcome in outcomes)
 

@@ -1,4 +1,4 @@
-"""Draws places and expressions that are in bounds and free of races."""
+"""Draws places and expressions that are free of races, and in bounds unless the program is one that strays."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,6 +6,8 @@ INTEGERS = ("i32", "i32", "i32", "u32", "i32", "i8", "u8", "i16", "u16", "i64", 
 FLOATS = ("f32",) * 7 + ("f64",)
 INTEGER_LITERALS = (1, 0, 2, 3, -1, -3, 7, 8, 100, 255, -128, 40000, 2147483647, -2147483647)
 FLOAT_LITERALS = (1.0, 0.0, 2.0, -1.0, 3.0, -5.0)
+# How the indices of static loops are named.
+STATIC = "u"
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,10 @@ class Scope:
 class Expressions:
     def __init__(self, choices):
         self.choices = iter(choices)
+        kind = self.weighted(plain=4, straying=5, drawing=0)
+        # In tenths, how often an index or an array's extent is wrong. With few mistakes, a missed one shows.
+        self.straying = self.pick((1, 1, 2)) if kind == "straying" else 0
+        self.draws = kind == "drawing"
 
     def below(self, count):
         return next(self.choices, 0) % count
@@ -99,11 +105,37 @@ class Expressions:
         forms += [f"{name} + 1"] * 2 if steps.start >= -1 and steps.stop < extent else [f"({name} + 1) % {extent}"]
         return self.pick([*forms, f"ti.min(ti.max({name} - 1, 0), {extent - 1})"])
 
+    def subscript(self, scope, extent, nested=False):
+        """An index that may miss. A bad one is never a constant, which would only be refused."""
+        if self.chance(5) or not self.chance(self.straying):
+            return self.index(scope, extent, nested)
+        varying = [name for name in scope.indices if not name.startswith(STATIC)]
+        loaded = not nested and self.chance(4) and self.load(scope, False, True)
+        if not (x := loaded or (varying and self.pick(varying))):
+            return self.index(scope, extent, nested)
+        return self.pick(
+            (
+                x,
+                f"{x} + 1",
+                f"{x} - 1",
+                f"{x} % {extent + 1}",
+                f"{x} % {extent} - 1",
+                f"ti.min({x}, {extent - 1})",
+                f"ti.min(ti.max({x}, 0), {extent})",
+                f"ti.min(ti.max({x} - 1, -1), {extent - 1})",
+                f"ti.min(ti.abs({x} * 1073741824), {extent - 1})",
+                f"{x} & {extent}",
+                f"{x} * 1073741824",
+                f"ti.cast({x} - 1, ti.{self.pick(('u8', 'u32', 'u64', 'i8'))})",
+                f"ti.cast({x}, ti.i64) << 32",
+            )
+        )
+
     def element(self, scope, storage, own=(), nested=False):
         name = self.pick(storage.names)
         if storage.extents is None:
             return name
-        indices = [*own, *(self.index(scope, extent, nested) for extent in storage.extents[len(own) :])]
+        indices = [*own, *(self.subscript(scope, extent, nested) for extent in storage.extents[len(own) :])]
         return f"{name}[{', '.join(indices) or None}]"
 
     def place(self, scope, allowed, wanted=lambda _: True, nested=False):
@@ -137,7 +169,7 @@ class Expressions:
         if not place.type.shape:
             return place
         indices = [
-            self.index(scope, extent, nested) if self.chance(4) else str(self.below(extent))
+            self.subscript(scope, extent, nested) if self.chance(4) else str(self.below(extent))
             for extent in place.type.shape
         ]
         part = replace(place, text=f"{place.text}[{', '.join(indices)}]", type=Type(place.type.scalar))
@@ -159,7 +191,9 @@ class Expressions:
             return f"{self.pick(INTEGER_LITERALS)}" if self.chance(4) else operand()
 
         if depth <= 0 or self.chance(2):
-            way = self.weighted(load=7, index=2 * bool(scope.indices), literal=1)
+            way = self.weighted(load=7, index=2 * bool(scope.indices), literal=1, draw=3 * self.draws)
+            if way == "draw":
+                return self.pick(("ti.random(ti.i32)", "ti.random(ti.u32)", "int(ti.random(ti.f32) * 8)"))
             if way == "index":
                 return f"int({self.pick(list(scope.indices))})"
             loaded = way == "load" and self.load(scope, False, nested)
@@ -169,6 +203,8 @@ class Expressions:
                 return f"({operand()} {self.pick('++--**&|^')} {second()})"
             case "divide":
                 divisor = self.pick((3, 2, 8, 7, -3, -4)) if self.chance(7) else f"(({operand()} & 7) + 1)"
+                if self.chance(self.straying) and (loaded := self.load(scope, False, True)):
+                    divisor = self.pick((loaded, f"ti.max({loaded}, {self.below(2)})", f"({loaded} % 64 + 1)"))
                 return f"({operand()} {self.pick(('//', '%'))} {divisor})"
             case "shift":
                 count = self.below(8) if self.chance(7) else f"(int({operand()}) & 7)"

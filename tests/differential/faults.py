@@ -1,13 +1,14 @@
 """Faults to plant in the passes, each in place of a safety condition. The generator must catch every one."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 from glisk.transpiler import ir
-from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis import access, ranges
 from glisk.transpiler.ir import ops
-from glisk.transpiler.optimise import dead_code, hoist
-from glisk.transpiler.schedule import batch, merge, vectorise
+from glisk.transpiler.optimise import dead_code, forward, hoist
+from glisk.transpiler.schedule import batch, merge, transpose, vectorise
 
 
 def always(result):
@@ -44,6 +45,21 @@ def _loops_read_nothing(node, observers=dead_code.observers):
     return [root for root in seen if not isinstance(root, ir.Array)] if node.blocks and seen else seen
 
 
+def _forwarding_ignores_guards(self, node, emit=forward.Forwarder.emit):
+    if isinstance(node, ir.Load) and self._recall(node.place) is not None:
+        node = replace(node, place=node.place._replace(guard=None))
+    return emit(self, node)
+
+
+def _every_target_exists(*fields, row=transpose.Row):
+    return row(*fields[:-1], guarded=False)
+
+
+def _but(module, **changes):
+    """A module, as one pass is to see it."""
+    return SimpleNamespace(**vars(module) | changes)
+
+
 # Name -> (what is replaced, its replacement).
 FAULTS = {
     "forward_past_store": ("optimise.forward.survives_store", always(True)),
@@ -61,9 +77,15 @@ FAULTS = {
     "search": ("schedule.searches.Search.is_strict", False),
     "batch": ("schedule.batch.fetchable", _nothing_is_written),
     "dead_store": ("optimise.dead_code.observers", _loops_read_nothing),
+    "coarsen": ("schedule.coarsen.access", _but(access, effects=always(SimpleNamespace(jumps=False)))),
+    "shape": ("schedule.shape.ops", _but(ops, GE=ops.GT)),
+    "transpose": ("schedule.transpose.Row", _every_target_exists),
+    "range": ("analysis.ranges._ORDERINGS", ranges._ORDERINGS | {ops.LE: ranges._ORDERINGS[ops.LT]}),
+    "guard": ("optimise.forward.Forwarder.emit", _forwarding_ignores_guards),
+    "host": ("runtime.launch.kernel.Variant.plan_for", lambda variant, _: variant.plan),
 }
 
 
 def planted(name):
     target, replacement = FAULTS[name]
-    return mock.patch(f"glisk.transpiler.{target}", replacement)
+    return mock.patch(f"glisk.{'' if target.startswith('runtime') else 'transpiler.'}{target}", replacement)

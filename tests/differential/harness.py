@@ -5,10 +5,10 @@ import re
 import runpy
 import tempfile
 import traceback
+import warnings
 import zlib
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from unittest import mock
 
 import numpy as np
@@ -17,8 +17,9 @@ import glisk as ti
 from glisk.runtime.devices import open_device
 from glisk.transpiler.pipeline import compile_kernel
 from tests.differential import oracle
+from tests.differential.reports import Heard, mistakes
 from tests.differential.shrink import shrink
-from tests.differential.values import Undefined
+from tests.differential.values import Mishaps, Undefined
 
 # Which passes run depends on the device, so each program also runs as if on a GPU: one with too few threads for
 # its loops, or with too many.
@@ -32,18 +33,25 @@ VARIATIONS = (
     ({}, {"max_groups": 2, "float_atomics": False}),
     ({"disabled_passes": ["demote", "tile"]}, {}),
 )
+RESULTS = ("the result", "the second result")
 
 
 @dataclass(frozen=True)
 class Failure:
     source: str
     mode: str
-    kind: str  # "wrong answer", or an exception and where it came from.
+    kind: str  # "wrong answer", a report that is missing or spurious, or an exception and where it came from.
     detail: str
 
     def __str__(self):
         report = f"{self.mode}: {self.kind}\n{self.detail}"
         return "".join(f"# {line}\n" for line in report.splitlines()) + self.source
+
+
+@dataclass
+class Outcome:
+    values: dict = field(default_factory=dict)  # Each call's result, and the arrays at the end.
+    calls: list = field(default_factory=list)  # For each, the oracle's Mishaps or what was Heard from Glisk.
 
 
 def _data(like, random):
@@ -56,21 +64,30 @@ def _data(like, random):
     return np.where(random.random(like.shape) < 0.2, wide, small)
 
 
-def _outcome(names):
-    """Fill the program's arrays, call its kernel, and return all that it left behind."""
+def _outcome(names, call):
+    """Fill the program's arrays, `call` its kernel, and return all that it left behind."""
     arrays = {name: array for name, array in names.items() if hasattr(array, "from_numpy")}
     for name, array in arrays.items():
         array.from_numpy(_data(array.to_numpy(), np.random.default_rng([names["seed"], zlib.crc32(name.encode())])))
-    outcome = {"the result": np.array(names["kernel"](*names["arguments"]))}
+    outcome = Outcome()
+    for label, arguments in zip(RESULTS, (names["arguments"], names.get("again")), strict=True):
+        if arguments is not None:
+            result, reported = call(names["kernel"], arguments)
+            outcome.calls.append(reported)
+            outcome.values[label] = np.array(result)
     for name, array in arrays.items():
         data = array.to_numpy()
-        outcome |= {f"{name}.{member}": data[member] for member in data} if isinstance(data, dict) else {name: data}
+        outcome.values |= {f"{name}.{key}": data[key] for key in data} if isinstance(data, dict) else {name: data}
     return outcome
 
 
-def expected(source, order=list):
+def expected(source, order=list, random_seed=0):
+    def call(kernel, arguments):
+        Mishaps.current = Mishaps()
+        return kernel(*arguments), Mishaps.current
+
     with np.errstate(all="ignore"):
-        return _outcome(oracle.load(source, order))
+        return _outcome(oracle.load(source, order, random_seed), call)
 
 
 @contextmanager
@@ -83,7 +100,7 @@ def _compiling_as(mode, seed, fired):
 
     def recording(*arguments):
         compiled = compile_kernel(*arguments)
-        fired.update(compiled.applied)
+        fired.update(compiled.applied, ["(checked on the host)"] * bool(compiled.conditions))
         return compiled
 
     with (
@@ -92,24 +109,53 @@ def _compiling_as(mode, seed, fired):
         mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
         ti.init(advanced_optimization=mode != "unoptimised", **options)
-        yield target.capabilities
+        yield target.capabilities, options
+
+
+def _listen(kernel, arguments, wait, debug):
+    """A call's result, and all that it reports by the time that `wait` is over."""
+    heard, result = Heard(debug), None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ti.OutOfBoundsWarning)
+        try:
+            result = kernel(*arguments)
+            heard.waited = True
+            wait()
+        except (ti.KernelAssertionError, ti.KernelIndexError) as error:
+            heard.error = error
+    heard.warnings = [each.lineno for each in caught if each.category is ti.OutOfBoundsWarning]
+    return result, heard
 
 
 def actual(source, mode, fired):
-    """Glisk's outcome. Adds to `fired` the passes that changed the kernel."""
+    """Glisk's outcome. Adds to `fired` the passes that changed the kernel, and in brackets what else happened."""
     seed = int(re.search(r"^seed = (\d+)", source, re.M)[1])
-    with _compiling_as(mode, seed, fired) as capabilities, tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "program.py")
+    with _compiling_as(mode, seed, fired) as (capabilities, options), tempfile.NamedTemporaryFile("w") as file:
         # Every float is exact in 32 bits, so a device without f64 owes the same answers.
-        path.write_text(source if capabilities.float64 else source.replace("f64", "f32"))
-        return _outcome(runpy.run_path(str(path), {"ti": ti}))
+        file.write(source if capabilities.float64 else source.replace("f64", "f32"))
+        file.flush()
+        names = runpy.run_path(file.name, {"ti": ti})
+        reads = [array.to_numpy for array in names.values() if hasattr(array, "from_numpy")]
+        wait = reads[0] if reads and seed % 3 else ti.sync
+        outcome = _outcome(names, lambda *call: _listen(*call, wait, "debug" in options))
+    fired.update(event for heard in outcome.calls for event in heard.events)
+    return outcome
 
 
 def _differences(wanted, got):
-    for name, values in wanted.items():
-        if not np.array_equal(values, got[name]):
-            at = tuple(np.argwhere(values != got[name])[0].tolist())
-            yield f"{name}{list(at)} is {got[name][at]}, not {values[at]} ({np.sum(values != got[name])} differ)"
+    unreturned = [label for label, heard in zip(RESULTS, got.calls, strict=False) if heard.error]
+    for name, values in wanted.values.items():
+        if name not in unreturned and not np.array_equal(values, found := got.values[name]):
+            at = tuple(np.argwhere(values != found)[0].tolist())
+            yield f"{name}{list(at)} is {found[at]}, not {values[at]} ({np.sum(values != found)} differ)"
+
+
+def _require_one_answer(source):
+    """Look harder at a program before blaming Glisk."""
+    for seed in range(20 if "ti.random" in source else 1):
+        forwards, backwards = (expected(source, order, seed).values for order in (list, reversed))
+        if "ti.random" not in source and not all(np.array_equal(forwards[name], backwards[name]) for name in forwards):
+            raise Undefined("an answer that depends on the threads' order")
 
 
 def _kind_of(error):
@@ -121,17 +167,30 @@ def _kind_of(error):
 
 def check(source, modes=MODES, fired=None):
     """The first failure, or None. Raises Undefined for a program that has no one right answer."""
-    wanted = expected(source)
+    wanted, fired = expected(source), set() if fired is None else fired
+    draws = "ti.random" in source
     for mode in modes:
         try:
-            got = actual(source, mode, set() if fired is None else fired)
+            # The oracle does not know Glisk's random numbers, but no pass may change them.
+            if draws and mode == modes[0]:
+                wanted.values = actual(source, "unoptimised", fired).values
+                fired.add("(drew)")
+            got = actual(source, mode, fired)
         except Exception as error:
             return Failure(source, mode, _kind_of(error), "".join(traceback.format_exception(error, limit=-4)))
+        for kind, detail in mistakes(wanted.calls, got.calls):
+            return Failure(source, mode, kind, detail)
+        if any(heard.refused for heard in got.calls) or any(call.divisions for call in wanted.calls):
+            continue
         if differences := list(_differences(wanted, got)):
-            if any(_differences(wanted, expected(source, reversed))):
-                raise Undefined("an answer that depends on the threads' order")
+            _require_one_answer(source)
             return Failure(source, mode, "wrong answer", "\n".join(differences))
     return None
+
+
+def one_mode(source):
+    """A mode for this program, to cover the most programs in the least time. Half get the defaults."""
+    return [(*MODES, "optimised", "optimised")[zlib.crc32(source.encode()) % 6]]
 
 
 def smallest(failure, seconds):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tests.differential.expressions import FREE, READ, Role, Scope, Storage, Type
+from tests.differential.expressions import FREE, READ, Place, Role, Scope, Storage, Type
 from tests.differential.statements import Statements, has_atomics, indent
 
 STRUCT = {".count": Type("i32"), ".speed": Type("f32", (2,)), ".tag": Type("u8")}
@@ -14,7 +14,7 @@ class Kernels(Statements):
     def __init__(self, choices):
         super().__init__(choices)
         self.declarations = []
-        self.arguments = {}  # Parameter, with its annotation -> what is passed.
+        self.arguments = {}  # Parameter, with its annotation -> what the first call passes, and the second.
         self.scope = Scope()
         self.size = self.pick((12, 5, 9, 16, 33, 1, 70))
         self.grid = (self.pick((5, 3, 9)), self.pick((4, 7, 2)), self.pick((2, 3)))
@@ -23,7 +23,8 @@ class Kernels(Statements):
         if extents is None:
             n, grid = self.size, self.grid
             extents = self.pick(((n,), (n,), (n,), (n + 1,), (2 * n,), (n, 3), grid[:2], grid[:2], grid, (), (4,)))
-        name, home = self.name("a"), "ndarray" if self.chance(4) else "field"
+        name, home = self.name("a"), "ndarray" if self.chance(4 + 2 * bool(self.straying)) else "field"
+        second = name
         if kind is None and self.chance(1):
             storage = Storage([name], STRUCT, extents, "field")
             self.declarations.append(f"{name} = ti.Struct.field({STRUCT_SOURCE}, shape={extents})")
@@ -31,7 +32,13 @@ class Kernels(Statements):
             kind = kind or self.type()
             storage = Storage([name] * (home == "field"), {"": kind}, extents, home)
             maker = ("", "Vector.", "Matrix.")[len(kind.shape)] + home
-            given = [*map(str, kind.shape), f"ti.{kind.scalar}", str(extents)]
+            given = [*map(str, kind.shape), f"ti.{kind.scalar}"]
+            if home == "ndarray" and self.chance(2 * self.straying):
+                second = self.name("a")
+                self.declarations.append(f"{second} = ti.{maker}({', '.join(given)}, {self.shorter(extents)})")
+            given.append(str(self.shorter(extents) if self.chance(self.straying) else extents))
+            if extents and home == "field" and self.chance(self.straying):
+                given.append(f"offset={tuple(self.pick((-1, 0, 1, -2)) for _ in extents)}")
             if kind.shape and home == "field" and self.chance(4):
                 given.append(f"layout=ti.Layout.{self.pick(('AOS', 'SOA'))}")
             self.declarations.append(f"{name} = ti.{maker}({', '.join(given)})")
@@ -39,11 +46,22 @@ class Kernels(Statements):
         for _ in range((storage.home == "ndarray") + self.chance(3)):
             parameter = self.name("p")
             annotation = "ti.types.ndarray()" if storage.home == "ndarray" else "ti.template()"
-            self.arguments[f"{parameter}: {annotation}"] = name
+            self.arguments[f"{parameter}: {annotation}"] = name, second
             self.parameters.append(parameter)
             storage.names.append(parameter)
         self.scope.roles[storage] = role
         return storage
+
+    def shorter(self, extents):
+        """What an array is declared with, unknown to the code that is drawn for it."""
+        axis = self.below(len(extents) or 1)
+        cut = self.pick((1, 1, 1, 2, 5))
+        return tuple(max(extent - cut, min(extent, 2)) if at == axis else extent for at, extent in enumerate(extents))
+
+    def argument(self, scalar, first, second):
+        name = self.name("s")
+        self.arguments[f"{name}: ti.{scalar}"] = str(first), str(second)
+        return name
 
     def plain(self, *shapes):
         return Type(self.pick(("f32", "i32", "f32", "u32")), self.pick(shapes or ((),)))
@@ -68,6 +86,7 @@ class Kernels(Statements):
         rest, n, extent = tuple(name for name, _ in others), steps.stop, extents[0]
         options = [(i, None)] * 5 + [(f"{extent - 1} - {i}", None), (f"({i} + 1) % {extent}", None)]
         options += [(f"{i} + 1", None)] * 2 * (n < extent)
+        options += [(f"{i} + 1", None), (f"{i} - 1", None)] * self.straying
         options += (
             [(f"2 * {i}", f"2 * {i} + 1"), (i, f"{i} + {n}"), (f"{i} + {n}", f"{i} // 2")] * 2 * (2 * n <= extent)
         )
@@ -145,3 +164,31 @@ class Kernels(Statements):
                 return self.repeat(scope)
             case way:
                 return getattr(self, way)(scope) or []
+
+    def special(self, axes, roles, body, space=None):
+        """A parallel loop over `axes`, in which only the storages in `roles` change."""
+        axes = {self.name("i"): steps if isinstance(steps, range) else range(steps) for steps in axes}
+        roles = {storage: Role(own=tuple(axes)) if role == "own" else role for storage, role in roles.items()}
+        bounds = [f"{steps.start}, {steps.stop}" for steps in axes.values()]
+        space = space or (f"range({bounds[0]})" if len(axes) == 1 else f"ti.ndrange(({'), ('.join(bounds)}))")
+        return [f"for {', '.join(axes)} in {space}:", *indent(body(self.threads(axes, roles), *axes))]
+
+    def at(self, scope, storage, *indices):
+        """The storage's element at these indices, which later expressions are likely to use."""
+        text = self.element(scope, storage, indices)
+        scope.recent.append(Place(text, storage.members[""], storage, scope.roles[storage]))
+        return scope.recent[-1]
+
+    def maybe_guarded(self, scope, make):
+        if self.chance(7):
+            return make(scope)
+        return [f"if {self.condition(scope, 0)}:", *indent(make(scope.inner()))]
+
+    def maybe(self, tenths, make, scope):
+        return (self.chance(tenths) and make(scope)) or []
+
+    def length(self, storage, axis=0):
+        """An array's extent, as a constant, as the array gives it, or less a number from memory."""
+        extent, unchanging = storage.extents[axis], Scope({storage: READ})
+        loaded = f"{extent} - int({self.integer(unchanging, 0)}) % 3"
+        return self.pick((extent, extent, f"{storage.names[0]}.shape[{axis}]", loaded))

@@ -16,6 +16,7 @@ import numpy as np
 
 from tests.differential.values import (
     COMBINE,
+    FILE,
     I32,
     Memory,
     Place,
@@ -24,6 +25,7 @@ from tests.differential.values import (
     Value,
     binary,
     convert,
+    integers,
     read,
     require,
     unify,
@@ -38,15 +40,19 @@ MAX_ITERATIONS = 5000
 
 
 class Array:
-    def __init__(self, dtype, shape, element=()):
+    def __init__(self, dtype, shape, element=(), offset=None, layout=None):
         self.shape = shape if isinstance(shape, tuple) else (shape,)
+        self.offset = offset or (0,) * len(self.shape)
         self.whole = Place(Memory(np.zeros(math.prod(self.shape + element), dtype)), 0, self.shape + element)
 
     def __getitem__(self, indices):
-        return self.whole[indices]
+        return self.whole.at([index - first for index, first in zip(integers(indices), self.offset, strict=True)])
+
+    def points(self):
+        return _points((first, first + extent) for first, extent in zip(self.offset, self.shape, strict=True))
 
     def __iter__(self):
-        return (point if len(point) > 1 else point[0] for point in _points(self.shape))
+        return (point if len(point) > 1 else point[0] for point in self.points())
 
     def to_numpy(self):
         return np.array(self.whole.get())
@@ -58,7 +64,7 @@ class Array:
 class StructArray(Array):
     def __init__(self, members, shape):
         self.members = {name: Array(kind.base, shape, kind.shape) for name, kind in members.items()}
-        self.shape = next(iter(self.members.values())).shape
+        self.shape, self.offset = shape, (0,) * len(shape)
 
     def __getitem__(self, indices):
         return Struct(**{name: member[indices] for name, member in self.members.items()})
@@ -120,11 +126,18 @@ def _maker(rank):
     def make(parts):
         return _tensor(parts)
 
-    make.field = make.ndarray = lambda *given, **_: Array(given[rank], given[rank + 1], given[:rank])
+    make.field = make.ndarray = lambda *given, **options: Array(*given[rank:], given[:rank], **options)
     return make
 
 
-def _language():
+def _random(generator, dtype):
+    """Not Glisk's numbers, but as good for telling whether a program races or rounds."""
+    return Value(
+        dtype.type(generator.integers(4) / 4) if dtype.kind == "f" else generator.integers(2**32).astype(dtype)
+    )
+
+
+def _language(generator):
     return SimpleNamespace(
         **TYPES,
         **{f"atomic_{name}": lambda place, value, name=name: place.combine(name, value) for name in COMBINE},
@@ -141,11 +154,12 @@ def _language():
         static=lambda steps: steps,
         loop_config=lambda **_: None,
         ndrange=lambda *axes: _points(axes),
-        grouped=lambda space: map(_tensor, _points(space.shape) if isinstance(space, Array) else space),
+        grouped=lambda space: map(_tensor, space.points() if isinstance(space, Array) else space),
         cast=_cast,
         min=binary(np.minimum),
         max=binary(np.maximum),
         abs=abs,
+        random=functools.partial(_random, generator),
         floor=lambda x: Value(np.floor(read(x))),
         select=lambda condition, a, b: Value(np.where(read(condition), *unify(a, b))[()]),
     )
@@ -190,6 +204,8 @@ def _rewrite(block, known, outermost=False):
             case ast.AugAssign(target, operator, value):
                 name = ast.Constant(ATOMIC_OPERATORS[type(operator)])
                 block[at] = ast.Expr(_call("_combine", _loaded(target), name, value))
+            case ast.Return(value) if value:
+                statement.value = _call("_variable", value)
             case ast.For():
                 if outermost and not serial:
                     require("static" not in ast.unparse(statement.iter), "an outermost static loop")
@@ -203,6 +219,7 @@ def _rewrite(block, known, outermost=False):
             case ast.If():
                 _rewrite(statement.body, known)
                 _rewrite(statement.orelse, known)
+        ast.copy_location(block[at], statement)
         if outermost and isinstance(statement, ast.For | ast.Expr):
             serial = isinstance(statement, ast.Expr) and "serialize" in ast.unparse(statement)
 
@@ -212,7 +229,7 @@ def _fuel():
     require(False, "a loop that is too long")
 
 
-def load(source, order=list):
+def load(source, order=list, random_seed=0):
     """The program's globals. `order` arranges each parallel loop's iterations."""
     tree = ast.parse(source)
     for definition in tree.body:
@@ -220,7 +237,7 @@ def load(source, order=list):
             _rewrite(definition.body, {a.arg for a in definition.args.args}, outermost=definition.name == "kernel")
     Threads.current = None
     names = {
-        "ti": _language(),
+        "ti": _language(np.random.default_rng(random_seed)),
         "range": _range,
         "int": lambda value: _cast(value, I32),
         "_variable": variable,
@@ -229,5 +246,5 @@ def load(source, order=list):
         "_fuel": _fuel,
         "_parallel": functools.partial(_parallel, order),
     }
-    exec(compile(ast.fix_missing_locations(tree), "<oracle>", "exec"), names)
+    exec(compile(ast.fix_missing_locations(tree), FILE, "exec"), names)
     return names

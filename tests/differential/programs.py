@@ -1,6 +1,7 @@
 """Draws whole programs, with the loop shapes that the scheduling passes look for, and near misses of them.
 
 A program is the text of a script that expects `ti`, and defines `kernel`, its `arguments`, and a `seed` for its data.
+If it defines `again`, those are the arguments of a second call.
 """
 
 from dataclasses import replace
@@ -8,42 +9,14 @@ from dataclasses import replace
 import hypothesis
 from hypothesis import strategies as st
 
-from tests.differential.expressions import FREE, READ, Place, Role, Scope, Storage, Type
-from tests.differential.kernels import Kernels
+from tests.differential.edges import Edges
+from tests.differential.expressions import FREE, READ, STATIC, Role, Scope, Storage, Type
 from tests.differential.statements import indent
 
 ADDING = Role(read=False, write=False, atomics=("add", "sub"))
 
 
-class Program(Kernels):
-    def special(self, axes, roles, body, space=None):
-        """A parallel loop over `axes`, in which only the storages in `roles` change."""
-        axes = {self.name("i"): steps if isinstance(steps, range) else range(steps) for steps in axes}
-        roles = {storage: Role(own=tuple(axes)) if role == "own" else role for storage, role in roles.items()}
-        bounds = [f"{steps.start}, {steps.stop}" for steps in axes.values()]
-        space = space or (f"range({bounds[0]})" if len(axes) == 1 else f"ti.ndrange(({'), ('.join(bounds)}))")
-        return [f"for {', '.join(axes)} in {space}:", *indent(body(self.threads(axes, roles), *axes))]
-
-    def at(self, scope, storage, *indices):
-        """The storage's element at these indices, which later expressions are likely to use."""
-        text = self.element(scope, storage, indices)
-        scope.recent.append(Place(text, storage.members[""], storage, scope.roles[storage]))
-        return scope.recent[-1]
-
-    def maybe_guarded(self, scope, make):
-        if self.chance(7):
-            return make(scope)
-        return [f"if {self.condition(scope, 0)}:", *indent(make(scope.inner()))]
-
-    def maybe(self, tenths, make, scope):
-        return (self.chance(tenths) and make(scope)) or []
-
-    def length(self, storage, axis=0):
-        """An array's extent, as a constant, as the array gives it, or less a number from memory."""
-        extent, unchanging = storage.extents[axis], Scope({storage: READ})
-        loaded = f"{extent} - int({self.integer(unchanging, 0)}) % 3"
-        return self.pick((extent, extent, f"{storage.names[0]}.shape[{axis}]", loaded))
-
+class Program(Edges):
     def streaming(self):
         """Iteration k touches element k of each array, which may be longer than the loop."""
         shape, kind = self.pick(((64,), (37,), (130,), (259,), (7, 6), (3, 4, 5))), self.plain((), (), (), (2,))
@@ -142,9 +115,10 @@ class Program(Kernels):
         grids = [self.array((side, side), self.plain((), (), (2,), (3,))) for _ in range(self.pick((1, 1, 2)))]
 
         def body(scope, i):
-            row, column, dx, dy = (self.name(stem) for stem in "kkjj")
+            row, column, dx, dy = (self.name(stem) for stem in ("k", "k", STATIC, STATIC))
             keys = (self.at(scope, cells, i).text, f"{i} // 5", f"{i} // 3")
-            lines = [f"{name} = {self.pick(keys)} % {self.pick((2, side - 4))}" for name in (row, column)]
+            spans = (2, side - 4, *[side] * self.straying)
+            lines = [f"{name} = {self.pick(keys)} % {self.pick(spans)}" for name in (row, column)]
             scope.indices |= dict.fromkeys((row, column), range(side - 4))
 
             def spread(outer):
@@ -223,7 +197,8 @@ class Program(Kernels):
             j, member = self.name("j"), self.name("k")
             inner = scope.inner(work=count * room, exits=("continue", "break"), depth=3)
             inner.indices |= {j: range(room), member: range(5)}
-            lines = [f"{member} = {self.at(inner, members, self.pick((i, f'{i} // 2')), j).text} % 5"]
+            key = self.at(inner, members, self.pick((i, f"{i} // 2")), j).text
+            lines = [f"{member} = {key} % {5 + self.chance(3 * self.straying)}"]
             found = self.at(inner, rows, i, f"{member} % 3") if self.chance(4) else self.at(inner, source, member)
             total = self.at(inner, rows, i, self.pick(("0", f"{j} % 3"))).text
             lines += self.maybe_guarded(inner, lambda _: [f"{total} = {found.text} - {total}"])
@@ -263,8 +238,8 @@ class Program(Kernels):
         for _ in range(2 + self.below(3)):
             self.array()
         if self.chance(4):
-            kind, name = self.plain(), self.name("s")
-            self.arguments[f"{name}: ti.{kind.scalar}"] = str(self.below(8))
+            kind = self.plain()
+            name = self.argument(kind.scalar, self.below(8), self.below(8))
             self.scope.roles[Storage([name], {"": kind})] = READ
         body = []
         for _ in range(self.pick((1, 1, 2, 2, 3))):
@@ -281,10 +256,12 @@ class Program(Kernels):
                 search=2,
                 gather=2,
                 tickets=1,
+                edges=20 * bool(self.straying),
             )
             body += getattr(self, way)()
         returns = self.chance(3)
         body += [f"return {self.integer(self.scope, 1)}"] * returns
+        first, second = (", ".join(given[call] for given in self.arguments.values()) for call in range(2))
         return "\n".join(
             [
                 *self.declarations,
@@ -294,7 +271,8 @@ class Program(Kernels):
                 f"def kernel({', '.join(self.arguments)}){' -> ti.i32' * returns}:",
                 *indent(body),
                 "",
-                f"arguments = [{', '.join(self.arguments.values())}]",
+                f"arguments = [{first}]",
+                *[f"again = [{second}]"] * bool(self.straying and first != second),
                 f"seed = {self.below(10)}\n",
             ]
         )

@@ -56,7 +56,7 @@ def _fewer_parameters(tree):
             match node:
                 case ast.Call(ast.Name(function.name), given):
                     lists.append(given)
-                case ast.Assign([ast.Name("arguments")], ast.List(given)) if function.name == "kernel":
+                case ast.Assign([ast.Name("arguments" | "again")], ast.List(given)) if function.name == "kernel":
                     lists.append(given)
         for at in reversed(range(len(lists[0]))):
             dropped = [items.pop(at) for items in lists]

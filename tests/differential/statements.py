@@ -2,7 +2,7 @@
 
 import itertools
 
-from tests.differential.expressions import FLOATS, FREE, INTEGERS, READ, Expressions, Storage, Type
+from tests.differential.expressions import FLOATS, FREE, INTEGERS, READ, STATIC, Expressions, Scope, Storage, Type
 
 # Bounds the oracle's time: no statement runs much more often than this.
 MAX_WORK = 600
@@ -47,6 +47,8 @@ class Statements(Expressions):
             leave=2 * bool(scope.exits),
             call=nests and scope.depth > 0,
             whole=1,
+            large=nests and scope.work <= 70 and self.chance(5),
+            discard=2 * self.draws,
             alias=1,
         )
         return getattr(self, way)(scope) or self.declare(scope)
@@ -132,6 +134,7 @@ class Statements(Expressions):
             case "step":
                 header = f"{name} in range({self.pick((f'0, {count}, 2', f'{count - 1}, -1, -1'))})"
             case "static":
+                inner.indices[name := self.name(STATIC)] = inner.indices.pop(list(inner.indices)[-1])
                 header, inner.exits = f"{name} in ti.static(range({count}))", exits[2:]
             case "grid":
                 other = self.name("j")
@@ -144,6 +147,24 @@ class Statements(Expressions):
         inner = scope.inner(work=scope.work * 3, exits=(*scope.exits, "break", "continue"))
         condition = f" and {self.condition(scope, 0)}" if self.chance(6) else ""
         return [f"{name} = 0", f"while {name} < 3{condition}:", *indent([f"{name} += 1", *self.block(inner)])]
+
+    def discard(self, scope):
+        """A draw that nothing uses."""
+        return [f"{self.name('v')} = ti.random(ti.{self.pick(('f32', 'i32'))})"]
+
+    def large(self, scope):
+        """A function of numbers alone, long enough to become a function of the shader, and two calls of it."""
+        name, vector, index, kind = self.name("f"), self.name("v"), self.name("k"), Type("i32", (self.pick((3, 4)),))
+        inner = Scope({Storage([vector], {"": kind}): FREE}, {index: range(kind.shape[0])}, depth=3)
+        body = []
+        for _ in range(10):
+            part = self.subscript(inner, kind.shape[0]) if self.chance(3) else self.below(kind.shape[0])
+            body.append(f"{vector}[{part}] = {vector}[{self.below(3)}] * 3 + {self.integer(inner, 1)}")
+        self.functions += ["@ti.func", f"def {name}({vector}, {index}) -> ti.i32:"]
+        self.functions += [*indent([*body, f"return {vector}.sum()"]), ""]
+        given = f"ti.cast({self.tensor(scope, kind, 0)}, ti.i32)"
+        calls = (f"{name}({given}, {self.index(scope, kind.shape[0])})" for _ in range(2))
+        return self.variable(scope, {"": Type("i32")}, " - ".join(calls))
 
     def call(self, scope):
         """A function that may return early. It takes some variables by value and the rest by reference."""

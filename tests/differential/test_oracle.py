@@ -35,7 +35,7 @@ def test_the_oracle_imports_nothing_from_glisk():
     ],
 )
 def test_rules_of_meaning(body, result):
-    assert expected(program(*body))["the result"] == result
+    assert expected(program(*body)).values["the result"] == result
 
 
 @pytest.mark.parametrize(
@@ -45,8 +45,6 @@ def test_rules_of_meaning(body, result):
         ("a[i // 2] = 1", "race"),
         ("a[0] += a[i]", "race"),
         ("a[0] += 1; a[0] ^= i", "race"),
-        ("a[i + 1] = 0", "out of bounds"),
-        ("a[i] = a[i] // 0", "division by zero"),
         ("x = ti.cast(i, ti.f32) * 0.1", "inexact"),
     ],
 )
@@ -55,11 +53,31 @@ def test_undefined_programs_are_set_aside(statements, fault):
         expected(program("for i in range(8):", f"    {statements}", "return 0"))
 
 
+@pytest.mark.parametrize(
+    ("body", "result", "lines"),
+    [
+        (["x = 8", "return a[x] + a[x - 9]"], 0, {"reads": {5}}),
+        (["x = 8", "a[x] = 3", "return a[x]"], 0, {"writes": {5}, "reads": {6}}),
+        (["x = -1", "return ti.atomic_add(a[x], 3)"], 0, {"writes": {5}}),
+        (["v = ti.Vector([1, 2])", "v[v[1]] = 9", "return v.sum() + v[v[1]]"], 3, {"writes": {5}, "reads": {6}}),
+        (["x = 8", "return x < 8 and a[x] > 0"], 0, {}),
+        (["x = 0", "y = 1 // x", "return 0"], 0, {"divisions": {5}}),
+    ],
+)
+def test_mishaps_are_noted_by_line(body, result, lines):
+    outcome = expected(program(*body))
+    assert outcome.values["the result"] == result
+    assert {
+        kind: seen for kind in ("reads", "writes", "divisions") if (seen := getattr(outcome.calls[0], kind))
+    } == lines
+
+
 def test_programs_are_repeatable_and_cover_the_language():
     sources = sample(100, seed=0)
     assert sources == sample(100, seed=0)
     assert len(set(sources)) == 100
     features = (
         "break|continue|        return|while|else:|Struct|Matrix|atomic_min|ti.i8|ti.u64|grouped|ndrange|serialize"
+        "|offset=|again ="
     )
     assert [feature for feature in features.split("|") if feature not in "".join(sources)] == []

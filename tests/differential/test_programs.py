@@ -39,7 +39,7 @@ def test_every_pass_fires():
     passes = set(OPTIONAL_PASSES) - (
         set() if open_device().capabilities.subgroup_size == 32 else {"merge", "transpose"}
     )
-    assert agree(sample(300, "passes"), ["gpu-like"], until_fired=passes) == passes
+    assert agree(sample(300, "passes"), ["gpu-like"], until_fired=passes) >= passes
 
 
 def test_random_kernels_on_metal(on_metal):
@@ -56,14 +56,14 @@ def test_a_program_that_once_failed(path):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, request):
     """Each program is what `python -m tests.differential --plant FAULT` found, shrunk."""
-    if fault == "merge":
+    if fault in NEED_SUBGROUPS:
         request.getfixturevalue("on_metal")
     elif not open_device().capabilities.software:
         pytest.skip("some faults are races, which only the software driver is sure to lose")
     source = (HERE / "caught" / f"{fault}.txt").read_text()
     assert check(source, ["gpu-like"]) is None
     with planted(fault):
-        assert check(source, ["gpu-like"]).kind.startswith(("wrong answer", "InvalidIR"))
+        assert check(source, ["gpu-like"]).kind.startswith(("wrong answer", "InvalidIR", "missing", "spurious"))
 
 
 def test_a_failure_is_shrunk():

@@ -3,16 +3,19 @@
 import functools
 import math
 import operator
+import sys
+from collections import defaultdict
 
 import numpy as np
 
 I32, F32, BOOL = np.dtype("i4"), np.dtype("f4"), np.dtype(bool)
 # Floats stay below this and are multiples of a quarter, so f32 sums are exact in any order and results compare equal.
 EXACT = 1 << 19
+FILE = "<oracle>"
 
 
 class Undefined(Exception):
-    """The program has no one right answer: it races, leaves an array, or rounds."""
+    """The program has no one right answer: it races, or rounds."""
 
 
 def require(condition, fault):
@@ -39,6 +42,28 @@ class Threads:
                 mixed = kind if kind == kind_so_far else "write"
                 require(thread != "many" or mixed != "write", "a race")
                 cls.accesses[key] = (thread, mixed)
+
+
+class Mishaps:
+    """The lines at which one call of a kernel used a bad index, or divided by zero."""
+
+    current = None
+
+    def __init__(self):
+        self.reads, self.writes, self.divisions = set(), set(), set()
+        self._by_element = defaultdict(set)
+
+    def note(self, lines, element=None):
+        frame = sys._getframe()
+        while frame.f_code.co_filename != FILE:
+            frame = frame.f_back
+        lines.add(frame.f_lineno)
+        self._by_element[element].add(frame.f_lineno)
+
+    @property
+    def sole_reads(self):
+        """Those that must each be warned of: no other line touches the same element."""
+        return self.reads - self.writes & {min(lines) for lines in self._by_element.values() if len(lines) == 1}
 
 
 class Memory:
@@ -94,7 +119,9 @@ def binary(function, flipped=False):
 
 def division(function):
     def divide(x, y):
-        require(y.all(), "division by zero")
+        if not y.all():
+            require(y.dtype.kind != "f", "an infinite float")
+            Mishaps.current.note(Mishaps.current.divisions)
         return function(x, y)
 
     return divide
@@ -176,12 +203,17 @@ COMBINE = {
 class Place(Value):
     """A variable, an array, or part of either."""
 
-    __slots__ = ("memory", "start", "shape", "size")
+    __slots__ = ("memory", "start", "shape", "size", "outside")
 
-    def __init__(self, memory, start, shape):
+    def __init__(self, memory, start, shape, outside=None):
         self.memory, self.start, self.shape, self.size = memory, start, shape, math.prod(shape)
+        self.outside = outside  # The first bad index on the way here, and the extent that it missed.
 
     def _cells(self, kind):
+        if self.outside:
+            mishaps = Mishaps.current
+            mishaps.note(mishaps.reads if kind == "read" else mishaps.writes, self.outside)
+            return np.zeros(self.shape, self.memory.cells.dtype)
         if self.memory.shared and Threads.current is not None:
             Threads.note(self.memory, self.start, self.size, kind)
         return self.memory.cells[self.start : self.start + self.size].reshape(self.shape)
@@ -205,14 +237,24 @@ class Place(Value):
         return Value(old)
 
     def __getitem__(self, indices):
-        start, shape = self.start, self.shape
-        for index in () if indices is None else indices if type(indices) is tuple else (indices,):
-            index = read(index)
-            for part in index.tolist() if index.ndim else (operator.index(index),):
-                require(shape and 0 <= part < shape[0], "an index out of bounds")
-                shape = shape[1:]
-                start += part * math.prod(shape)
-        return Place(self.memory, start, shape)
+        return self.at(integers(indices))
+
+    def at(self, indices):
+        start, shape, outside = self.start, self.shape, self.outside
+        for index in indices:
+            if not 0 <= index < shape[0]:
+                outside = outside or (index, shape[0])
+            shape = shape[1:]
+            start += index * math.prod(shape)
+        return Place(self.memory, start, shape, outside)
+
+
+def integers(subscript):
+    """A subscript's indices, with any vector among them spread out."""
+    found = []
+    for index in map(read, () if subscript is None else subscript if type(subscript) is tuple else (subscript,)):
+        found += index.tolist() if index.ndim else [operator.index(index)]
+    return found
 
 
 class Struct:
