@@ -72,7 +72,7 @@ class Scope:
 class Expressions:
     def __init__(self, choices):
         self.choices = iter(choices)
-        kind = self.weighted(plain=4, straying=5, drawing=0)
+        kind = self.weighted(plain=4, straying=5, drawing=1)
         # In tenths, how often an index or an array's extent is wrong. With few mistakes, a missed one shows.
         self.straying = self.pick((1, 1, 2)) if kind == "straying" else 0
         self.draws = kind == "drawing"

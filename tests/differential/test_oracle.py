@@ -78,6 +78,6 @@ def test_programs_are_repeatable_and_cover_the_language():
     assert len(set(sources)) == 100
     features = (
         "break|continue|        return|while|else:|Struct|Matrix|atomic_min|ti.i8|ti.u64|grouped|ndrange|serialize"
-        "|offset=|again ="
+        "|offset=|again =|ti.random"
     )
     assert [feature for feature in features.split("|") if feature not in "".join(sources)] == []
