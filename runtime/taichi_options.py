@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from os import PathLike
@@ -18,10 +19,12 @@ class Kind(NamedTuple):
 
 
 class Fixed(NamedTuple):
-    """A switch whose other position would change what a program means, or promises output that Glisk cannot give."""
+    """A switch that Glisk has only one position of."""
 
     value: bool
     why: str
+    # Whether the other position changes what a program means. If it only asks for output, the program can still run.
+    refused: bool = False
 
 
 _SWITCH = Kind("True or False", (Integral, np.bool_))
@@ -59,7 +62,9 @@ FIXED = {
     **dict.fromkeys(_DUMPS.split(), Fixed(False, "it has no such code to print; use `print_ir=True` or `glisk show`")),
     "gdb_trigger": Fixed(False, "it starts no debugger; use `python -m pdb`"),
     "print_full_traceback": Fixed(False, "an error always shows the kernel's line, and the calls that led there"),
-    "short_circuit_operators": Fixed(True, "`and` and `or` always skip, as in Python; `&` and `|` evaluate both sides"),
+    "short_circuit_operators": Fixed(
+        True, "`and` and `or` always skip, as in Python; `&` and `|` evaluate both sides", True
+    ),
     "timeline": Fixed(False, "it saves no timeline; use `kernel_profiler=True`"),
     "verbose_kernel_launches": Fixed(False, 'use `kernel_profiler=True`, and `print_kernel_profiler_info("trace")`'),
 }
@@ -76,4 +81,7 @@ def check(given: Mapping[str, object], own: Iterable[str]) -> None:
         if not isinstance(value, kind.types):
             raise BadOption(f"`{name}` must be {kind.description}, not {value!r}")
         if name in FIXED and bool(value) != FIXED[name].value:
-            raise BadOption(f"Glisk does not support `{name}={value}`: {FIXED[name].why}")
+            message = f"Glisk does not support `{name}={value}`: {FIXED[name].why}"
+            if FIXED[name].refused:
+                raise BadOption(message)
+            warnings.warn(message, stacklevel=4)

@@ -278,4 +278,4 @@ class MetalDevice(Device):
             if (error := self._in_flight.popleft().error()) is not None:
                 errors.append(error.localizedDescription())
         if errors:
-            raise DeviceError(f"{self.name} abandoned a kernel: {errors[0]}. init(debug=True) finds bad indices")
+            raise DeviceError(f"{self.name} abandoned a kernel: {errors[0]}")

@@ -36,7 +36,6 @@ def test_options(ti):
         ({"device_memory_GB": "4"}, ValueError, "must be a number"),
         ({"opt_level": 1.5}, ValueError, "must be an integer"),
         ({"short_circuit_operators": False}, ValueError, "`and` and `or` always skip"),
-        ({"print_kernel_llvm_ir": True}, ValueError, "glisk show"),
         *(({"require_version": v}, ValueError, "Taichi 1.7.4") for v in ("1.7.5", "1.8", "1.10.0", "2.0", "0.9.1")),
         *(({"require_version": v}, ValueError, "such as") for v in ("1", "new", 1.7)),
         ({"device": 99}, glisk.DeviceError, "99"),
@@ -54,6 +53,12 @@ def test_a_refused_init_leaves_the_session_alone(ti, options, error, message):
 def test_options_that_agree_with_glisk_are_taken(ti, version):
     ti.init(require_version=version, short_circuit_operators=True, print_kernel_asm=False, random_seed=3)
     assert ti.cfg.random_seed == 3
+
+
+def test_an_option_that_asks_for_output_glisk_lacks_warns_at_the_callers_line(ti):
+    with pytest.warns(UserWarning, match="glisk show") as caught:
+        ti.init(print_kernel_llvm_ir=True)
+    assert caught[0].filename == __file__
 
 
 def test_cfg_holds_no_ignored_option(ti):

@@ -33,7 +33,7 @@ QUEUE_SECONDS = 100e-6
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
-    "that runs for seconds on a GPU that drives a display, and a bad index, which init(debug=True) finds."
+    "that runs for seconds on a GPU that drives a display, and a bad index under `check_out_of_bound=False`."
 )
 
 # Whatever Glisk may do next with what shaders wrote: another dispatch, a transfer, or drawing.
