@@ -22,7 +22,7 @@ struct atomic_uint { uint standin_value; };
         return cell->standin_value = x, true; \
     } \
     STANDIN_FETCH(SPACE, T, atomic_exchange_explicit, x) \
-    STANDIN_FETCH(SPACE, T, atomic_fetch_add_explicit, old + x) STANDIN_FETCH(SPACE, T, atomic_fetch_sub_explicit, old - x) \
+    STANDIN_FETCH(SPACE, T, atomic_fetch_add_explicit, T(uint(old) + uint(x))) STANDIN_FETCH(SPACE, T, atomic_fetch_sub_explicit, T(uint(old) - uint(x))) \
     STANDIN_FETCH(SPACE, T, atomic_fetch_min_explicit, min(old, x)) STANDIN_FETCH(SPACE, T, atomic_fetch_max_explicit, max(old, x)) \
     STANDIN_FETCH(SPACE, T, atomic_fetch_and_explicit, old & x) STANDIN_FETCH(SPACE, T, atomic_fetch_or_explicit, old | x) \
     STANDIN_FETCH(SPACE, T, atomic_fetch_xor_explicit, old ^ x)
