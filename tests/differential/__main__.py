@@ -36,7 +36,9 @@ def run_batch(options, number, deadline):
     # If the driver takes the process down, this file says which program did it.
     running = options.out / f"running-{os.getpid()}.py"
     count = min(BATCH, options.count - number * BATCH)
-    for at, source in enumerate(sample(count, f"{options.seed}/{number}") if time.time() < deadline else []):
+    for at, source in enumerate(
+        sample(count, f"{options.seed}/{number}", options.shape) if time.time() < deadline else []
+    ):
         running.write_text(source)
         faulthandler.dump_traceback_later(HANG_SECONDS + options.shrink, exit=True)
         passes = set()
@@ -65,6 +67,7 @@ def parse_options():
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--modes", nargs="+", choices=harness.MODES, default=harness.MODES)
     parser.add_argument("--once", action="store_true", help="run each program in just one mode, which it picks")
+    parser.add_argument("--shape", help="draw only this: a loop shape in programs.py, or everyday")
     parser.add_argument("--metal", action="store_true", help="run on Metal (through clang, except on a Mac)")
     parser.add_argument("--plant", choices=FAULTS, help="break a pass, to see how often that is caught")
     parser.add_argument("--out", type=Path, default=Path("build/differential"), help="where failures are saved")

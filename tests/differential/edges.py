@@ -1,8 +1,8 @@
 """Draws loops that run up to an array's edge, behind protection that is either just enough or not quite."""
 
+from tests.differential.choices import indent
 from tests.differential.expressions import Type
 from tests.differential.kernels import Kernels
-from tests.differential.statements import indent
 
 FAR = (2147483647, -2147483647, 1 << 28, 1000)
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from tests.differential.choices import Choices
+
 INTEGERS = ("i32", "i32", "i32", "u32", "i32", "i8", "u8", "i16", "u16", "i64", "u64")
 FLOATS = ("f32",) * 7 + ("f64",)
 INTEGER_LITERALS = (1, 0, 2, 3, -1, -3, 7, 8, 100, 255, -128, 40000, 2147483647, -2147483647)
@@ -69,25 +71,13 @@ class Scope:
         return replace(self, **copies | {"depth": self.depth + 1} | changes)
 
 
-class Expressions:
+class Expressions(Choices):
     def __init__(self, choices):
-        self.choices = iter(choices)
+        super().__init__(choices)
         kind = self.weighted(plain=4, straying=5, drawing=1)
         # In tenths, how often an index or an array's extent is wrong. With few mistakes, a missed one shows.
         self.straying = self.pick((1, 1, 2)) if kind == "straying" else 0
         self.draws = kind == "drawing"
-
-    def below(self, count):
-        return next(self.choices, 0) % count
-
-    def pick(self, options):
-        return options[self.below(len(options))]
-
-    def chance(self, tenths):
-        return 9 - self.below(10) < tenths
-
-    def weighted(self, **weights):
-        return self.pick([name for name, weight in weights.items() for _ in range(weight)])
 
     def index(self, scope, extent, nested=False):
         """An index below `extent`."""

@@ -2,13 +2,13 @@
 
 import os
 import re
-import runpy
 import tempfile
 import traceback
 import warnings
 import zlib
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -16,7 +16,8 @@ import numpy as np
 import glisk as ti
 from glisk.runtime.devices import open_device
 from glisk.transpiler.pipeline import compile_kernel
-from tests.differential import oracle
+from tests.differential import oracle, python_oracle
+from tests.differential.python_oracle import means_python
 from tests.differential.reports import Heard, mistakes
 from tests.differential.shrink import shrink
 from tests.differential.values import Mishaps, Undefined
@@ -33,7 +34,6 @@ VARIATIONS = (
     ({}, {"max_groups": 2, "float_atomics": False}),
     ({"disabled_passes": ["demote", "tile"]}, {}),
 )
-RESULTS = ("the result", "the second result")
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,25 @@ def _data(like, random):
     return np.where(random.random(like.shape) < 0.2, wide, small)
 
 
+def _calls(names):
+    yield names["arguments"]
+    if "again" in names:
+        yield names["again"]
+    for change in names.get("changes", ()):
+        change()
+        yield names["arguments"]
+
+
 def _outcome(names, call):
     """Fill the program's arrays, `call` its kernel, and return all that it left behind."""
     arrays = {name: array for name, array in names.items() if hasattr(array, "from_numpy")}
     for name, array in arrays.items():
         array.from_numpy(_data(array.to_numpy(), np.random.default_rng([names["seed"], zlib.crc32(name.encode())])))
     outcome = Outcome()
-    for label, arguments in zip(RESULTS, (names["arguments"], names.get("again")), strict=True):
-        if arguments is not None:
-            result, reported = call(names["kernel"], arguments)
-            outcome.calls.append(reported)
-            outcome.values[label] = np.array(result)
+    for number, arguments in enumerate(_calls(names), 1):
+        result, reported = call(names["kernel"], arguments)
+        outcome.calls.append(reported)
+        outcome.values[f"result {number}"] = np.array(result)
     for name, array in arrays.items():
         data = array.to_numpy()
         outcome.values |= {f"{name}.{key}": data[key] for key in data} if isinstance(data, dict) else {name: data}
@@ -87,7 +95,8 @@ def expected(source, order=list, random_seed=0):
         return kernel(*arguments), Mishaps.current
 
     with np.errstate(all="ignore"):
-        return _outcome(oracle.load(source, order, random_seed), call)
+        names = python_oracle.load(source) if means_python(source) else oracle.load(source, order, random_seed)
+        return _outcome(names, call)
 
 
 @contextmanager
@@ -134,7 +143,8 @@ def actual(source, mode, fired):
         # Every float is exact in 32 bits, so a device without f64 owes the same answers.
         file.write(source if capabilities.float64 else source.replace("f64", "f32"))
         file.flush()
-        names = runpy.run_path(file.name, {"ti": ti})
+        names = {"ti": ti, "__name__": "program"}
+        exec(compile(Path(file.name).read_text(), file.name, "exec"), names)
         reads = [array.to_numpy for array in names.values() if hasattr(array, "from_numpy")]
         wait = reads[0] if reads and seed % 3 else ti.sync
         outcome = _outcome(names, lambda *call: _listen(*call, wait, "debug" in options))
@@ -143,7 +153,7 @@ def actual(source, mode, fired):
 
 
 def _differences(wanted, got):
-    unreturned = [label for label, heard in zip(RESULTS, got.calls, strict=False) if heard.error]
+    unreturned = [f"result {number}" for number, heard in enumerate(got.calls, 1) if heard.error]
     for name, values in wanted.values.items():
         if name not in unreturned and not np.array_equal(values, found := got.values[name]):
             at = tuple(np.argwhere(values != found)[0].tolist())
@@ -169,6 +179,7 @@ def check(source, modes=MODES, fired=None):
     """The first failure, or None. Raises Undefined for a program that has no one right answer."""
     wanted, fired = expected(source), set() if fired is None else fired
     draws = "ti.random" in source
+    fired.update(["(plain Python)"] * means_python(source))
     for mode in modes:
         try:
             # The oracle does not know Glisk's random numbers, but no pass may change them.
@@ -177,6 +188,9 @@ def check(source, modes=MODES, fired=None):
                 fired.add("(drew)")
             got = actual(source, mode, fired)
         except Exception as error:
+            if means_python(source) and isinstance(error, ti.CompilationError) and error.position:
+                fired.add("(refused plain Python)")
+                continue
             return Failure(source, mode, _kind_of(error), "".join(traceback.format_exception(error, limit=-4)))
         for kind, detail in mistakes(wanted.calls, got.calls):
             return Failure(source, mode, kind, detail)
@@ -202,7 +216,7 @@ def smallest(failure, seconds):
             again = check(source, [failure.mode])
         except Exception:  # The cut left something that the oracle cannot run.
             return False
-        if again and again.kind == failure.kind:
+        if again and again.kind == failure.kind and means_python(source) == means_python(failure.source):
             found.append(again)
         return found[-1] is again
 

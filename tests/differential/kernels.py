@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from tests.differential.choices import indent
 from tests.differential.expressions import FREE, READ, Place, Role, Scope, Storage, Type
-from tests.differential.statements import Statements, has_atomics, indent
+from tests.differential.statements import Statements, has_atomics
 
 STRUCT = {".count": Type("i32"), ".speed": Type("f32", (2,)), ".tag": Type("u8")}
 STRUCT_SOURCE = '{"count": ti.i32, "speed": ti.types.vector(2, ti.f32), "tag": ti.u8}'

@@ -1,7 +1,8 @@
 """Draws whole programs, with the loop shapes that the scheduling passes look for, and near misses of them.
 
 A program is the text of a script that expects `ti`, and defines `kernel`, its `arguments`, and a `seed` for its data.
-If it defines `again`, those are the arguments of a second call.
+If it defines `again`, those are the arguments of a second call. Each function in `changes` is run, and followed by
+another call.
 """
 
 from dataclasses import replace
@@ -9,9 +10,10 @@ from dataclasses import replace
 import hypothesis
 from hypothesis import strategies as st
 
+from tests.differential.choices import indent
 from tests.differential.edges import Edges
+from tests.differential.everyday import Everyday
 from tests.differential.expressions import FREE, READ, STATIC, Role, Scope, Storage, Type
-from tests.differential.statements import indent
 
 ADDING = Role(read=False, write=False, atomics=("add", "sub"))
 
@@ -234,7 +236,7 @@ class Program(Edges):
 
         return self.special([self.pick((70, 300))], {counts: ADDING, sums: ADDING}, body)
 
-    def source(self):
+    def source(self, shape=None):
         for _ in range(2 + self.below(3)):
             self.array()
         if self.chance(4):
@@ -243,7 +245,7 @@ class Program(Edges):
             self.scope.roles[Storage([name], {"": kind})] = READ
         body = []
         for _ in range(self.pick((1, 1, 2, 2, 3))):
-            way = self.weighted(
+            way = shape or self.weighted(
                 parallel=18,
                 serial=8,
                 streaming=3,
@@ -278,12 +280,14 @@ class Program(Edges):
         )
 
 
-# One byte a choice. Drawn one by one, choices cost more, and Hypothesis's mutations make half of the programs repeats.
-programs = st.binary(min_size=2048, max_size=2048).map(lambda choices: Program(choices).source())
+def _program(choices, shape):
+    if shape == "everyday" or (shape is None and choices[-1] % 8 == 1):
+        return Everyday(choices).source()
+    return Program(choices).source(shape)
 
 
-def sample(count, seed):
-    """`count` programs, the same ones for the same seed."""
+def sample(count, seed, shape=None):
+    """`count` programs, the same ones for the same seed. A `shape` is a method of Program, or "everyday"."""
     drawn = []
 
     @hypothesis.seed(seed)
@@ -294,9 +298,10 @@ def sample(count, seed):
         phases=[hypothesis.Phase.generate],
         suppress_health_check=list(hypothesis.HealthCheck),
     )
-    @hypothesis.given(programs)
-    def collect(source):
-        drawn.append(source)
+    # One byte a choice. Drawn one by one, choices cost more, and Hypothesis's mutations make half the programs repeats.
+    @hypothesis.given(st.binary(min_size=2048, max_size=2048))
+    def collect(choices):
+        drawn.append(_program(choices, shape))
 
     collect()
     return drawn[1:]  # The first is always the simplest.

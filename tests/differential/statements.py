@@ -1,16 +1,11 @@
 """Draws the statements that one thread runs."""
 
-import itertools
-
+from tests.differential.choices import indent
 from tests.differential.expressions import FLOATS, FREE, INTEGERS, READ, STATIC, Expressions, Scope, Storage, Type
 
 # Bounds the oracle's time: no statement runs much more often than this.
 MAX_WORK = 600
 OPERATORS = {"add": "+=", "sub": "-=", "and": "&=", "or": "|=", "xor": "^="}
-
-
-def indent(lines):
-    return ["    " + line for line in lines or ["pass"]]
 
 
 def has_atomics(kind):
@@ -20,12 +15,8 @@ def has_atomics(kind):
 class Statements(Expressions):
     def __init__(self, choices):
         super().__init__(choices)
-        self.counter = itertools.count()
         self.functions = []
         self.parameters = []  # The kernel's array parameters, which functions are handed too.
-
-    def name(self, stem):
-        return f"{stem}{next(self.counter)}"
 
     def type(self):
         scalar = self.pick(FLOATS if self.chance(4) else INTEGERS)

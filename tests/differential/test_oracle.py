@@ -17,7 +17,7 @@ def program(*body):
 
 
 def test_the_oracle_imports_nothing_from_glisk():
-    script = "import sys, tests.differential.oracle; sys.exit('glisk' in sys.modules)"
+    script = "import sys, tests.differential.oracle, tests.differential.python_oracle; sys.exit('glisk' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
 
 
@@ -35,7 +35,7 @@ def test_the_oracle_imports_nothing_from_glisk():
     ],
 )
 def test_rules_of_meaning(body, result):
-    assert expected(program(*body)).values["the result"] == result
+    assert expected(program(*body)).values["result 1"] == result
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_undefined_programs_are_set_aside(statements, fault):
 )
 def test_mishaps_are_noted_by_line(body, result, lines):
     outcome = expected(program(*body))
-    assert outcome.values["the result"] == result
+    assert outcome.values["result 1"] == result
     assert {
         kind: seen for kind in ("reads", "writes", "divisions") if (seen := getattr(outcome.calls[0], kind))
     } == lines

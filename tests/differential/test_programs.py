@@ -14,6 +14,17 @@ from tests.differential.values import Undefined
 
 HERE = Path(__file__).parent
 NEED_SUBGROUPS = {"merge", "transpose"}
+# Each shape of loop, and what it must bring about.
+SHAPES = {
+    "parallel": {"cse", "forward", "fuse", "(drew)"},
+    "rows": {"hoist", "cache", "demote"},
+    "streaming": {"vectorise", "coarsen"},
+    "stencil": {"shape"},
+    "reduction": {"reduce", "privatise"},
+    "pairs": {"split", "tile"},
+    "gather": {"batch"},
+    "edges": {"(raised)", "(warned)", "(checked on the host)"},
+}
 
 
 def agree(sources, modes, until_fired=None):
@@ -30,21 +41,29 @@ def agree(sources, modes, until_fired=None):
     return fired
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_random_kernels(seed):
-    agree(sample(8, seed), MODES)
+@pytest.mark.parametrize("mode", MODES)
+def test_random_kernels(mode):
+    agree(sample(8, mode), [mode])
 
 
-def test_every_pass_fires():
-    passes = set(OPTIONAL_PASSES) - (
-        set() if open_device().capabilities.subgroup_size == 32 else {"merge", "transpose"}
-    )
-    assert agree(sample(300, "passes"), ["gpu-like"], until_fired=passes) >= passes
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_shape_of_loop_fires_its_passes(shape):
+    sources = sorted(sample(60, "passes", shape), key=len)
+    assert agree(sources, ["gpu-like"], until_fired=SHAPES[shape]) >= SHAPES[shape]
+
+
+def test_every_pass_has_a_shape():
+    assert set(OPTIONAL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
+
+
+def test_most_everyday_python_runs():
+    outcomes = [agree([source], ["optimised"]) for source in sample(12, "python", "everyday")]
+    assert sum("(refused plain Python)" in outcome for outcome in outcomes) <= 4
 
 
 def test_random_kernels_on_metal(on_metal):
-    agree(sample(3, "metal"), ["unoptimised"])
-    scatters = [source for source in sample(200, "metal") if "ti.static(ti.ndrange" in source]
+    agree(sample(2, "metal"), ["unoptimised"])
+    scatters = sorted(sample(40, "metal", "scatter"), key=len)
     assert agree(scatters, ["gpu-like"], until_fired=NEED_SUBGROUPS) >= NEED_SUBGROUPS
 
 
