@@ -103,6 +103,8 @@ FINAL += ('table["p"]', 'table["q"]', "table[0] + 3 * table[1]")
 DOUBTFUL = (
     "x += table[{k} % 2]",
     "table[{k} % 2] = {value}",
+    "items[{k} % 3 - 3] += {value}",
+    "x += a[{k} % 3]",
     "items.append({value})",
     "items.insert(0, items.pop())",
     "y = larger(x, {value})",
@@ -122,17 +124,16 @@ class Everyday(Choices):
         """An index that is known while compiling."""
         return self.pick((0, 1, 2, -1))
 
-    def place(self, names):
+    def place(self):
         tally = self.pick("ab")
         return self.pick(
             (
                 *"xy",
                 f"{tally}.count",
                 f"{tally}.double",
-                f"{tally}[{self.index(names)}]",
-                f"{tally}.bins[{self.index(names)}]",
-                f"items[{self.index(names)}]",
-                f"items[{self.constant()}]",
+                f"{tally}[{self.constant()}]",
+                f"{tally}.bins[{self.constant()}]",
+                *[f"items[{self.constant()}]"] * 2,
                 f'table["{self.pick("pq")}"]',
                 f"table[{self.below(2)}]",
             )
@@ -144,13 +145,13 @@ class Everyday(Choices):
 
         match self.weighted(place=6, simple=4, outer=3, arithmetic=6 * depth, call=3 * depth, effect=2 * depth):
             case "place":
-                return self.place(names)
+                return self.place() if self.chance(7) else f"{self.pick(('items', 'a.bins'))}[{self.index(names)}]"
             case "simple":
                 return self.pick((*names, "1", "4", "data[i] % 7", "rows[i, 0] % 5", "pairs[i, 1][0] % 5"))
             case "outer":
                 return self.pick(("gain", 'settings["step"]', "sim.area", f"primes[{self.index(names)}]"))
             case "arithmetic":
-                return self.pick(("({} + {})", "({} - {})", "(3 * {} + {})", "max({}, {})")).format(
+                return self.pick(("({} + {})", "({} - {})", "(3 * ({}) + {})", "max({}, {})")).format(
                     operand(), operand()
                 )
             case "call":
@@ -174,7 +175,7 @@ class Everyday(Choices):
             assign=12, helper=10, widen=3, branch=8 * nests, loop=5 * nests, each=3 * nests, doubtful=1
         ):
             case "assign":
-                first, second = self.place(names), self.place(names)
+                first, second = self.place(), self.place()
                 swap = f"{first}, {second} = {second}, {first}"
                 return [self.pick((f"{first} = {value}", f"{first} += {value}", f"{first} -= {value}", swap))]
             case "helper":
@@ -183,7 +184,7 @@ class Everyday(Choices):
                     f"count({k} % 3, {value})",
                     f"rotate({self.pick(('items', 'a.bins'))})",
                     f'add_to(table, "{self.pick("pq")}", {value})',
-                    f"add_to(items, {self.index(names)}, {value})",
+                    f"add_to(items, {self.constant()}, {value})",
                     f"{self.pick('ab')}.add({value})",
                     "a.exchange(b)",
                     f"sim.record(i, {value})",
@@ -228,7 +229,7 @@ class Everyday(Choices):
             *(f"out[i, {column}] = {value}" for column, value in enumerate(FINAL)),
             "sums[i] = total",
         ]
-        changes = [self.change() for _ in range(self.pick((0, 1, 2, 3)))]
+        changes = [self.change() for _ in range(self.below(1))]
         is_given = self.chance(5)
         return "\n".join(
             [

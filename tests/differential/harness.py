@@ -1,13 +1,12 @@
 """Runs a program on the oracle and on Glisk, and says how they differ."""
 
-import os
 import re
 import tempfile
 import traceback
 import warnings
 import zlib
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
@@ -107,15 +106,15 @@ def _compiling_as(mode, seed, fired):
     if mode in ("gpu-like", "varied"):
         target = target.as_gpu().having(resident_threads=RESIDENT_THREADS[seed % 2], **limits)
 
-    def recording(*arguments):
-        compiled = compile_kernel(*arguments)
+    def recording(kernel, options, *others):
+        # Not through GLISK_VERIFY: changing the environment can crash a thread of Mesa's that is reading it.
+        compiled = compile_kernel(kernel, replace(options, verify=True), *others)
         fired.update(compiled.applied, ["(checked on the host)"] * bool(compiled.conditions))
         return compiled
 
     with (
         mock.patch.object(device, "target", target),
         mock.patch("glisk.runtime.launch.kernel.compile_kernel", recording),
-        mock.patch.dict(os.environ, GLISK_VERIFY="1"),
     ):
         ti.init(advanced_optimization=mode != "unoptimised", **options)
         yield target.capabilities, options
