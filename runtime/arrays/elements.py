@@ -30,7 +30,7 @@ class Holdable(Indexable):
         raise NotImplementedError
 
     def _read_part(self, indices: Indices, part: Any) -> Any:
-        """A struct's member."""
+        """A vector's component, or a struct's member."""
         raise NotImplementedError
 
     def _write_part(self, indices: Indices, part: Any, value: Any) -> None:
@@ -69,7 +69,9 @@ class Element:
         return self.known
 
     def read_part(self, part: Any) -> Any:
-        return self._array._read_part(self._indices, part) if self._array._is_alive else self.known._entries[part]
+        if self._array._is_alive:
+            return self._array._read_part(self._indices, part)
+        return self.known._entries[part] if isinstance(self.known, Struct) else self.known.to_list()[part]
 
     def write_part(self, part: Any, value: Any) -> None:
         self._array._write_part(self._indices, part, value)

@@ -136,10 +136,15 @@ class NumericArray(Holdable):
         element = self._contents.read_element(self._contents.locate(key))
         # Python code expects Python's arithmetic, not that of narrow types.
         wide = np.float64 if self.dtype.is_float else element.dtype if self.dtype.bits == 64 else np.int64
-        return Matrix(element.astype(wide)) if element.shape else element.item()
+        return Matrix._over(element.astype(wide)) if element.shape else element.item()
 
     def _store(self, key: Any, value: Any) -> None:
         self._contents.write_components(self._contents.locate(key), self._as_element(value))
+
+    def _read_part(self, indices: Indices, part: int) -> Any:
+        contents = self._contents
+        start = contents.locate(indices) + part * contents.component_stride
+        return contents.storage.read(start * contents.dtype.itemsize, 1, contents.dtype).item()
 
     def _write_part(self, indices: Indices, part: int, value: Any) -> None:
         refuse_in_kernel("assigning to an element that Python holds", "Index the array here instead.")

@@ -133,6 +133,8 @@ class Matrix(Operand):
     def __init__(self, arr: object, dt: ScalarName | None = None) -> None:
         """All is done in `__new__`, which may have to make a run-time value instead."""
 
+    _over = staticmethod(_from_array)
+
     @staticmethod
     def _linked(link: Link) -> Matrix:
         """An array's element. It has no `entries` of its own: they are read at each use."""
@@ -159,6 +161,8 @@ class Matrix(Operand):
     def __getitem__(self, index: Subscript) -> Computed:
         if is_runtime(index):
             return expr.to_expr(self)[index]
+        if self._link is not None and type(index) is int and self._form.ndim == 1:
+            return self._link.read_part(range(len(self._form))[index])
         part = self.entries[self._checked(index)]
         if isinstance(part, np.ndarray):
             return _from_array(part.copy())

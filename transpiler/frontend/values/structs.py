@@ -61,7 +61,7 @@ class Struct(HasMembers):
 
     @property
     def _names(self) -> KeysView[str]:
-        entries: dict[str, object] = vars(self if self._link is None else self._link.known).get("_entries", {})
+        entries: dict[str, object] = (self if self._link is None else self._link.known).__dict__.get("_entries", {})
         return entries.keys()
 
     def _map(self, function: Callable[[str, object], object]) -> Self:
@@ -183,7 +183,8 @@ class ArgPack(Struct):
     """Kernel arguments bundled under one name. Unlike a struct, it may hold arrays."""
 
 
-_INTERNAL_NAMES = frozenset(name for name in (*vars(Struct), "_entries") if name[0] == "_" and name[-1] != "_")
+_ATTRIBUTES = frozenset([*dir(Struct), "_entries"])
+_INTERNAL_NAMES = frozenset(name for name in _ATTRIBUTES if name[0] == "_" and name[-1] != "_")
 
 # A variable, an array's element, or a struct of those.
 Assignable: TypeAlias = Expr | Struct
@@ -204,6 +205,8 @@ class StructType(CompoundType):
         self.methods = dict(methods or {})
         self.__name__ = name or self.value_class.__name__
         body = {name: x for name, x in self.methods.items() if name not in _INTERNAL_NAMES}
+        if _ATTRIBUTES.isdisjoint(self._members) and len(body) == len(self.methods):
+            body.setdefault("__getattribute__", object.__getattribute__)  # No name is contested, and this is faster.
         self.instance_class = type(self.__name__, (self.value_class,), {**body, "_type": self})
 
     def _checked(self, name: str, member: object) -> MemberType:
