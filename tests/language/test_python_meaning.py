@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 HEADER = """
-import collections, contextlib, dataclasses, functools, heapq, itertools, operator, queue, random, types
+import collections, contextlib, copy, dataclasses, functools, heapq, itertools, operator, queue, random, types
 import numpy as np
 import glisk as ti
 
@@ -150,6 +150,11 @@ def swallow(value):
     except Exception: return 3
 def poke(): LARGE[900] += 1
 def shout(value): print(value)
+def replaced(i): old = vs[i]; vs[i] = ti.Vector([50, 60]); return old[0]
+def edited(i): p = items[i]; items[0] = items[1]; p.pos = [7, 8]; items[3] = p
+class View:
+    def __init__(self, i): self.item, self.v = items[i], vs[i]
+    def go(self): self.item.key += 1; self.v[0] += 1
 def nudge(v): v[0] += 1
 @ti.pyfunc
 def accumulate(total, value):
@@ -184,6 +189,8 @@ HELPERS = """
 
     ring.doubled = 14; ring.doubled += 4; ring[n + 6] = 9; items[n].double = 18; items[3].double += 2
     return ring.doubled + items[n].double
+
+    edited(2); View(n).go(); return replaced(n)
 
     v = ti.Vector([n, 1])
     if n: nudge(v); nudge(vs[n])
@@ -260,6 +267,17 @@ OBJECTS = """
     rows = [[1, 2], [n, 4]]; row = rows[0]; row[1] = 7; rows[0] = row
     old = rows[1]; rows[1] = [5, 6]; copy = list(old); copy[0] = 9
     return rows[0][1] + rows[1][0] + old[0] + copy[0]
+
+    t = Tally(); found = any(t.next > n for _ in range(4)) + all(t.next < 4 for _ in range(4))
+    return t.count * 10 + found
+
+    first = Tally(n); second = copy.deepcopy(first); second.add(); return first.count * 10 + second.count
+
+    sums = collections.defaultdict(int); sums["a"] += n; return sums["a"] + sums["b"]
+
+    rows = [[1, 2], [n, 4]]
+    for row in rows: row += [5]
+    return len(rows[1])
 
     t = Slotted()
     while t.count < n: t.add(1)
@@ -342,6 +360,8 @@ WIDENING = """
     v = ti.Vector([0, 0]); v += ti.Vector([real[n], 1.5]); return v[0] + v[1]
 
     return accumulate(0, real[n]) + accumulate(16777217, n) % 2
+
+    count, found = False, False; count += n > 0; count += n > 1; found = found + 0.5; return count + found
 
     counts = ti.Struct(sum=0); counts.sum += real[n]; return counts.sum
 """
@@ -431,6 +451,15 @@ REFUSED = """
     for e in values: values.pop()  # looped over
 
     for v in [vs[0]]: v[0] = 1; v = v * 2  # both
+
+    values = [1, 2]
+    for e in ti.static(values): e = e + n  # not in Python
+
+    later = (x[i] for i in range(2))  # where it is written
+
+    recent = collections.OrderedDict(a=1, b=2)
+    if n: recent.move_to_end("a")
+    return list(recent.values())[0]  # has ended
 
     values = [n, 0.5]
     if n: values.reverse()  # cannot be given a float

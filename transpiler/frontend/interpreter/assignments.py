@@ -56,6 +56,8 @@ class _Target(NamedTuple):
 
 
 def run_assignment(frame: Frame, node: ast.Assign) -> None:
+    if isinstance(node.value, ast.GeneratorExp) and not isinstance(node.targets[0], ast.Tuple | ast.List):
+        raise KernelSyntaxError("a generator expression must be used where it is written\nMake it a list: `[...]`.")
     value = evaluate(frame, node.value)
     is_alias = calls(frame, node.value, intrinsics.static)
     if type(value) is int and calls(frame, node.value, int):

@@ -278,6 +278,8 @@ def _yield(frame: Frame, node: ast.Yield) -> None:
 
 def _call(frame: Frame, node: ast.Call) -> object:
     callee, was_static = evaluate(frame, node.func), frame.in_static
+    if (callee is any or callee is all) and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
+        return _search(frame, callee, node.args[0])
     frame.in_static = was_static or callee is intrinsics.static
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Expr) and any(map(may_assign, node.args)):
         callee = MethodType(callee.__func__, callee.__self__._pinned())
@@ -286,6 +288,15 @@ def _call(frame: Frame, node: ast.Call) -> object:
     if callee is super and not arguments:
         arguments = [frame.look_up("__class__"), frame.look_up(frame.definition.parameters[0].name)]
     return invoke(frame, callee, arguments, keywords)
+
+
+def _search(frame: Frame, function: object, node: ast.GeneratorExp) -> object:
+    """`any` or `all` of a generator, which evaluates no item after the one that decides."""
+    operation = "or" if function is any else "and"
+    found: object = function is all
+    for _ in _rounds(frame, node.generators):
+        found = short_circuit(operation, found, lambda: invoke(frame, function, [[evaluate(frame, node.elt)]], {}))
+    return found
 
 
 def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, object]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import array
 import collections
 import contextlib
 import functools
@@ -25,7 +26,7 @@ from glisk.transpiler.frontend.values.structs import Struct
 
 Contents = dict[Any, object]
 
-SEQUENCES = (list, collections.deque, bytearray)
+SEQUENCES = (list, collections.deque, bytearray, array.array)
 CONTAINERS = (*SEQUENCES, dict, set)
 LIBRARY_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserList, collections.UserDict, queue.Queue)
 # Those that can neither change nor lead to anything that can.
@@ -121,7 +122,8 @@ def put(holder: PythonValue, key: PythonValue, value: PythonValue) -> None:
 
 def restore(holder: PythonValue, before: Mapping[Any, PythonValue]) -> None:
     if isinstance(holder, CONTAINERS):
-        holder.clear()
+        while holder:  # Not all have `clear`.
+            holder.popitem() if isinstance(holder, dict) else holder.pop()
         if isinstance(holder, set):
             holder.update(before)
         elif isinstance(holder, dict):
@@ -138,9 +140,10 @@ def restore(holder: PythonValue, before: Mapping[Any, PythonValue]) -> None:
 
 
 def changed_keys(before: Mapping[Any, object], after: Mapping[Any, object]) -> list[Any]:
-    """Those that were added, removed or given another value."""
+    """Those that were added, removed or given another value; or else moved."""
     changed = [key for key, old in before.items() if key not in after or not _same(old, after[key])]
-    return changed + [key for key in after if key not in before]
+    changed += [key for key in after if key not in before]
+    return changed or [key for key, other in zip(before, after, strict=True) if key is not other and key != other]
 
 
 def _same(old: PythonValue, new: PythonValue) -> bool:

@@ -72,7 +72,7 @@ def subscript(frame: Frame, container: PythonValue, key: object) -> object:
     if holders.has_methods(container) and not (isinstance(container, Struct) and isinstance(key, str)):
         return native.run(frame, operator.getitem, [container, key])
     item = container[key]
-    return frame.tracer.own(item) if isinstance(key, slice) and isinstance(item, list) else item
+    return frame.tracer.own(item) if isinstance(key, slice) and isinstance(item, list | np.ndarray) else item
 
 
 def _from_table(container: PythonValue, indices: list[object]) -> object:

@@ -31,6 +31,7 @@ from glisk.transpiler.frontend.values.arithmetic import Term
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped
+from glisk.transpiler.frontend.values.structs import is_place
 from glisk.transpiler.ir import ops, types
 
 Body = Callable[[], Flow]
@@ -61,7 +62,9 @@ def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
     _refuse_else(node)
     _refuse_inner_static(frame, node.iter)
     if calls(frame, node.iter, intrinsics.static):
-        return _unroll(frame, node, evaluate(frame, node.iter), body, frame.define_loop_variable)
+        return _unroll(
+            frame, node, evaluate(frame, node.iter), body, functools.partial(_define_static_item, frame, node)
+        )
     config, frame.tracer.loop_config = frame.tracer.loop_config, LoopConfig()
     if isinstance(node.iter, ast.Call) and calls(frame, node.iter, range):
         source: object = slice(*_range_arguments(frame, node.iter))
@@ -142,17 +145,35 @@ def _has_changed(source: object, items: Iterable[object]) -> bool:
 
 def _define_item(frame: Frame, node: ast.For, name: str, item: object) -> None:
     """As in Python, assigning to the loop's variable leaves the list alone, while a vector can change in place."""
-    targets = [each for statement in node.body for each in ast.walk(statement) if _is_target(each)]
-    if not any(isinstance(each, ast.Name) and each.id == name for each in targets):
+    if name not in frame.definition.assigned_names or not _rebinds(node, name, isinstance(item, list)):
         frame.define_loop_variable(name, pinned(item) if isinstance(item, Expr) and not item.ndim else item)
-    elif any(ast.unparse(each).startswith((f"{name}[", f"{name}.")) for each in targets):
+    elif any(ast.unparse(each).startswith((f"{name}[", f"{name}.")) for each in _targets(node)):
         raise KernelSyntaxError(f"the loop assigns both to `{name}` and to a part of it\nCopy it to a new variable.")
     else:
         frame.define_loop_variable(name, new_variable(name, item))
 
 
-def _is_target(node: ast.AST) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)
+def _define_static_item(frame: Frame, node: ast.For, name: str, item: object) -> None:
+    """The variable is the item itself. Assigning to it is plainly meant only in `ti.static((a, b))`."""
+    if is_place(item) and name in frame.definition.assigned_names:
+        is_listed = any(isinstance(each, ast.List | ast.Tuple) for each in ast.walk(node.iter))
+        if not is_listed and _rebinds(node, name, changes_in_place=not isinstance(item, Expr) or item.ndim > 0):
+            raise KernelSyntaxError(
+                f"assigning to `{name}` would change the list in Taichi, but not in Python\n"
+                "To change the list, assign to `items[k]`. To leave it alone, drop `ti.static`."
+            )
+    frame.define_loop_variable(name, item)
+
+
+def _targets(loop: ast.For) -> list[ast.AST]:
+    nodes = (each for statement in loop.body for each in ast.walk(statement))
+    return [each for each in nodes if isinstance(getattr(each, "ctx", None), ast.Store)]
+
+
+def _rebinds(loop: ast.For, name: str, changes_in_place: bool) -> bool:
+    """Whether the body gives the name another object. `+=` does, unless the object changes in place."""
+    updated = [each.target for each in ast.walk(loop) if isinstance(each, ast.AugAssign) and changes_in_place]
+    return any(isinstance(each, ast.Name) and each.id == name and each not in updated for each in _targets(loop))
 
 
 def _is_parallel(frame: Frame, node: ast.For, config: LoopConfig) -> bool:

@@ -36,7 +36,7 @@ from glisk.transpiler.frontend.state.objects import Origin
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
-from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.structs import Struct, is_place
 
 
 def run(
@@ -206,7 +206,7 @@ class Watch:
         if not has_attributes and not isinstance(made, (*holders.SEQUENCES, dict)):
             return
         for key, value in holders.contents(made).items():
-            if (site, _kind_of(made, key)) in wanted or has_attributes and holders.has_runtime_values(value):
+            if (site, _kind_of(made, key)) in wanted or has_attributes and _needs_variable(value):
                 holders.put(made, key, new_variable(_name(key), value))
             elif isinstance(value, Expr) and not value.ndim:
                 holders.put(made, key, value._snapshot())
@@ -218,7 +218,7 @@ class Watch:
         origin, lessons = self._objects.origins[id(holder)], self._tracer.lessons
         self._objects.note_change(holder)
         if origin.region is not self._tracer.region:
-            replaces = before.keys() == after.keys() and not isinstance(holder, Matrix)
+            replaces = list(before) == list(after) and not isinstance(holder, Matrix)
             if replaces and all(numbers_in(before[key]) and numbers_in(after[key]) for key in keys):
                 if all(is_variable(before[key]) for key in keys):
                     return [self._as_store(holder, key, before[key], after[key]) for key in keys]
@@ -227,9 +227,10 @@ class Watch:
                     lessons.variables |= wanted
                     raise TraceAgain
             self._doubt(holder, origin)
+        needs_variable = holders.has_runtime_values if isinstance(holder, CONTAINERS) else _needs_variable
         for key in keys if not isinstance(holder, set | Matrix | Struct) else ():
             keeps_variable = is_variable(before.get(key)) or (origin.site, _kind_of(holder, key)) in lessons.variables
-            if key in after and (keeps_variable or holders.has_runtime_values(after[key])):
+            if key in after and (keeps_variable or needs_variable(after[key])):
                 holders.put(holder, key, new_variable(_name(key), after[key]))
         return ()
 
@@ -254,6 +255,12 @@ def is_variable(value: object) -> bool:
     """Whether it is assignable, and no part of it is an array's element, which a holder can only refer to."""
     numbers = numbers_in(value) if is_assignable(value) else []
     return bool(numbers) and all(isinstance(x, Expr) and isinstance(x._places[0].root, ir.Cell) for x in numbers)
+
+
+def _needs_variable(value: object) -> bool:
+    """An attribute copies a run-time value, but only refers to an array's vector, matrix or struct, as in Python."""
+    is_element = is_place(value) and not is_variable(value) and (isinstance(value, Struct) or value.ndim > 0)
+    return not is_element and holders.has_runtime_values(value)
 
 
 def _read_now(result: object) -> object:

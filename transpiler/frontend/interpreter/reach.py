@@ -163,7 +163,7 @@ class Reach:
                 self._offer_methods(held)
 
     def _visit_opaque(self, value: PythonValue) -> None:
-        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+        if isinstance(value, Iterator) and (not isinstance(value, io.IOBase) or id(value) in self._made):
             self.iterators.append(value)
             self._pending += referents(value)
         elif isinstance(value, _WRAPPERS):

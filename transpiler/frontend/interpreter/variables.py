@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -38,21 +39,21 @@ def map_numbers(function: Callable[..., object], name: str, first: object, *othe
         parts = [map_numbers(function, f"{name}_{k}", *group) for k, group in enumerate(zip(*values, strict=True))]
         return _copy_of(first, getattr(type(first), "_make", type(first))(parts))
     if isinstance(first, dict) and all(isinstance(x, dict) and x.keys() == first.keys() for x in others):
-        return _copy_of(
-            first, {key: map_numbers(function, f"{name}_{key}", *(x[key] for x in values)) for key in first}
-        )
+        entries = copy.copy(first)  # Of the same class.
+        dict.update(entries, {key: map_numbers(function, f"{name}_{key}", *(x[key] for x in values)) for key in first})
+        return _copy_of(first, entries)
     for other in others:
         if other is not first and not (isinstance(first, str) and first == other):
             raise KernelTypeError(f"cannot choose at run time between {describe(first)} and {describe(other)}")
     return first
 
 
-def _copy_of(original: object, copy: T) -> T:
+def _copy_of(original: object, duplicate: T) -> T:
     tracer = active_tracer.get()
-    if tracer is not None and not isinstance(copy, tuple):
+    if tracer is not None and not isinstance(duplicate, tuple):
         tracer.objects.check(original, f"a {type(original).__name__} that is used here")
-        tracer.own(copy)
-    return copy
+        tracer.own(duplicate)
+    return duplicate
 
 
 def _parts(value: object) -> Iterable[object]:
@@ -65,15 +66,15 @@ def numbers_in(value: object) -> list[object]:
     return [value] if is_numeric(value) else [number for part in _parts(value) for number in numbers_in(part)]
 
 
-def _twinned(original: object, copy: T) -> T:
+def _twinned(original: object, duplicate: T) -> T:
     """Note each list and dictionary of the copy that Python would have shared with the original."""
     tracer = active_tracer.get()
-    if tracer is not None and copy is not original and isinstance(original, list | tuple | dict):
+    if tracer is not None and duplicate is not original and isinstance(original, list | tuple | dict):
         if not isinstance(original, tuple):
-            tracer.objects.note_copy(original, copy)
-        for pair in zip(_parts(original), _parts(copy), strict=False):
+            tracer.objects.note_copy(original, duplicate)
+        for pair in zip(_parts(original), _parts(duplicate), strict=False):
             _twinned(*pair)
-    return copy
+    return duplicate
 
 
 def describe(value: object) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelSyntaxError
@@ -103,8 +104,8 @@ class Tracer:
         self.print_count = 0
         # Set while plain Python, rather than the interpreter, is handling the values.
         self.watcher: Watcher | None = None
-        # The vectors and struct members that it has been handed, by the array or cell that they lie in.
-        self.held: dict[ir.Root, list[Any]] = {}
+        # The vectors and structs that it has been handed, and still holds, by id.
+        self.held: WeakValueDictionary[int, Any] = WeakValueDictionary()
         # The error that it was given for branching on a run-time value.
         self.undecided: GliskError | None = None
         # The shader's functions, by definition and signature. They are the interpreter's own.
@@ -155,12 +156,12 @@ class Tracer:
     @contextlib.contextmanager
     def running_python(self, watcher: Watcher | None) -> Iterator[None]:
         """With None, the interpreter takes over again."""
-        before = self.watcher, self.held, self.undecided
-        self.watcher, self.held, self.undecided = watcher, {}, None
+        before = self.watcher, self.undecided
+        self.watcher, self.undecided = watcher, None
         try:
             yield
         finally:
-            self.watcher, self.held, self.undecided = before
+            self.watcher, self.undecided = before
 
     def count_statements(self, done: int, expected: int = 0) -> None:
         self.statement_count += done

@@ -21,7 +21,7 @@ from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed, PythonValue, Shape
-from glisk.transpiler.frontend.values.structs import Assignable, Struct, StructType, snapshot
+from glisk.transpiler.frontend.values.structs import Assignable, Struct, StructType, replace, snapshot
 from glisk.transpiler.frontend.values.tensors import Subscript
 from glisk.transpiler.ir import ops, types
 
@@ -58,9 +58,7 @@ class Indexable:
         if active_tracer.get() is None:
             self._write(key, value)
         else:
-            value, element = snapshot(value), self._element_at(key)
-            element._release()
-            element._assign(value)
+            replace(self._element_at(key), value)
 
     def fill(self, value: object) -> None:
         """Set every element. A scalar stands for all of an element's components and members."""

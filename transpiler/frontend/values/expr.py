@@ -89,7 +89,7 @@ def new_cell(name: str, value: object) -> tuple[ir.Place, ir.Value]:
     """A cell for a variable that starts as `value`, and what to store in it. An integer literal fixes no type."""
     tracer = current()
     is_constant_tensor = isinstance(value, Operand) and not isinstance(value, Expr)
-    if not (type(value) is int or is_constant_tensor and np.asarray(value).dtype.kind == "i"):
+    if not (isinstance(value, int) or is_constant_tensor and np.asarray(value).dtype.kind == "i"):
         initial = load(value)
         return tracer.new_cell(initial.type, name), initial
     site = tracer.site(name)
@@ -104,7 +104,8 @@ def new_cell(name: str, value: object) -> tuple[ir.Place, ir.Value]:
 def _widen(cell: ir.Root, value: object) -> None:
     """Ask for the next attempt to give the cell, which began as an integer literal, a type that holds `value`."""
     tracer, given = current(), _scalar_in(value)
-    if given.is_float or given.bits == 64:
+    counts = cell.element.scalar is types.u1 and given is not types.u1 and not (type(value) is int and value in (0, 1))
+    if given.is_float or given.bits == 64 or counts:
         identity = tracer.literals[cell]
         so_far = tracer.widths.get(identity, cell.element.scalar)
         needed = types.promote(so_far, given, scalar_type(float) if given.is_float else given)
@@ -226,19 +227,11 @@ class Expr(Operand):
         """As plain Python code expects it: a number or a slice stays as it is, while a vector can change in place."""
         if not self._places or current().watcher is None:
             return self
-        return self._held() if self._type.shape and self._is_whole else self._pinned()
-
-    def _held(self) -> Expr:
-        """A reference that follows the place until `_release`."""
-        held = Expr(self._value, self._places, self._type)
-        current().held.setdefault(self._places[0].root, []).append(held)
+        if not self._type.shape or not self._is_whole:
+            return self._pinned()
+        held = _Held(self._value, self._places, self._type)
+        current().held[id(held)] = held
         return held
-
-    def _release(self) -> None:
-        """Plain Python is about to replace it whole. As with a list's item, those who hold the old one keep that."""
-        for held in current().held.pop(self._places[0].root, ()) if self._places else ():
-            if not held._region or not held._region.ended:
-                object.__setattr__(held, "_value", held._load())
 
     def _unpinned(self) -> Expr:
         if self._places:
@@ -273,6 +266,8 @@ class Expr(Operand):
         tracer, builder, before = current(what), current().builder, []
         if operation in "&|^" and (self.dtype.is_float or arithmetic.scalar_of(term(value)).is_float):
             raise KernelTypeError(f"{what} takes integers")
+        if operation in "+-" and self.dtype is types.u1 and self._places and self._places[0].root in tracer.literals:
+            _widen(self._places[0].root, 2)  # `count = False` counts on.
         for place, part in self._spread(value, what):
             if tracer.is_shared(place):
                 op = _ATOMIC_ON_TRUTH[operation] if self.dtype is types.u1 else _ATOMIC[operation]
@@ -373,6 +368,12 @@ class Expr(Operand):
                 tracer.undecided = error
             raise
 
+    def __copy__(self) -> Expr:
+        return self._snapshot()
+
+    def __deepcopy__(self, memo: object) -> Expr:
+        return self._snapshot()
+
     def __hash__(self) -> int:
         if not isinstance(self._value, ir.Const):
             raise KernelTypeError(
@@ -402,6 +403,12 @@ class Expr(Operand):
 
     def __repr__(self) -> str:
         return f"<run-time {self._type}>"
+
+
+class _Held(Expr):
+    """A vector or matrix in plain Python's hands, on which `structs.replace` can leave a note."""
+
+    __slots__ = ("__dict__", "__weakref__")
 
 
 class _Updated(Expr):

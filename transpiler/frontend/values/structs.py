@@ -10,7 +10,8 @@ from typing import Any, Self, TypeAlias, TypeGuard
 import numpy as np
 
 from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.state import updates
+from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, parameter_type
 from glisk.transpiler.frontend.values.datatypes import CompoundType, DataType, MatrixType, convert
 from glisk.transpiler.frontend.values.expr import Expr, variable
@@ -108,23 +109,17 @@ class Struct(HasMembers):
 
     def _handed_out(self) -> Struct:
         tracer = active_tracer.get()
-        return self._held() if tracer is not None and tracer.watcher is not None and is_place(self) else self
-
-    def _held(self) -> Struct:
-        return self._map(lambda _, member: member._held() if is_place(member) else member)
-
-    def _release(self) -> None:
-        for member in filter(is_place, self._entries.values()):
-            member._release()
+        if tracer is None or tracer.watcher is None or not is_place(self):
+            return self
+        held = self._map(lambda _, member: member)
+        tracer.held[id(held)] = held
+        return held
 
     def _set(self, name: str, value: object) -> None:
         if self._link is not None and self._type is not None:
             self._link.write_part(name, self._type.cast_member(name, moved(value)))
-        elif is_place(current := self._entries[name]):
-            if isinstance(current, Struct) or current.ndim:
-                value = snapshot(value)
-                current._release()
-            current._assign(value)
+        elif is_place(member := self._entries[name]):
+            replace(member, value)
         else:
             self._entries[name] = self._member(value) if self._type is None else self._type.cast_member(name, value)
 
@@ -347,8 +342,45 @@ def snapshot(value: object) -> object:
 
 
 def moved(value: object) -> object:
-    """What to assign to an array's element in Python scope."""
-    return value._link.moved() if isinstance(value, Matrix | Struct) and value._link is not None else value
+    """What to assign to an element. In `a[0], a[1] = a[1], a[0]`, the second gets what the first replaced."""
+    if isinstance(value, Matrix | Struct) and value._link is not None:
+        return value._link.moved()
+    if isinstance(value, Expr | Struct) and (note := getattr(value, "__dict__", {}).get("_replaced")):
+        before, after = note
+        block = current().builder.current
+        if all(part._value is not None and updates.is_current(part._value, block) for part in _leaves(after)):
+            return before
+    return value
+
+
+def replace(target: Assignable, value: object) -> None:
+    """Assign to all of it, and tell whoever holds it in plain Python what it was."""
+    tracer = current()
+    if tracer.watcher is None or isinstance(target, Expr) and not target.ndim:
+        return target._assign(value)
+    roots = _roots(target)
+    holders = [
+        held
+        for held in tracer.held.values()
+        if held is not target and _roots(held) <= roots and (isinstance(held, Expr) or isinstance(target, Struct))
+    ]
+    value, before = snapshot(moved(value)), [snapshot(moved(held)) for held in holders]
+    with tracer.running_python(None):
+        target._assign(value)
+    for held, old in zip(holders, before, strict=True):
+        vars(held)["_replaced"] = old, snapshot(held)
+
+
+def _leaves(value: object) -> list[Expr]:
+    if isinstance(value, Struct):
+        return [part for member in value._entries.values() for part in _leaves(member)]
+    return [value] if isinstance(value, Expr) else []
+
+
+def _roots(value: object) -> set[object]:
+    """The arrays and cells that it lies in. None stands for a part that has ended with its block."""
+    parts = _leaves(value)
+    return {None if x._region and x._region.ended else place.root for x in parts for place in x._places}
 
 
 def _as_variable(name: str, value: PythonValue) -> Computed:
