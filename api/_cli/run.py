@@ -10,6 +10,7 @@ from pathlib import Path
 from glisk._cli.program import Stop, UsageError, add_program_argument, run_program
 from glisk.runtime import frames
 from glisk.runtime.frames import Frame
+from glisk.runtime.reload.restart import Restart
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +56,12 @@ def run_with_options(path: Path, options: argparse.Namespace) -> None:
 
             profile.start(always=True)
             stack.callback(lambda: print(profile.task_table(), profile.compile_table(), sep="\n"))
-        run_program(path, options.arguments)
+        while True:
+            try:
+                run_program(path, options.arguments)
+                return
+            except Restart as restart:
+                print(f"Glisk: restarting: {restart.reason}", file=sys.stderr, flush=True)
 
 
 class FrameLimit:
