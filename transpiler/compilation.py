@@ -42,5 +42,10 @@ class Compilation:
     def policy(self) -> Policy:
         return self.target.policy
 
+    @property
+    def shared_room(self) -> int:
+        """The bytes of shared memory that a task keeps to, unless the user's own arrays take more."""
+        return self.policy.shared_bytes or self.capabilities.shared_bytes
+
     def enables(self, switch: str) -> bool:
         return self.options.enables(switch) and switch not in self.policy.skipped

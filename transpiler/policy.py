@@ -10,6 +10,8 @@ class Policy:
     # The scheduling passes that are not worth running.
     skipped: frozenset[str] = frozenset()
     group_size: int = 256
+    # The most shared memory that the passes may take, if that is less than the device has.
+    shared_bytes: int | None = None
     # Whether a group adds up its threads' partial results, across barriers, before one atomic.
     reduces_in_groups: bool = True
     # Whether a group that takes several turns keeps to one stretch of the loop, instead of striding over all of it.
@@ -57,7 +59,12 @@ class Policy:
 GPU = Policy()
 
 # The other passes are tuned to a device, and most repeat the user's code, which would make an export hard to read.
-PORTABLE = Policy(skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape"}))
+# The sizes are all that WebGPU guarantees, and Vulkan's shared memory.
+PORTABLE = Policy(
+    skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape"}),
+    group_size=256,
+    shared_bytes=16384,
+)
 
 # On a CPU, barriers are dear and the caches make tiling pointless. One thread is slow there, but not absurd.
 SOFTWARE = Policy(

@@ -43,3 +43,5 @@ class Shader:
     progress_buffer: int | None = None
     # Whether there are more uniforms than a dispatch can carry. Their `packing` is then bound after the last buffer.
     scalars_in_buffer: bool = False
+    # Of a group's shared memory.
+    shared_bytes: int = 0

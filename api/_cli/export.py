@@ -32,10 +32,11 @@ def main(options: argparse.Namespace) -> None:
     capture = Capture(compiler)
     with stream.followed_by(capture):
         run_to_first_frame(options, capture.end_frame)
-    manifest, files = describe_program(capture, compiler)
+    contents = describe_program(capture, compiler)
+    manifest = contents.manifest
     if not manifest["kernels"]:
         raise ExportError(f"{options.program} launched no kernel before its first frame or its end")
-    path = write_folder(options.output, manifest, files)
+    path = write_folder(options.output, contents)
     shaders = sum(len(kernel["tasks"]) for kernel in manifest["kernels"].values())
     print(f"Wrote {path} (kernels: {len(manifest['kernels'])}, shaders: {shaders}, arrays: {len(manifest['arrays'])})")
 

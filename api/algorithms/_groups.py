@@ -163,11 +163,14 @@ def _sort_tile(keys: ti.Template, first: int, shift: int, lane: int, order: ti.T
     Returns where the keys whose digit is `lane` start, and how many they are.
     """
     ballots = ti.static(order)  # bit t of [team, digit]: the team's thread t has that digit in this round
-    seen = ti.simt.block.SharedArray((TEAMS, DIGITS), ti.i32)
+    # Two teams keep their 16-bit counts in one word, so that the sort fits in 16 KiB of shared memory.
+    seen = ti.simt.block.SharedArray((TEAMS // 2, DIGITS), ti.i32)
     team, bit = lane // TEAM, 1 << (lane % TEAM)
+    pair, half = team // 2, team % 2 * 16
     own = team * TEAM * ROUNDS + lane % TEAM
     for k in range(TEAMS):
         ballots[k * DIGITS + lane] = 0
+    for k in range(TEAMS // 2):
         seen[k, lane] = 0
     positions = _stripes(first + own, ROUNDS, TEAM)
     digits = [
@@ -182,21 +185,22 @@ def _sort_tile(keys: ti.Template, first: int, shift: int, lane: int, order: ti.T
         ti.atomic_xor(ballots[team * DIGITS + digits[k]], bit)
         ti.simt.block.sync()
         peers = ballots[team * DIGITS + digits[k]]
-        ranks[k] = seen[team, digits[k]] + ti.math.popcnt(peers & (bit - 1))
+        ranks[k] = (seen[pair, digits[k]] >> half & 0xFFFF) + ti.math.popcnt(peers & (bit - 1))
         ti.simt.block.sync()
         if peers & (bit - 1) == 0:
-            seen[team, digits[k]] = ranks[k] + ti.math.popcnt(peers)
+            ti.atomic_add(seen[pair, digits[k]], ti.math.popcnt(peers) << half)
             ti.atomic_xor(ballots[team * DIGITS + digits[k]], peers)  # clears only this round's votes
 
     ti.simt.block.sync()
     size = ti.i32(0)
-    for k in range(TEAMS):
-        size += seen[k, lane]
+    for k in range(TEAMS // 2):
+        size += (seen[k, lane] & 0xFFFF) + (seen[k, lane] >> 16)
     start, _ = _scan_group(size, lane, add, ti.i32(0), ti.i32)
     place = start
-    for k in range(TEAMS):
-        seen[k, lane], place = place, place + seen[k, lane]
+    for k in range(TEAMS // 2):
+        second = place + (seen[k, lane] & 0xFFFF)
+        seen[k, lane], place = second << 16 | place, second + (seen[k, lane] >> 16)
     ti.simt.block.sync()
     for k in ti.static(range(ROUNDS)):
-        order[seen[team, digits[k]] + ranks[k]] = (own + k * TEAM) << 8 | digits[k]
+        order[(seen[pair, digits[k]] >> half & 0xFFFF) + ranks[k]] = (own + k * TEAM) << 8 | digits[k]
     return start, size

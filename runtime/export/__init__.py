@@ -25,4 +25,4 @@ def export(directory: str | PathLike[str], *kernels: Any, target: str = "glsl", 
     for entry in kernels:
         kernel, *arguments = entry if isinstance(entry, tuple) and entry else (entry,)
         manifest.add_kernel(compiler.compile_call(kernel, arguments))
-    return write_folder(Path(directory), *manifest.finish())
+    return write_folder(Path(directory), manifest.finish())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -11,27 +12,32 @@ from typing import Any
 
 from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
+from glisk.runtime.export.folder import NEEDS, Contents
 from glisk.runtime.export.kernels import Compiler, Exported, ExportError
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import SCALARS, ArrayType
+from glisk.transpiler.policy import PORTABLE
 from glisk.transpiler.reports import Reports
-from glisk.transpiler.shader import packing
-from glisk.transpiler.target import GLSL, METAL
+from glisk.transpiler.shader import Shader, packing
+from glisk.transpiler.target import GLSL, METAL, VULKAN, portable
 
 VERSION = 1
 
 Json = dict[str, Any]
 
+# On Windows these name devices, whatever the folder and the suffix.
+_DEVICES = {"con", "prn", "aux", "nul"} | {port + digit for port in ("com", "lpt") for digit in "0123456789¹²³"}
+
 
 class Names(dict[object, str]):
     """A name for each thing, distinct from the others and fit for a file on any system."""
 
-    def give(self, thing: object, wish: str | None) -> str:
+    def give(self, thing: object, wish: str | None, avoided: Iterable[str] = ()) -> str:
         if thing not in self:
             stem = re.sub(r"\W", "_", wish or "").lstrip("_")[:60] or "unnamed"
-            taken = {name.casefold() for name in self.values()}
+            taken = {name.casefold() for name in (*self.values(), *avoided)}
             candidates = (stem if number == 1 else f"{stem}_v{number}" for number in count(1))
             self[thing] = next(name for name in candidates if name.casefold() not in taken)
         return self[thing]
@@ -53,12 +59,13 @@ class Manifest:
         self.array_names = Names()
         self._compiler = compiler
         self._kernels: dict[str, Json] = {}
+        self._needs: dict[str, dict[str, int]] = {}
         self._kernel_names, self._file_names = Names(), Names()
         # For each array that shares a buffer, all that are in it.
         self._companions: dict[str, set[str]] = {}
 
     def add_file(self, stem: str, suffix: str, data: bytes) -> str:
-        name = self._file_names.give(object(), stem) + suffix
+        name = self._file_names.give(object(), stem, _DEVICES) + suffix
         self.files[name] = data
         return name
 
@@ -95,10 +102,12 @@ class Manifest:
         if isinstance(compiled.reports, Reports):
             entry["status"] = _status(compiled.reports, names.arrays)
         self._kernels[names.name] = entry | {"tasks": tasks}
+        self._needs[names.name] = needs = _needs([task.shader for task in compiled.tasks])
+        if self._compiler.target == portable(VULKAN):
+            _warn_past_guarantees(names.name, position, needs)
         return names
 
-    def finish(self, **program: list[Json]) -> tuple[Json, dict[str, bytes]]:
-        """The manifest, and the other files."""
+    def finish(self, **program: list[Json]) -> Contents:
         buffers: dict[str, int] = {}
         for name, array in self.arrays.items():
             buffer = min(self._companions.get(name, [name]))
@@ -107,7 +116,7 @@ class Manifest:
             buffers[buffer] = offset + array["size"]
         head = {"version": VERSION, "generator": "glisk", "target": self._compiler.language.name}
         body = {"max_groups": self._compiler.target.capabilities.max_groups, "buffers": buffers, "arrays": self.arrays}
-        return head | body | {"kernels": self._kernels} | program, self.files
+        return Contents(head | body | {"kernels": self._kernels} | program, self._needs, self.files)
 
     def _array_use(self, kernel: Exported, array: ir.Array, names: Described) -> Json:
         written = array.identity in kernel.written
@@ -153,6 +162,26 @@ class Manifest:
             "bindings": bindings,
             "uniforms": uniforms,
         }
+
+
+def _needs(shaders: list[Shader]) -> dict[str, int]:
+    """The most that any of a kernel's tasks asks of a device."""
+    return {
+        "group_size": max((shader.group_size for shader in shaders), default=0),
+        "shared_bytes": max((shader.shared_bytes for shader in shaders), default=0),
+        "scalar_bytes": max((packing(shader.uniforms).size for shader in shaders), default=0),
+        "bindings": max((shader.buffer_count for shader in shaders), default=0),
+    }
+
+
+def _warn_past_guarantees(kernel: str, position: ir.Position, needs: dict[str, int]) -> None:
+    for what, needed, limit in [
+        ("threads in a group", needs["group_size"], PORTABLE.group_size),
+        ("bytes of shared memory", needs["shared_bytes"], PORTABLE.shared_bytes),
+    ]:
+        if limit and needed > limit:
+            message = f"`{kernel}` needs {needed} {what}, and a vulkan host may have only {limit}; see {NEEDS}"
+            warnings.warn_explicit(message, UserWarning, position.file, position.line)
 
 
 def _scalars(kernel: Exported, names: Names) -> Json:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime.export.capture import Capture, Step
+from glisk.runtime.export.folder import Contents
 from glisk.runtime.export.kernels import Compiler, Exported
 from glisk.runtime.export.manifest import Described, Json, Manifest
 from glisk.runtime.stream import Copy, Fill, Launch, Memory, Write
@@ -23,8 +24,7 @@ from glisk.transpiler.ir.types import SCALARS, ArrayType, u8
 _LISTED_VALUES = 16
 
 
-def describe_program(capture: Capture, compiler: Compiler) -> tuple[Json, dict[str, bytes]]:
-    """The manifest, and the other files."""
+def describe_program(capture: Capture, compiler: Compiler) -> Contents:
     manifest, start = Manifest(compiler), capture.frame_start
     _name_arrays(manifest, capture)
     describe = cache(manifest.add_kernel)

@@ -1,6 +1,8 @@
 """Checking an export from outside: against the schema, with glslang, and by running it."""
 
+import hashlib
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -18,7 +20,7 @@ from tests.metal import missing, use_metal
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "manifest.schema.json").read_text()))
-HOST = re.search(r"## A host.*?```python\n(.*?)```", (DOCS / "export.md").read_text(), re.DOTALL)[1]
+HOST = re.search(r"## A host.*?```python\n(.*?)```", (DOCS / "export.md").read_text("utf-8"), re.DOTALL)[1]
 
 needs_opengl = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has no OpenGL compute")
 
@@ -27,7 +29,8 @@ def validated(folder):
     """The manifest, once it matches the schema and the folder, and glslang has accepted the shaders."""
     manifest = json.loads((folder / "manifest.json").read_text())
     SCHEMA.validate(manifest)
-    assert {path.name for path in folder.iterdir()} >= {*manifest["files"]}
+    for name, digest in manifest["files"].items():
+        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == digest
     tasks = [task for kernel in manifest["kernels"].values() for task in kernel["tasks"]]
     for task in tasks:
         source = (folder / task["file"]).read_text("utf-8")
@@ -36,11 +39,15 @@ def validated(folder):
     if manifest["target"] != "metal":
         assert shutil.which("glslangValidator"), "install glslang-tools, or use ./run test"
         files = [task["file"] for task in tasks]
-        vulkan = [["-V", file, "-o", "/dev/null"] for file in files]  # -V would link several files together
+        vulkan = [["-V", file, "-o", os.devnull] for file in files]  # -V would link several files together
         for arguments in vulkan if manifest["target"] == "vulkan" else [files]:
             done = subprocess.run(["glslangValidator", *arguments], cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout
     return manifest
+
+
+def needs_of(folder):
+    return json.loads((folder / "needs.json").read_text())["kernels"]
 
 
 def run_on_opengl(folder, frames=1):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tests.cli.command import glisk, without_display, write
-from tests.export.hosts import SCHEMA, needs_opengl, run_on_metal, run_on_opengl, validated
+from tests.export.hosts import SCHEMA, needs_of, needs_opengl, run_on_metal, run_on_opengl, validated
 
 BUSY = """
     import numpy as np
@@ -239,7 +239,7 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(ti, kernels, tmp_pat
     (tmp_path / "notes.txt").write_text("mine")
     ti.export(tmp_path, first)
     ti.export(tmp_path, second)
-    assert sorted(snapshot(tmp_path)) == ["manifest.json", "notes.txt", "second.comp"]
+    assert sorted(snapshot(tmp_path)) == ["manifest.json", "needs.json", "notes.txt", "second.comp"]
 
     for name, text in [("first.comp", "mine"), ("second.comp", "edited"), ("manifest.json", '{"files": {}}')]:
         (tmp_path / name).write_text(text)
@@ -251,7 +251,103 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(ti, kernels, tmp_pat
         ti.export(tmp_path / "notes.txt", first)
 
 
-@pytest.mark.parametrize("failing", range(5))
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.replace(b"65535", b"65534"),
+        lambda text: text.replace(b'"version": 1,', b'"version": 1,\n  "mine": true,'),
+        lambda text: re.sub(rb'(first.comp": ")\w', rb"\1x", text),
+        lambda text: json.dumps(json.loads(text)).encode(),
+        lambda text: text + b"// mine",
+    ],
+    ids=["value", "member", "digest", "layout", "comment"],
+)
+@pytest.mark.parametrize("digest_is_lost", [False, True])
+def test_an_edited_manifest_is_never_overwritten(ti, kernels, tmp_path, edit, digest_is_lost):
+    path = ti.export(tmp_path, kernels[0])
+    path.write_bytes(edit(path.read_bytes()))
+    if digest_is_lost:
+        (tmp_path / "needs.json").unlink()
+    before = snapshot(tmp_path)
+    with pytest.raises(ValueError, match="manifest.json"):
+        ti.export(tmp_path, kernels[1])
+    assert snapshot(tmp_path) == before
+
+
+def test_no_file_is_named_like_a_windows_device(tmp_path):
+    source = """
+        import glisk as ti
+        aux, NUL, _prn, com1, lpt9, console = (ti.field(ti.i32, 2) for _ in range(6))
+        @ti.kernel
+        def con():
+            aux[0] = NUL[0] + _prn[0] + com1[0] + lpt9[0] + console[0]
+        con()
+    """
+    glisk(tmp_path, "export", write(tmp_path, source), "-o", "out")
+    manifest = validated(tmp_path / "out")
+    assert list(manifest["kernels"]) == ["con"] and len(manifest["files"]) == 8 and "console.npy" in manifest["files"]
+    assert not any(re.match(r"(con|prn|aux|nul|(com|lpt).)\.", name, re.IGNORECASE) for name in manifest["files"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_glisks_own_schedules_keep_to_the_guarantees(ti, tmp_path):
+    keys, bins, wide = ti.field(ti.i32, 1 << 20), ti.field(ti.i32, 3000), ti.field(ti.i32, 6000)
+    sums, points = ti.Vector.field(3, ti.f32, 4), ti.Matrix.field(4, 4, ti.f32, 512)
+
+    @ti.kernel
+    def count(into: ti.template(), summed: ti.template()):
+        for i in keys:
+            into[keys[i]] += 1
+            for k in ti.static(range(summed)):
+                sums[k] += keys[i]
+
+    @ti.kernel
+    def pairs():
+        for i in keys:
+            total = 0.0
+            for j in range(511):
+                total += (points[j] @ points[j + 1] + i).sum()
+            keys[i] = int(total)
+
+    ti.export(tmp_path, *[(count, into, n) for into in (bins, wide) for n in (0, 1, 2, 4)], pairs, target="vulkan")
+    validated(tmp_path)
+    used = [needs["shared_bytes"] for needs in needs_of(tmp_path).values()]
+    assert max(used) <= 16384 and used[:2] == [4 * 3000, 4 * 3000 + 16 * 256] and used[-1] > 0
+
+
+def test_the_sort_for_gpus_keeps_to_the_guarantees(tmp_path):
+    source = """
+        import glisk as ti
+        from glisk.algorithms import _groups, _primitives, sort
+        _primitives._solo = _groups
+        sort(ti.ndarray(ti.f32, 5000), ti.ndarray(ti.i32, 5000))
+    """
+    glisk(tmp_path, "export", write(tmp_path, source), "--target", "vulkan", "-o", "out")
+    assert 8192 < max(needs["shared_bytes"] for needs in needs_of(tmp_path / "out").values()) <= 16384
+
+
+def test_a_kernel_that_asks_for_more_has_its_needs_stated(ti, tmp_path):
+    @ti.kernel
+    def reverse(x: ti.types.ndarray(ti.f32, ndim=1), by: float):
+        ti.loop_config(block_dim=512)
+        for i in range(512):
+            staged = ti.simt.block.SharedArray(5120, ti.f32)
+            staged[10 * i] = x[i]
+            ti.simt.block.sync()
+            x[i] = by * staged[10 * (511 - i)]
+
+    with pytest.warns(UserWarning) as caught:
+        ti.export(tmp_path, reverse, target="vulkan")
+    assert [str(each.message).split(",")[0] for each in caught if each.filename == __file__] == [
+        "`reverse` needs 512 threads in a group",
+        "`reverse` needs 20480 bytes of shared memory",
+    ]
+    (task,) = validated(tmp_path)["kernels"]["reverse"]["tasks"]
+    stated = {"bindings": len(task["bindings"]), "scalar_bytes": 8, "group_size": 512, "shared_bytes": 20480}
+    assert needs_of(tmp_path) == {"reverse": stated}
+
+
+@pytest.mark.parametrize("failing", range(7))
 def test_an_export_that_fails_part_way_leaves_the_earlier_one(ti, kernels, tmp_path, monkeypatch, failing):
     ti.export(tmp_path, kernels[0])
     before, replace, calls = snapshot(tmp_path), os.replace, iter(range(100))
@@ -275,3 +371,12 @@ def test_an_export_made_by_version_1_still_validates_and_runs(tmp_path):
     for damage in ({"version": 2}, {"frame": [{"launch": "advance"}]}, {"kernels": {"advance": {}}}):
         with pytest.raises(jsonschema.ValidationError):
             SCHEMA.validate(manifest | damage)
+
+
+def test_an_export_made_by_the_first_release_is_replaced_and_its_manifest_kept(ti, kernels, tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("version1"), tmp_path / "version1")
+    earlier = (folder / "manifest.json").read_bytes()
+    for kernel in kernels:
+        ti.export(folder, kernel)
+    assert sorted(snapshot(folder)) == ["manifest.json", "manifest.old.json", "needs.json", "second.comp"]
+    assert (folder / "manifest.old.json").read_bytes() == earlier

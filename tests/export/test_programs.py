@@ -16,7 +16,7 @@ from glisk.runtime.export.folder import write_folder
 from glisk.runtime.export.kernels import Compiler
 from glisk.runtime.export.program import describe_program
 from tests.cli.command import glisk, write
-from tests.export.hosts import needs_opengl, run_on_metal, run_on_opengl, validated
+from tests.export.hosts import needs_of, needs_opengl, run_on_metal, run_on_opengl, validated
 
 WORKLOADS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "workloads.py"))["ALL"]
 
@@ -39,9 +39,11 @@ def export_everywhere(folder, run, monkeypatch):
         stack.push(lambda kind, *_: kind is Stop)
         run()
     for compiler, capture in zip(compilers, captures, strict=True):
-        write_folder(folder / compiler.language.name, *describe_program(capture, compiler))
+        write_folder(folder / compiler.language.name, describe_program(capture, compiler))
         manifest = validated(folder / compiler.language.name)
         assert not any(task["extensions"] for kernel in manifest["kernels"].values() for task in kernel["tasks"])
+        for needs in needs_of(folder / compiler.language.name).values():
+            assert needs["shared_bytes"] <= 16384 and needs["group_size"] <= 256 and needs["bindings"] <= 8
 
     results = {}
     steps = [step for step in manifest["setup"] + manifest["frame"] if "launch" in step]

@@ -106,7 +106,10 @@ class Module:
         file, line = task.position[:2]
         fast_math = dialect.fast_math and dialect.language.simplifies_floats
         shader = Shader(name, source + "\n", task.group_size, len(bindings), uniforms, file, line)
-        return replace(shader, fast_math=fast_math, extensions=extensions, scalars_in_buffer=in_buffer)
+        shared = sum(each.shared_bytes for each in storages.values() if isinstance(each.root, ir.Shared))
+        return replace(
+            shader, fast_math=fast_math, extensions=extensions, scalars_in_buffer=in_buffer, shared_bytes=shared
+        )
 
     def _buffer(self, binding: Binding, memories: dict[ir.Root, Memory]) -> _Buffer:
         members = [memories[array] for array in binding.arrays]

@@ -12,7 +12,6 @@ from glisk.transpiler.compiled import Binding
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i32, is_native
-from glisk.transpiler.target import Capabilities
 
 
 @dataclass(eq=False)
@@ -68,7 +67,7 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
                 storage.lanes = 2 if element.size == 2 else 4
             elif element.size != 3 and not storage.root.type.planar and element.scalar.bits == 32:
                 storage.lanes = element.size
-    _fit_shared([each for each in storages.values() if isinstance(each.root, ir.Shared)], capabilities)
+    _fit_shared([each for each in storages.values() if isinstance(each.root, ir.Shared)], compilation)
 
     arrays = [root for root in storages if isinstance(root, ir.Array)]
     scalars_need_a_slot = _most_scalar_bytes(task, arrays) > capabilities.max_scalar_bytes
@@ -114,8 +113,9 @@ def _reluctance(array: ir.Array, storage: Declared) -> tuple[bool, bool, float]:
     return bool(storage.atomics) and scalar.bits == 64, bool(storage.atomics) and scalar.is_float, size
 
 
-def _fit_shared(shared: list[Declared], capabilities: Capabilities) -> None:
-    if sum(each.shared_bytes for each in shared) > capabilities.shared_bytes:
+def _fit_shared(shared: list[Declared], compilation: Compilation) -> None:
+    capabilities = compilation.capabilities
+    if sum(each.shared_bytes for each in shared) > compilation.shared_room:
         for storage in shared:
             storage.lanes = 1
     needed = sum(each.shared_bytes for each in shared)

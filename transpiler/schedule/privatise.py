@@ -13,6 +13,7 @@ from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.schedule.grid import Grid, unravel
 from glisk.transpiler.schedule.merge import sums_rows
+from glisk.transpiler.schedule.reduce import words
 
 # A loop with more updates than this is a scatter into a large grid, not a histogram.
 _UNSIZED_UPDATES = 2
@@ -83,8 +84,8 @@ def privatise_arrays(grid: Grid, compilation: Compilation) -> Grid:
     b.splice(grid.before)
     policy = compilation.policy
     looping = access.effects(grid.body).has_loop
-    # Reductions, which come first, take up to half of what the smallest device has.
-    room = compilation.capabilities.shared_bytes - (16384 if grid.after else 0)
+    reduced = (root for root in access.accesses(grid.after) if isinstance(root, ir.Shared))
+    room = compilation.shared_room - sum(4 * words(Place(root, (grid.index,))) * grid.group_size for root in reduced)
     for array, found in access.accesses(grid.body).items():
         if not isinstance(array, ir.Array) or array.element.scalar.bits != 32:
             continue

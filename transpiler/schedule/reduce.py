@@ -16,7 +16,7 @@ from glisk.transpiler.optimise.cache import when_contributing
 from glisk.transpiler.optimise.demote import update_plainly
 from glisk.transpiler.schedule.grid import Grid
 
-# With groups of 256, this many words a thread leave half of the smallest shared memory free.
+# With groups of 256, this many words a thread fill the smallest shared memory.
 _ACCUMULATED_WORDS = 16
 # The threads of a 64-bit reduction on a device without 64-bit atomics.
 _HANDED_OVER = 2048

@@ -16,7 +16,7 @@ from glisk.transpiler.schedule.privatise import privatise_arrays
 from glisk.transpiler.schedule.reduce import Accumulators, needs_handing_over, words
 from glisk.transpiler.schedule.searches import Search, find_search
 
-# Words of shared memory for each thread: what the smallest device has, with groups of 256, shared between two uses.
+# Words of shared memory for each thread: with groups of 256, each use takes 16 KiB. Exports have only the first.
 _STAGED_WORDS = _REDUCED_WORDS = 16
 _REDUCING = {op: op for op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)} | {ops.SUB: ops.ADD}
 
