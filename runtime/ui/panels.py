@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
-
-from slimgui import imgui
 
 from glisk.runtime.ui import sources
 
 if TYPE_CHECKING:
     from glisk.runtime.ui.surface import Surface
+
+with suppress(ImportError):  # each widget first asks for the window's `Widgets`, whose import says what is missing
+    from slimgui import imgui
 
 
 class Gui:

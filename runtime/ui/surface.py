@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -190,7 +191,7 @@ class Surface:
         self._leave_if_abandoned()
         if widgets := self._imgui:
             widgets.check_balanced()
-        if frames.overlay:
+        if frames.overlay and find_spec("slimgui"):  # the terminal has the same text
             self._widgets().overlay(frames.overlay)
         self._compose()
         with self._renderer.active():

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 
 import moderngl
 from PIL import ImageFont
-from slimgui import imgui
 
 from glisk.runtime.ui import events
 from glisk.runtime.ui.renderer import ARRAY_UNITS, OVER, Renderer, Size, Target
+
+try:
+    from slimgui import imgui
+except ImportError as error:
+    raise ImportError(
+        "widgets need slimgui: pip install slimgui. Where it has no wheel, as on Intel Macs and Windows on Arm, that "
+        "takes a C++ compiler. Kernels and drawing work without it."
+    ) from error
 
 Point = tuple[float, float]
 

@@ -1,9 +1,11 @@
 """`pytest --metal` runs every test on the Metal device; the `on_metal` fixture does so for one test."""
 
 import re
+import sys
 
 import pytest
 
+from glisk.runtime.devices.opengl.context import NO_DRIVER
 from glisk.transpiler.errors import KernelTypeError
 from tests.metal import missing, use_metal
 
@@ -27,14 +29,24 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    """A test that needs what Metal lacks ends at Glisk's refusal."""
+def pytest_runtest_call(item):
+    """A test that needs what Metal or the machine lacks ends at Glisk's refusal, here or in a child process."""
     try:
         return (yield)
-    except KernelTypeError as error:
-        if refusal := re.search(r"Metal has no (f64|64-bit atomics)", str(error)):
+    except Exception as error:
+        refusal = re.search(r"Metal has no (f64|64-bit atomics)", str(error))
+        if refusal and isinstance(error, KernelTypeError):
             pytest.skip(refusal[0])
+        # Hosted Mac runners have Metal, but can make no OpenGL context to draw in.
+        computes_on_metal = sys.platform == "darwin" or item.config.getoption("--metal")
+        if computes_on_metal and NO_DRIVER[sys.platform].splitlines()[0] in str(error):
+            pytest.skip("drawing needs an OpenGL context, and none can be made")
         raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    return (yield from pytest_runtest_call(item))
 
 
 @pytest.fixture
