@@ -1,7 +1,7 @@
 """Draws loops that run up to an array's edge, behind protection that is either just enough or not quite."""
 
 from tests.differential.choices import indent
-from tests.differential.expressions import Type
+from tests.differential.expressions import Role, Type
 from tests.differential.kernels import Kernels
 
 FAR = (2147483647, -2147483647, 1 << 28, 1000)
@@ -119,4 +119,5 @@ class Edges(Kernels):
 
         echo, margin = self.array((n + 2,), kind), self.below(2)
         space = f"range({self.number(margin)}, {self.extent(self.pick((source, target)))} - {margin})"
-        return self.special([n], {target: "own", echo: "own"}, body, space)
+        untouched = Role(read=False, write=False, atomics=())
+        return self.special([n], {target: untouched, echo: "own"}, body, space)

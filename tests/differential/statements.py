@@ -38,7 +38,7 @@ class Statements(Expressions):
             leave=2 * bool(scope.exits),
             call=nests and scope.depth > 0,
             whole=1,
-            large=nests and scope.work <= 70 and self.chance(5),
+            large=nests and scope.work <= 70,
             discard=2 * self.draws,
             alias=1,
         )
@@ -147,8 +147,8 @@ class Statements(Expressions):
         """A function of numbers alone, long enough to become a function of the shader, and two calls of it."""
         name, vector, index, kind = self.name("f"), self.name("v"), self.name("k"), Type("i32", (self.pick((3, 4)),))
         inner = Scope({Storage([vector], {"": kind}): FREE}, {index: range(kind.shape[0])}, depth=3)
-        body = []
-        for _ in range(10):
+        body = [f"{index} = {index} % {kind.shape[0]}"] * self.chance(5)  # Without this, it needs checks.
+        for _ in range(18):
             part = self.subscript(inner, kind.shape[0]) if self.chance(3) else self.below(kind.shape[0])
             body.append(f"{vector}[{part}] = {vector}[{self.below(3)}] * 3 + {self.integer(inner, 1)}")
         self.functions += ["@ti.func", f"def {name}({vector}, {index}) -> ti.i32:"]
