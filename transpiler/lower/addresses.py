@@ -21,7 +21,7 @@ from glisk.transpiler.analysis.ranges import Givens, extents_in, threads_of
 from glisk.transpiler.analysis.scoped import Scoped
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, Op, Place, Value, ops
-from glisk.transpiler.ir.types import ArrayType, i32, is_native
+from glisk.transpiler.ir.types import ArrayType, i32, is_native, u32
 from glisk.transpiler.lower.bindings import BoundTask, Declared
 from glisk.transpiler.lower.integers import IntegerLowering
 from glisk.transpiler.lower.legalise import parts_of
@@ -145,7 +145,13 @@ class _Addresser(IntegerLowering):
         root = place.root
         if isinstance(root, ir.Array) and root.type.ends_in_zeros:
             spare = (root.type.count or 0) * (1 if place.indices else root.element.size)
-            return self.load(_aimed(place, self.op(ops.SELECT, guard, place.operands[0], spare)))
+            at = place.operands[0]
+            match guard:
+                case Op(op=ops.LT, args=(Op(op=ops.CAST, args=(index,)) as unsigned, Const(value=limit))) if (
+                    index is at and unsigned.type is u32 and limit == spare
+                ):
+                    return self.load(_aimed(place, self.cast(self.op(ops.MIN, unsigned, spare), i32)))
+            return self.load(_aimed(place, self.op(ops.SELECT, guard, at, spare)))
         stand_in = _aimed(place, self.zero_unless(guard, place.operands[0]))
         return self.zero_unless(guard, self.load(stand_in))
 

@@ -10,18 +10,25 @@ from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Block, Const, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import u1
+from glisk.transpiler.ir.types import u1, u32
 
 
 def lower_guards(task: ir.Task, compilation: Compilation) -> ir.Task:
     return task.with_body(_Brancher(task.body, compilation).block(task.body))
 
 
+def _limit(test: Value | None) -> Const | None:
+    """The constant that a test wants an index to stay below. A running maximum is cheaper than a running test."""
+    if isinstance(test, ir.Op) and test.op is ops.LT and isinstance(limit := test.args[1], Const):
+        return limit if limit.type is u32 and limit.value else None
+    return None
+
+
 class _Brancher(Rewriter):
     def __init__(self, body: Block, compilation: Compilation) -> None:
         super().__init__(compilation.fast_math)
         self._used = access.used_values(body)
-        # While in a loop: whether each of its warnings has held so far.
+        # While in a loop: whether each of its warnings has held so far, or its highest index.
         self._so_far: dict[ir.Report, Place] | None = None
 
     def visit(self, node: ir.Node) -> Value | None:
@@ -29,7 +36,8 @@ class _Brancher(Rewriter):
             self._loop(node)
             return None
         if isinstance(node, ir.Report) and node.unless and self._so_far and (flag := self._so_far.get(node)):
-            self.store(flag, self.op(ops.AND, self.load(flag), self.value(node.unless)))
+            op, news = (ops.MAX, node.unless.operands[0]) if _limit(node.unless) else (ops.AND, node.unless)
+            self.store(flag, self.op(op, self.load(flag), self.value(news)))
             return None
         if isinstance(node, ir.Report) and node.unless:
             self._either(self.value(node.unless), (), (replace(node, args=self.each(node.args), unless=None),))
@@ -56,12 +64,16 @@ class _Brancher(Rewriter):
         self._so_far = {}
         for node in ir.walk(loop.body):
             if isinstance(node, ir.Report) and node.unless and node.error and issubclass(node.error, Warning):
-                if (node.parts, node.position) not in flags:
-                    flags[node.parts, node.position] = self.variable("all_inside", ir.const(u1, True))
-                self._so_far[node] = flags[node.parts, node.position]
+                limit = _limit(node.unless)
+                if (key := (node.parts, node.position, limit)) not in flags:
+                    name, start = ("highest_index", ir.const(u32, 0)) if limit else ("all_inside", ir.const(u1, True))
+                    flags[key] = self.variable(name, start)
+                self._so_far[node] = flags[key]
         super().visit(loop)
         for flag, warning in {flag: node for node, flag in self._so_far.items()}.items():
-            self._either(self.load(flag), (), (replace(warning, unless=None),))
+            limit = _limit(warning.unless)
+            held = self.op(ops.LT, self.load(flag), limit) if limit else self.load(flag)
+            self._either(held, (), (replace(warning, unless=None),))
         self._so_far = None
 
     def _either(self, condition: Value, then: Block, otherwise: Block) -> None:

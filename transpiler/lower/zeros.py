@@ -1,4 +1,7 @@
-"""Hides the zeros in products from the driver, which would take `x * 0.0` for 0.0 even if `x` is NaN or infinite."""
+"""Hides zeros from the driver, which would take `x * 0.0` for 0.0, and `x - y == 0.0` for `x == y`.
+
+Both are wrong for NaN or infinity.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,15 @@ from glisk.transpiler.ir.rewrite import Rewriter
 
 _PRODUCTS = frozenset((ops.MUL, ops.DIV, ops.DOT, ops.CROSS, ops.OUTER, ops.MATMUL, ops.FMA))
 _REARRANGEMENTS = frozenset((ops.MAKE, ops.TRANSPOSE, ops.NEG))
+_EQUALITIES = frozenset((ops.EQ, ops.NE, ops.LE, ops.GE))
 # No driver is known to unroll a longer loop wholly.
 _LONGEST_UNROLLED = 64
+
+
+def _is_a_sum(value: Value) -> bool:
+    if isinstance(value, Op) and value.op in (ops.NEG, ops.ABS, ops.EXTRACT):
+        return _is_a_sum(value.args[0])
+    return isinstance(value, Op) and value.op in (ops.ADD, ops.SUB)
 
 
 class _Hider(Rewriter):
@@ -32,7 +42,7 @@ class _Hider(Rewriter):
         elif isinstance(node, Op) and node.args:
             if all(isinstance(arg, Const) or arg in self._unrolled for arg in node.args):
                 self._unrolled.add(node)
-            elif node.op in _PRODUCTS and node.type.scalar.is_float:
+            elif node.op in _PRODUCTS or node.op in _EQUALITIES and any(map(_is_a_sum, node.args)):
                 factors = tuple(map(self._hidden, node.args[:2]))
                 if factors != self.each(node.args[:2]):
                     return self.op(node.op, *factors, *self.each(node.args[2:]))
