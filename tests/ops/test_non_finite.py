@@ -106,6 +106,7 @@ ELEMENTWISE = {
     "select less": (lambda a, b: ti.select(a < b, a, b), lambda a, b: np.where(a < b, a, b)),
     "select a bound": (lambda a, b: ti.select(a > 1, 1, a), lambda a, b: np.where(a > 1, 1, a)),
     "times a test": (lambda a, b: a * ti.cast(b > 1, a.dtype), lambda a, b: a * (b > 1).astype(a.dtype)),
+    "times a choice": (lambda a, b: a * ti.select(b > 1, 1.0, 0.0), lambda a, b: a * (b > 1).astype(a.dtype)),
     "min": (ti.min, np.minimum),
     "max": (ti.max, np.maximum),
     "min(a, 1)": (lambda a, b: ti.min(a, 1), lambda a, b: np.minimum(a, 1)),

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Block, Node, Op, Value, ops
+from glisk.transpiler.ir.types import f16
 from glisk.transpiler.lower.addresses import ADDRESS
 
 # The statements that lead to a node, outermost first, each with a number for the block that it stands in.
 _Trail = tuple[tuple[int, Node], ...]
+
+_OPERATORS = frozenset((ops.ADD, ops.SUB, ops.MUL, ops.NEG, *ops.NEGATED))
 
 
 class _Site(NamedTuple):
@@ -138,7 +141,7 @@ class Nesting:
                 return False
             if value.op is ops.EXTRACT and value.name is None and all(type(k) is ir.Const for k in value.args[1:]):
                 return True
-            if value in self.precise and self.user[value] not in self.precise:
+            if value in self.precise and not self._keeps_precision(self.user[value]):
                 return False
         elif not isinstance(value, ir.Call) or len(value.function.results) != 1:
             return False
@@ -146,6 +149,11 @@ class Nesting:
             return False
         user = self.user[value]
         return value.name in (None, ADDRESS) or (isinstance(user, ir.Store) and user.place.root.name == value.name)
+
+    def _keeps_precision(self, user: Node | None) -> bool:
+        """Precision does not reach the arguments of a helper function, such as the one that rounds to f16."""
+        is_operator = isinstance(user, Op) and user.op in _OPERATORS and user.args[0].type.scalar is not f16
+        return is_operator and user in self.precise
 
     def _is_written(self, root: ir.Root | None, time: int, load: Value) -> bool:
         writes = self._writes[root]

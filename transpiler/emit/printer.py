@@ -230,6 +230,10 @@ class Printer:
     ) -> Expr:
         """Put a value in a variable: as in the source, that of the last value of its name, if that is done with."""
         precise = node in self._nesting.precise
+        if precise and expr.operator == "to_f16":
+            unrounded = self.namer.fresh("unrounded")
+            out.append(f"precise {self._variable(node.type, unrounded)} = {expr.operands[0]};")
+            expr = call("to_f16", unrounded)
         key = wanted, node.type, precise
         previous, variables[key] = variables.get(key), node
         if wanted and previous is not None and not self._nesting.outlives(previous, node):

@@ -12,9 +12,10 @@ from glisk.transpiler.analysis.speculation import trips
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, Op, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
+from glisk.transpiler.ir.types import u1
 
 _PRODUCTS = frozenset((ops.MUL, ops.DIV, ops.DOT, ops.CROSS, ops.OUTER, ops.MATMUL, ops.FMA))
-_REARRANGEMENTS = frozenset((ops.MAKE, ops.TRANSPOSE, ops.NEG))
+_REARRANGEMENTS = frozenset((ops.MAKE, ops.TRANSPOSE, ops.NEG, ops.SELECT))
 _EQUALITIES = frozenset((ops.EQ, ops.NE, ops.LE, ops.GE))
 # No driver is known to unroll a longer loop wholly.
 _LONGEST_UNROLLED = 64
@@ -24,6 +25,13 @@ def _is_a_sum(value: Value) -> bool:
     if isinstance(value, Op) and value.op in (ops.NEG, ops.ABS, ops.EXTRACT):
         return _is_a_sum(value.args[0])
     return isinstance(value, Op) and value.op in (ops.ADD, ops.SUB)
+
+
+def _is_a_truth(value: Value) -> bool:
+    """Whether this is a test's result as a number, which a driver would multiply by choosing."""
+    while isinstance(value, Op) and value.op is ops.CAST:
+        value = value.args[0]
+    return value.type.scalar is u1
 
 
 class _Hider(Rewriter):
@@ -52,7 +60,7 @@ class _Hider(Rewriter):
         new = self.value(old)
         if not old.type.scalar.is_float:
             return new
-        if old in self._unrolled or isinstance(old, Const) and not old.data.all():
+        if old in self._unrolled or _is_a_truth(old) or isinstance(old, Const) and not old.data.all():
             return self.op(ops.OPAQUE, new)
         if isinstance(old, Op) and old.op in _REARRANGEMENTS:
             parts = tuple(map(self._hidden, old.args))
