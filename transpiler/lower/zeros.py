@@ -27,10 +27,17 @@ def _is_a_sum(value: Value) -> bool:
     return isinstance(value, Op) and value.op in (ops.ADD, ops.SUB)
 
 
-def _is_a_truth(value: Value) -> bool:
-    """Whether this is a test's result as a number, which a driver would multiply by choosing."""
-    while isinstance(value, Op) and value.op is ops.CAST:
-        value = value.args[0]
+def _converts_a_choice(value: Value) -> bool:
+    """Whether this is a test, or a choice of zero, made a float. A driver would multiply by it by choosing."""
+    return isinstance(value, Op) and value.op is ops.CAST and _is_a_choice(value.args[0])
+
+
+def _is_a_choice(value: Value) -> bool:
+    match value:
+        case Op(ops.SELECT, (_, *arms)) if any(isinstance(arm, Const) and arm.is_all(0) for arm in arms):
+            return True
+        case Op(ops.CAST | ops.MAKE, parts) if any(map(_is_a_choice, parts)):
+            return True
     return value.type.scalar is u1
 
 
@@ -60,7 +67,7 @@ class _Hider(Rewriter):
         new = self.value(old)
         if not old.type.scalar.is_float:
             return new
-        if old in self._unrolled or _is_a_truth(old) or isinstance(old, Const) and not old.data.all():
+        if old in self._unrolled or _converts_a_choice(old) or isinstance(old, Const) and not old.data.all():
             return self.op(ops.OPAQUE, new)
         if isinstance(old, Op) and old.op in _REARRANGEMENTS:
             parts = tuple(map(self._hidden, old.args))
