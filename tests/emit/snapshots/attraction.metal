@@ -13,12 +13,12 @@ float3 load_pos(const device float* pos, int at) {
 
 int trunc_div(int a, int b) {
     // Dividing by 0, or the least integer by -1, is undefined.
-    return b == 0 || b == -1 ? a * b : a / b;
+    return b == 0 || b == -1 ? int(uint(a) * uint(b)) : a / b;
 }
 
 // C's a % b, which has the sign of a.
 int trunc_mod(int a, int b) {
-    return a - trunc_div(a, b) * b;
+    return a - int(uint(trunc_div(a, b)) * uint(b));
 }
 
 // Python's a % b, which has the sign of b.
