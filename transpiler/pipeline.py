@@ -17,6 +17,7 @@ from glisk.transpiler.ir.verify import Stage, verify
 from glisk.transpiler.lower.addresses import lay_out
 from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
+from glisk.transpiler.lower.driver_load import keep_loops_rolled, refuse_overload, spill_local_arrays
 from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.lower.loop_limit import needs_a_probe, probe_loop_limit
@@ -31,6 +32,7 @@ from glisk.transpiler.optimise.dead_code import prune
 from glisk.transpiler.optimise.demote import demote_atomics
 from glisk.transpiler.optimise.fuse import fuse_tasks
 from glisk.transpiler.optimise.hoist import hoist_invariants
+from glisk.transpiler.optimise.reroll import reroll
 from glisk.transpiler.optimise.simplify import simplify, simplify_functions
 from glisk.transpiler.optimise.tasks import number_tasks, split_into_tasks
 from glisk.transpiler.options import Options
@@ -91,6 +93,7 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 # fmt: off
 OPTIMISING = (
     Pass("random",     Stage.SEEDED,   each(ir.Task, lower_random)),
+    Pass("reroll",     Stage.SEEDED,   each(ir.Task, reroll)),
     Pass("functions",  Stage.SEEDED,   each(ir.Task, simplify_functions)),
     Pass("checks",     Stage.SEEDED,   each(ir.Task, add_checks)),
     Pass("simplify",   Stage.SEEDED,   each(ir.Task, simplify), consults=("cse", "forward")),
@@ -124,9 +127,12 @@ SCHEDULING = (
 LOWERING = (
     Pass("roll",       Stage.THREADS,  each(ir.Task, roll_tensors)),
     Pass("slices",     Stage.THREADS,  each(ir.Task, slice_serial_task)),
+    Pass("veil",       Stage.THREADS,  each(ir.Task, keep_loops_rolled)),
     Pass("loop_limit", Stage.THREADS,  each(ir.Task, probe_loop_limit)),
     Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
+    Pass("spill",      Stage.SILENT,   each(ir.Task, spill_local_arrays)),
+    Pass("overload",   Stage.SILENT,   each(ir.Task, refuse_overload)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
     Pass("zeros",      Stage.LEGAL,    each(ir.Task, hide_zeros)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),

@@ -20,6 +20,10 @@ class Policy:
     may_run_serially: bool = False
     # A vector or matrix with more components is computed in loops. A thread has at most 255 registers.
     largest_unrolled_tensor: int = 256
+    # For a driver that is slow over long shaders: the accesses to memory from which a task's repeated statements are
+    # rolled into loops, and from which it is refused.
+    most_unrolled_work: int | None = None
+    most_accesses: int | None = None
 
     # tile, split: an inner loop is worth barriers from this many iterations, and a lane from this many.
     fewest_swept_trips: int = 128
@@ -73,4 +77,6 @@ SOFTWARE = Policy(
     keeps_to_a_stretch=True,
     may_run_serially=True,
     largest_unrolled_tensor=100,
+    most_unrolled_work=320,
+    most_accesses=2000,
 )

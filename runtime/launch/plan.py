@@ -16,7 +16,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
 from glisk.transpiler.ir.dump import format_size
-from glisk.transpiler.lower import loop_limit
+from glisk.transpiler.lower import driver_load, loop_limit
 from glisk.transpiler.reports import Reports
 
 MAX_THREADS = 2**31
@@ -130,7 +130,7 @@ def _dispatch_maker(
     tasks: Sequence[CompiledTask], programs: Sequence[Program], offsets: Sequence[ir.Param]
 ) -> DispatchMaker:
     """Write out one function for the whole kernel, since every call runs it. Its text is only numbers and operators."""
-    unslotted = {loop_limit.PROBE: str(loop_limit.PROBE_TRIPS)}
+    unslotted = {loop_limit.PROBE: str(loop_limit.PROBE_TRIPS), driver_load.ZERO: "0"}
     unslotted |= {param: f"seeds[{k}]" for k, param in enumerate(ir.SEEDS)}
     unslotted |= {param: f"offsets[{k}]" for k, param in enumerate(offsets)}
 

@@ -189,10 +189,12 @@ class _Roller(Rewriter):
             has_arrays = any(arg in self._readers for arg in node.args)
             return has_arrays or is_rolled_product(node, self._compilation)
         rollable = node.op.elementwise or node.op in (ops.TRANSPOSE, ops.INSERT)
-        return rollable and any(arg in self._readers for arg in node.args)
+        is_from_tables = node.type.size > self._largest and all(map(self._is_cheap_to_index, node.args))
+        return rollable and (is_from_tables or any(arg in self._readers for arg in node.args))
 
     def _op(self, node: Op) -> Value | None:
-        op, readers = node.op, [self._reader(arg) for arg in node.args]
+        distinct = {arg: self._reader(arg) for arg in dict.fromkeys(node.args)}
+        op, readers = node.op, [distinct[arg] for arg in node.args]
         if op is ops.DOT:
             return self._product(node, *readers)(())
         if op is ops.MATMUL:
