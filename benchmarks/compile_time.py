@@ -10,6 +10,7 @@ import os
 import runpy
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +106,7 @@ def main():
     parser.add_argument("--python", action="store_true", help="leave out the driver's compiler")
     driver = not parser.parse_args().python
     os.environ |= {"MESA_SHADER_CACHE_DISABLE": "true", "__GL_SHADER_DISK_CACHE": "0"}
+    warnings.simplefilter("ignore")  # Repeating mpm's statements throws its particles off the grid.
     measure(inner_loops, 1, driver)  # Imports and templates are paid for once.
     print(f"{'':18}{'size':>6}{'lines':>8}{'seconds':>9}{'growth':>8}")
     for name, (make, sizes) in KERNELS.items():

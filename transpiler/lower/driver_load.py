@@ -10,7 +10,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
 from glisk.transpiler.analysis.trips import trips
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.errors import CompilationError
+from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.ir import Block, Node, Place, Value, ops
 from glisk.transpiler.ir.inline import inlined
 from glisk.transpiler.ir.rewrite import Rewriter
@@ -124,7 +124,7 @@ def refuse_overload(task: ir.Task, compilation: Compilation) -> ir.Task:
     components = sum(cell.element.size for cell in _local_arrays(task.body, compilation))
     by_line[task.position] += components // _COMPONENTS_AN_ACCESS
     if by_line.total() > most:
-        raise CompilationError(
+        raise KernelSyntaxError(
             f"unrolled and inlined, the code around this line counts as {by_line.total():,} accesses to arrays, and "
             f"the limit on a software driver is {most:,}: compiling it would take minutes\n"
             "Use `range` instead of `ti.static(range)`, keep large vectors and matrices in fields, or share the work "
