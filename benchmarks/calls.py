@@ -34,8 +34,34 @@ class Solver:
             self.x[i] += dt * self.v[i]
 
 
+@ti.data_oriented
+class Tuned:
+    """Its kernel reads twenty values from Python: two fields and eighteen numbers."""
+
+    def __init__(self) -> None:
+        self.old, self.new = ti.field(ti.f32, 256), ti.field(ti.f32, 256)
+        self.a, self.b, self.c, self.d, self.e, self.f, self.g, self.h, self.i = (k + 0.5 for k in range(9))
+        self.j, self.k, self.m, self.n, self.p, self.q, self.r, self.s, self.t = (k + 0.5 for k in range(9))
+
+    @ti.kernel
+    def step(self, dt: ti.f32):
+        for i in self.new:
+            gain = self.a + self.b + self.c + self.d + self.e + self.f + self.g + self.h + self.i
+            bias = self.j + self.k + self.m + self.n + self.p + self.q + self.r + self.s + self.t
+            self.new[i] = self.old[i] * gain + bias * dt
+
+    def step_and_tick(self) -> None:
+        self.step(0.5)
+        self.t += 0.01
+
+    def step_and_swap(self) -> None:
+        self.step(0.5)
+        self.old, self.new = self.new, self.old
+
+
 def microseconds(call: Callable[[], object]) -> float:
-    call()
+    for _ in range(3):
+        call()
     return min(timeit.repeat(call, ti.sync, number=CALLS, repeat=100)) / CALLS * 1e6
 
 
@@ -58,11 +84,14 @@ def init_idle() -> None:
 
 
 def time_calls() -> dict[str, float]:
-    x, solver = ti.ndarray(ti.f32, 256), Solver()
+    x, solver, tuned = ti.ndarray(ti.f32, 256), Solver(), Tuned()
     return {
         "an ndarray and a float": microseconds(lambda: bump(x, 0.5)),
         "two template fields": microseconds(lambda: copy(solver.x, solver.v)),
         "a method and a float": microseconds(lambda: solver.step(0.5)),
+        "... of twenty values": microseconds(lambda: tuned.step(0.5)),
+        "... and one changes": microseconds(Tuned().step_and_tick),
+        "... and two swap": microseconds(Tuned().step_and_swap),
     }
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from glisk.runtime import session, stream
@@ -21,14 +21,15 @@ from glisk.runtime.launch.plan import Plan
 from glisk.runtime.launch.repeats import Repeats, Unsuited
 from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
+from glisk.runtime.launch.variants import Family, Key, Match, Variant, with_most_of
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
 from glisk.transpiler.frontend.function import Function, Kind
-from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.frontend.state.context import Dependencies, active_tracer
+from glisk.transpiler.frontend.state.tape import Check
 from glisk.transpiler.frontend.trace import Trace, trace
 from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.target import GLSL, LANGUAGES, portable
 
-Key = tuple[Hashable, ...]
 ClassT = TypeVar("ClassT", bound=type)
 
 TARGETS = (*LANGUAGES, "ir")
@@ -38,38 +39,6 @@ _tracer, _consumers = active_tracer.get, stream.consumers
 
 class CallError(KernelSyntaxError, KernelRuntimeTypeError):
     """A call's arguments do not line up with the kernel's parameters."""
-
-
-@dataclass(eq=False)
-class Variant:
-    """One specialisation of a kernel, and the objects that it was compiled for."""
-
-    key: Key
-    # By parameter, a way to get each template argument back for as long as it lives.
-    templates: dict[str, Callable[[], Any]]
-    # Compiled on conditions that the first call's scalars met.
-    plan: Plan
-    scalars: Sequence[int | float]
-    # What the slots after the arguments' are bound to.
-    captured: list[Storage]
-    # The ndarrays that the kernel reaches other than as arguments, and might be given as arguments too.
-    ndarrays: dict[Storage, Contents]
-    staging: dict[int, Storage] = field(default_factory=dict)
-    # For the calls that break those conditions, once there has been one.
-    general: Plan | None = None
-
-    @property
-    def plans(self) -> list[Plan]:
-        return [self.plan] if self.general is None else [self.plan, self.general]
-
-    def plan_for(self, scalars: Sequence[int | float]) -> Plan:
-        if self.plan.suits is None or self.plan.suits(scalars):
-            return self.plan
-        if self.general is None:
-            current, code = self.plan.session, self.plan.code
-            compiled = compile_kernel(code.trace.kernel, current.options, current.device.target, ())
-            self.general = Plan(current, replace(code, compiled=compiled))
-        return self.general
 
 
 class Kernel(Function):
@@ -83,7 +52,7 @@ class Kernel(Function):
         """Drop all that depends on the session."""
         # How many specialisations have been compiled since `init`.
         self.variants = 0
-        self._variants: dict[Key, Variant] = {}
+        self._families: dict[Key, Family] = {}
         self._parameters: list[Parameter] | None = None
         self._repeats = Repeats([])
         self._takes_keywords = False
@@ -146,18 +115,19 @@ class Kernel(Function):
         call = Call()
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect(argument, call)
-        variant = self._variant(_key(call), arguments, call.values)
-        if not variant.ndarrays.keys().isdisjoint(call.arrays):
-            variant = self._variant(_key(call, variant.ndarrays), arguments, call.values)
-        plan = variant.plan_for(call.values)
+        key = _key(call)
+        family = self._families.get(key)
+        match = family and family.match(arguments, call) or self._specialise(key, arguments, call)
+        variant, scalars = match.variant, [*call.values, *match.scalars]
+        plan = variant.plan_for(scalars)
         if call.hosts:
             stage(call, plan, variant.staging)
-        arrays = call.arrays + variant.captured
+        arrays = call.arrays + match.captured
         buffers = plan.bind(arrays)
         if not (call.hosts or _consumers):
-            self._repeats.remember(plan, buffers, arguments)
+            self._repeats.remember(plan, buffers, arguments, match)
         try:
-            return plan.launch(call.values, arrays, buffers)
+            return plan.launch(scalars, arrays, buffers)
         finally:
             if call.hosts:
                 unstage(call, plan, variant.staging)
@@ -185,14 +155,15 @@ class Kernel(Function):
         self._takes_keywords |= bool(keywords)
         return tuple(given[name] for name in names)
 
-    def _templates(self, arguments: Sequence[Any]) -> dict[str, Any]:
+    def _templates(self, arguments: Sequence[Any]) -> dict[int, Any]:
         templates = {
-            parameter.name: argument
-            for parameter, argument in zip(self._parameters or (), arguments, strict=True)
+            position: argument
+            for position, (parameter, argument) in enumerate(zip(self._parameters or (), arguments, strict=True))
             if isinstance(parameter, TemplateParameter) and not isinstance(argument, Ndarray | NDArray)
         }
-        if self.definition.is_method and "self" in templates and not hasattr(templates["self"], "_data_oriented"):
-            owner = type(templates["self"]).__name__
+        has_self = self.definition.is_method and 0 in templates and self.definition.parameters[0].name == "self"
+        if has_self and not hasattr(templates[0], "_data_oriented"):
+            owner = type(templates[0]).__name__
             raise KernelSyntaxError(f"`{owner}` has kernels, so it must be decorated with @ti.data_oriented")
         return templates
 
@@ -205,41 +176,63 @@ class Kernel(Function):
             parameter.collect_type(argument, call)
         return self._trace(_key(call), self._templates(arguments))
 
-    def _trace(self, key: Key, templates: dict[str, Any]) -> tuple[Trace, Declaration]:
-        declaration = Declaration(key, templates)
-        declared = [parameter.declare(declaration) for parameter in self._parameters or ()]
+    def _trace(
+        self, key: Key, templates: dict[int, Any], changing: frozenset[int] = frozenset()
+    ) -> tuple[Trace, Declaration]:
+        parameters = self._parameters or []
+        declaration = Declaration(key, {parameters[position].name: value for position, value in templates.items()})
+        declared = [parameter.declare(declaration) for parameter in parameters]
         token = captures.set(declaration.captures)
         try:
-            return trace(self, declared, session.current().options), declaration
+            return trace(self, declared, session.current().options, changing, len(declaration.params)), declaration
         finally:
             captures.reset(token)
 
-    def _variant(self, key: Key, arguments: Sequence[Any], scalars: Sequence[int | float]) -> Variant:
-        variant = self._variants.get(key)
-        if variant is None:
-            variant = self._compile(key, self._templates(arguments), scalars)
-            self._adopt(variant)
-        return variant
+    def _specialise(self, key: Key, arguments: Sequence[Any], call: Call) -> Match:
+        """Compile for Python's values as they are now. If that fails, nothing has changed."""
+        families, templates = self._families, self._templates(arguments)
+        if (family := families.get(key)) is None:
+            remembered = {k: remember(value, lambda _: families.pop(key, None)) for k, value in templates.items()}
+            family, changing = Family(key, remembered), frozenset[int]()
+        else:
+            changing = family.changing_now(arguments)
+        match = self._compile(key, templates, call, changing)
+        family.changing = changing
+        self._adopt(family, match.variant)
+        families[key] = family
+        return match
 
-    def _adopt(self, variant: Variant) -> None:
-        self._variants[variant.key] = variant
+    def _adopt(self, family: Family, variant: Variant, replaced: Sequence[Variant] = ()) -> None:
+        family.put_first(variant, replaced)
         self.variants += 1
 
     @collected_after()
-    def _compile(self, key: Key, templates: dict[str, Any], scalars: Sequence[int | float]) -> Variant:
-        start, current, variants = time.perf_counter(), session.current(), self._variants
+    def _compile(self, key: Key, templates: dict[int, Any], call: Call, changing: frozenset[int]) -> Match:
+        start, current = time.perf_counter(), session.current()
         current.check_placed()
-        traced, declaration = self._trace(key, templates)
-        traced.dependencies.functions.pop(self)  # a cycle would keep a dropped kernel's fields alive
-        compiled = compile_kernel(traced.kernel, current.options, current.device.target, scalars)
+
+        def attempt(varying: frozenset[int]) -> tuple[Trace, Declaration, Check | None]:
+            traced, declaration = self._trace(key, templates, varying)
+            if not declaration.captures.ndarrays.keys().isdisjoint(call.arrays):
+                traced, declaration = self._trace(
+                    _aliased(key, call, declaration.captures.ndarrays), templates, varying
+                )
+            return traced, declaration, traced.dependencies.tape.finish(templates)
+
+        traced, declaration, check = with_most_of(changing, attempt)
+        dependencies, tape = traced.dependencies, traced.dependencies.tape
+        scalars = [number for step in tape.scalars for number in step.value]
+        compiled = compile_kernel(traced.kernel, current.options, current.device.target, [*call.values, *scalars])
         if current.print_ir:
             print(*sources(compiled, "ir"), sep="\n")
         storages, name = declaration.captures.storages, self.definition.function.__qualname__
-        plan = Plan(current, stream.Specialisation(name, traced, compiled, declaration.params, frozenset(storages)))
+        traced = replace(traced, dependencies=Dependencies())  # they hold the user's objects
+        params = [*declaration.params, *tape.params]
+        plan = Plan(current, stream.Specialisation(name, traced, compiled, params, frozenset(storages)))
         captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
-        remembered = {name: remember(value, lambda _: variants.pop(key, None)) for name, value in templates.items()}
+        variant = Variant(plan, check, dependencies, call, captured, templates.values())
         stream.announce_compiled(plan.code, time.perf_counter() - start)
-        return Variant(key, remembered, plan, scalars, captured, declaration.captures.ndarrays)
+        return Match(variant, [step.value for step in tape.arrays], captured, scalars)
 
     def __reduce__(self) -> str:
         return str(self.definition.function.__qualname__)
@@ -256,12 +249,15 @@ class BoundKernel(functools.partial[Any]):
         return getattr(self.func, name)
 
 
-def _key(call: Call, captured: Mapping[Storage, Contents] = {}) -> Key:
-    """The call's key, saying which of its arrays are the same as one another, or as one that the kernel captures."""
-    if not captured and len(set(call.arrays)) == len(call.arrays):
-        return tuple(call.key)
+def _key(call: Call) -> Key:
+    """The call's key, saying which of its arrays are the same as one another."""
+    return tuple(call.key) if len(set(call.arrays)) == len(call.arrays) else _aliased(tuple(call.key), call, {})
+
+
+def _aliased(key: Key, call: Call, captured: Mapping[Storage, Contents]) -> Key:
+    """The key, saying also which of the call's arrays the kernel reaches by itself too."""
     firsts = tuple(captured.get(array, call.arrays.index(array)) for array in call.arrays)
-    return *call.key, Aliases(firsts)
+    return *(part for part in key if not isinstance(part, Aliases)), Aliases(firsts)
 
 
 def kernels_in_use() -> list[Kernel]:

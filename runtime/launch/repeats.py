@@ -1,4 +1,4 @@
-"""The short way through a call: with the very same arrays and objects as before, only the numbers need a look."""
+"""The short way through a call: with the very same arrays and objects as before, only what can change needs a look."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.launch.arguments import Call, MatrixParameter, Parameter, ScalarParameter
 from glisk.runtime.launch.plan import Buffers, Plan
+from glisk.runtime.launch.variants import Match
 from glisk.transpiler.frontend.function import Function
 
 _MAX_LAUNCHES = 256
+# For the same arguments. Each that does not suit costs a check.
+_MAX_ALTERNATIVES = 16
 _BY_VALUE = (ScalarParameter, MatrixParameter)
 _BY_IDENTITY = (Field, Ndarray, Function)
 _IMMUTABLE = (type(None), bool, int, float, str)
@@ -36,10 +39,23 @@ class Repeat:
     matrices: Sequence[tuple[int, slice, MatrixParameter]]
     # An id stays good while its object is kept alive, or if the launch goes when the object does.
     kept: object
+    # The variant's check of Python's values, and the arrays that it must arrive at.
+    read: Callable[..., Sequence[int | float] | None] | None
+    bound: Sequence[Callable[[], object]]
+    # The launch to try if that fails, and how many more there are behind this one.
+    older: Repeat | None
+    depth: int
 
     def run(self, arguments: Sequence[Any]) -> Any:
         """`Plan.launch`, for when the stream has no consumer to build a command for."""
+        supplied: Sequence[int | float] | None = ()
+        while (read := self.read) is not None and (supplied := read(arguments, self.bound)) is None:
+            if self.older is None:
+                raise Unsuited
+            self, supplied = self.older, ()
         plan, values = self.plan, [*self.values]
+        if supplied:
+            values += supplied
         for position, slot, parameter in self.scalars:
             value = arguments[position]
             if type(value) is not parameter.plain or not parameter.lowest <= value <= parameter.highest:
@@ -58,7 +74,7 @@ class Repeat:
 class Repeats:
     """A kernel's earlier launches, by the ids of the arguments that are not scalars, vectors or matrices."""
 
-    __slots__ = ("count", "ids", "launches", "_parameters", "_objects")
+    __slots__ = ("count", "ids", "launches", "_parameters", "_objects", "__weakref__")
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self._parameters = parameters
@@ -67,7 +83,7 @@ class Repeats:
         self.ids = _ids_at(self._objects)
         self.launches: dict[tuple[int, ...], Repeat] = {}
 
-    def remember(self, plan: Plan, buffers: Buffers, arguments: Sequence[Any]) -> None:
+    def remember(self, plan: Plan, buffers: Buffers, arguments: Sequence[Any], match: Match) -> None:
         for position in self._objects:
             if not _is_known_by_id(arguments[position]):
                 return
@@ -82,9 +98,22 @@ class Repeats:
                 scalars.append((position, slot, parameter))
             elif isinstance(parameter, MatrixParameter):
                 matrices.append((position, slice(slot, len(call.values)), parameter))
-        key = self.ids(arguments)
-        kept = [x if type(x) in _IMMUTABLE else ref(x, lambda _: launches.pop(key, None)) for x in objects]
-        launches[key] = Repeat(plan, buffers, call.values, scalars, matrices, kept)
+        key, owner = self.ids(arguments), ref(self)  # a cycle would keep a dropped kernel's fields alive
+
+        def forget(_: object) -> None:
+            if (repeats := owner()) is not None:
+                repeats.launches.pop(key, None)
+
+        kept = [x if type(x) in _IMMUTABLE else ref(x, forget) for x in (*objects, *match.captured)]
+        check, older = match.variant.check, launches.get(key)
+        if check is None or older is not None and older.depth == _MAX_ALTERNATIVES:
+            older = None
+        read, bound, depth = (
+            check.read if check else None,
+            list(map(ref, match.reached)),
+            older.depth + 1 if older else 0,
+        )
+        launches[key] = Repeat(plan, buffers, call.values, scalars, matrices, kept, read, bound, older, depth)
 
 
 @cache

@@ -9,9 +9,11 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from glisk.runtime import frames, session, stream
-from glisk.runtime.launch.kernel import Kernel, Variant, kernels_in_use
+from glisk.runtime.launch.kernel import Kernel, kernels_in_use
+from glisk.runtime.launch.variants import Family, Variant
 from glisk.runtime.reload import functions, host
 from glisk.runtime.reload.attempt import Attempt, Source
 from glisk.runtime.reload.constants import Launched, update_constants
@@ -31,6 +33,13 @@ class _Applied:
     content: bytes
     outline: Outline
     running: dict[Key, Statement]
+
+
+class _Recompiled(NamedTuple):
+    kernel: Kernel
+    family: Family
+    variant: Variant
+    replaced: list[Variant]
 
 
 class _Blocked(Exception):
@@ -115,12 +124,15 @@ class Reloader(stream.Consumer):
         if not self._reported.issuperset(attempt.obstacles):
             self._reported = set(attempt.obstacles)
             raise _Blocked(_list_obstacles(attempt, "Restart to apply this. Later saves will apply everything else."))
+        for function, old, differs in redefined:
+            if not differs:
+                function.definition.revision = old.revision
         compiled = _recompile(attempt, {function for function, _, differs in redefined if differs})
 
         # Nothing can fail from here on.
         _follow_lines([(old, function.definition) for function, old, differs in redefined if not differs])
-        for kernel, variant in compiled:
-            kernel._adopt(variant)
+        for kernel, family, variant, replaced in compiled:
+            kernel._adopt(family, variant, replaced)
         session.current().forget_launches()
         for (file, content), source in zip(contents.items(), sources, strict=True):
             running = {key: each for key, each in source.new.statements.items() if key not in source.held_back}
@@ -144,37 +156,36 @@ def watch() -> Reloader:
     return Reloader()
 
 
-def _recompile(attempt: Attempt, changed: set[Function]) -> list[tuple[Kernel, Variant]]:
+def _recompile(attempt: Attempt, changed: set[Function]) -> list[_Recompiled]:
     holders = {(id(each), name) for holder, name in attempt.changed for each in (holder, vars(holder))}
     # What is read through an instance has no one holder.
     of_classes = {name for holder, name in attempt.changed if isinstance(holder, type)}
 
     def is_stale(kernel: Kernel, variant: Variant) -> bool:
-        dependencies = variant.plan.code.trace.dependencies
-        used = {kernel, *dependencies.functions}
-        if not (changed.isdisjoint(used) and holders.isdisjoint(dependencies.names)):
+        used = {kernel, *variant.functions}
+        if not (changed.isdisjoint(used) and holders.isdisjoint(variant.names)):
             return True
         return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used)
 
     compiled = []
     for kernel in sorted(kernels_in_use(), key=lambda kernel: kernel.definition.code.co_firstlineno):
-        stale = [variant for variant in list(kernel._variants.values()) if is_stale(kernel, variant)]
-        old_names = [parameter.name for parameter in kernel._parameters or ()]
         if kernel in changed:
             attempt.note(kernel, "_parameters", kernel._parameters)
             attempt.note(kernel, "_repeats", kernel._repeats)
             kernel._prepare()
-        renamed = dict(zip(old_names, (each.name for each in kernel.definition.parameters), strict=False))
-        for variant in stale:
-            templates = {renamed[name]: recall() for name, recall in variant.templates.items()}
-            if variant.key in kernel._variants:  # or one of those has just died
-                compiled.append((kernel, kernel._compile(variant.key, templates, variant.scalars)))
+        for family in list(kernel._families.values()):
+            stale = [variant for variant in family.variants if is_stale(kernel, variant)]
+            templates = {position: recall() for position, recall in family.templates.items()}
+            if stale and family.key in kernel._families:  # or one of those has just died
+                match = kernel._compile(family.key, templates, stale[0].first_call(), family.changing)
+                compiled.append(_Recompiled(kernel, family, match.variant, stale))
     return compiled
 
 
 def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
     """Keep the errors that compiled kernels raise pointing at the right lines."""
-    variants = [variant for kernel in kernels_in_use() for variant in list(kernel._variants.values())]
+    families = [family for kernel in kernels_in_use() for family in list(kernel._families.values())]
+    variants = [variant for family in families for variant in family.variants]
     logs = [plan.log for variant in variants for plan in variant.plans if plan.log]
     moves = {a: b for old, new in redefined if logs for a, b in functions.moved_positions(old, new).items()}
     for log in logs:
@@ -183,8 +194,8 @@ def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
                 log.moved[message.position] = moves.get(now, now)
 
 
-def _summary(attempt: Attempt, compiled: Sequence[tuple[Kernel, Variant]]) -> str:
-    names = ", ".join(dict.fromkeys(kernel.__name__ for kernel, _ in compiled))
+def _summary(attempt: Attempt, compiled: Sequence[_Recompiled]) -> str:
+    names = ", ".join(dict.fromkeys(each.kernel.__name__ for each in compiled))
     lines = [f"compiled {names}" if compiled else "nothing to compile"]
     constants = dict.fromkeys(name for holder, name in attempt.changed if not callable(getattr(holder, name)))
     if constants and not compiled:

@@ -50,6 +50,8 @@ class Definition:
         self.function: FunctionType = function
         self.kind = kind
         self.code = function.__code__
+        # Shared by definitions that differ only in comments and layout.
+        self.revision = object()
         self.lines = source.read_lines(self.code, function.__globals__) if lines is None else lines
         self.cells = dict(zip(self.code.co_freevars, function.__closure__ or (), strict=True))
         module = function.__module__ or ""

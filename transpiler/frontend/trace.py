@@ -10,7 +10,8 @@
     NDArray                     an arrays.ArrayView or arrays.StructArrayView
 
 Fields are reached through `arrays.Indexable`. Errors are GliskErrors, with the user's position and calls.
-The trace keeps no reference to a template argument.
+What was read from Python is on `dependencies.tape`. The numbers that the paths in `changing` lead to become scalars of
+the launch, from `first_slot` on. Apart from its `dependencies`, the trace keeps no reference to a template argument.
 """
 
 from __future__ import annotations
@@ -28,9 +29,11 @@ from glisk.transpiler.errors import GliskError, KernelTypeError
 from glisk.transpiler.frontend.function import Function
 from glisk.transpiler.frontend.interpreter import calls
 from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_loops
+from glisk.transpiler.frontend.interpreter.reads import Reads
 from glisk.transpiler.frontend.interpreter.variables import describe, is_numeric, new_variable
 from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active_tracer, current
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, TraceAgain, Widths
+from glisk.transpiler.frontend.state.tape import Tape
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, Template
 from glisk.transpiler.frontend.values.datatypes import MatrixType
@@ -58,7 +61,13 @@ class Trace:
         return _read(self.result, read)
 
 
-def trace(function: Function, arguments: Sequence[object], options: Options) -> Trace:
+def trace(
+    function: Function,
+    arguments: Sequence[object],
+    options: Options,
+    changing: frozenset[int] = frozenset(),
+    first_slot: int = 0,
+) -> Trace:
     """Trace again until each variable that began as an integer literal is wide enough, or must stay an integer."""
     lessons = Lessons()
 
@@ -66,7 +75,7 @@ def trace(function: Function, arguments: Sequence[object], options: Options) -> 
         lessons.widths = widths
         while True:
             with contextlib.suppress(TraceAgain):
-                tracer = Tracer(options, calls.call_function, lessons)
+                tracer = Tracer(options, calls.call_function, lessons, Reads(Tape(changing, first_slot)))
                 return _trace_once(function, arguments, tracer), tracer.widths
 
     widths: Widths = {}
@@ -90,7 +99,9 @@ def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer)
     sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
     try:
         with calls.entered(function) as frame, np.errstate(all="ignore"):
-            for parameter, argument in zip(definition.parameters, arguments, strict=True):
+            for position, (parameter, argument) in enumerate(zip(definition.parameters, arguments, strict=True)):
+                if isinstance(parameter.annotation, Template):
+                    tracer.reads.argument(position, parameter.name, argument)
                 value = _argument(parameter.annotation, argument)
                 if parameter.name in definition.assigned_names and not isinstance(parameter.annotation, Template):
                     value = new_variable(parameter.name, value)

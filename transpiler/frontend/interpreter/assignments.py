@@ -21,7 +21,8 @@ from glisk.transpiler.frontend.interpreter.expressions import (
     may_assign,
 )
 from glisk.transpiler.frontend.interpreter.frame import Frame
-from glisk.transpiler.frontend.interpreter.items import attribute, declaration, is_lazy, items_of, subscript
+from glisk.transpiler.frontend.interpreter.holders import declaration
+from glisk.transpiler.frontend.interpreter.items import attribute, is_lazy, items_of, subscript
 from glisk.transpiler.frontend.interpreter.variables import (
     assign_name,
     is_assignable,
@@ -60,7 +61,7 @@ def run_assignment(frame: Frame, node: ast.Assign) -> None:
         raise KernelSyntaxError("a generator expression must be used where it is written\nMake it a list: `[...]`.")
     value = evaluate(frame, node.value)
     is_alias = calls(frame, node.value, intrinsics.static)
-    if type(value) is int and calls(frame, node.value, int):
+    if value.__class__ is int and calls(frame, node.value, int):
         value = convert(value, int)  # Unlike a literal, this names a type.
     if not is_alias and (len(node.targets) > 1 or may_assign(node.targets[0])):
         value = settled(value)

@@ -74,6 +74,7 @@ def entered(function: Function) -> Iterator[Frame]:
         )
     frame = Frame(tracer, function.definition)
     tracer.dependencies.functions[function] = function.definition
+    tracer.reads.enter(function)
     tracer.callers.append(function)
     tracer.call_sites.append(tracer.builder.position)
     with frame.blamed():
@@ -114,7 +115,7 @@ def _passed(definition: Definition, parameter: Parameter, value: object) -> obje
             return by_reference(value)
         if isinstance(annotation, NDArray):
             return _checked_array(annotation, value)
-        return _declared(definition, value, annotation)
+        return _declared(definition, value if annotation is None else current().reads.whole(value), annotation)
     except KernelTypeError as error:
         raise ArgumentMismatch(f"argument `{parameter.name}` of `{definition.code.co_name}`: {error.message}") from None
 

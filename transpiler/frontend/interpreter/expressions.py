@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
-from glisk.transpiler.frontend.interpreter import holders, intrinsics, native
+from glisk.transpiler.frontend.function import Function
+from glisk.transpiler.frontend.interpreter import exposure, holders, intrinsics, native
 from glisk.transpiler.frontend.interpreter.conditionals import choose, condition_of, short_circuit, type_of
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.interpreter.invocation import invoke
@@ -43,9 +44,16 @@ OPERATORS: dict[type, str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
+_PLAIN = holders.ATOMS | {Expr}
 
 
 def evaluate(frame: Frame, node: ast.expr) -> object:
+    value = _reach(frame, node)
+    return value if type(value) in _PLAIN else exposure.used_whole(frame.tracer.reads, value)
+
+
+def _reach(frame: Frame, node: ast.expr) -> object:
+    """Evaluate something of which only a part is wanted, so that the kernel does not depend on the rest."""
     if type(node) is ast.Constant:
         return node.value
     outer = frame.node
@@ -102,12 +110,16 @@ def _binary_operation(frame: Frame, node: ast.BinOp) -> object:
 
 
 def _after(
-    frame: Frame, earlier: list[object], read: Callable[[object], object], node: ast.expr
+    frame: Frame,
+    earlier: list[object],
+    read: Callable[[object], object],
+    node: ast.expr,
+    how: Callable[[Frame, ast.expr], object] = evaluate,
 ) -> tuple[list[object], object]:
     """Evaluate `node`. If a property or an operator in it turns out to run code, `earlier` is read ahead of that."""
     tracer, block = frame.tracer, frame.tracer.builder.current
     start, counts = len(block), (tracer.call_count, tracer.python_call_count)
-    value = evaluate(frame, node)
+    value = how(frame, node)
     if counts != (tracer.call_count, tracer.python_call_count) and not may_assign(node):
         emitted = block[start:]
         del block[start:]
@@ -145,6 +157,10 @@ def _comparison(frame: Frame, node: ast.Compare) -> object:
 
 
 def _compare(frame: Frame, op: ast.cmpop, left: object, right: PythonValue) -> object:
+    if isinstance(op, ast.In | ast.NotIn):
+        exposure.expose(frame.tracer.reads, operator.contains, [right, left])
+    for each in (left, *(right if isinstance(right, list | tuple) else [right])):
+        frame.tracer.reads.compare(each)
     if isinstance(op, ast.Is | ast.IsNot):
         if (isinstance(left, Expr) or isinstance(right, Expr)) and left is not None and right is not None:
             raise KernelSyntaxError("`is` cannot compare run-time values\nUse `==`.")
@@ -172,11 +188,11 @@ def _conditional(frame: Frame, node: ast.IfExp) -> object:
 
 
 def _attribute(frame: Frame, node: ast.Attribute) -> object:
-    return attribute(frame, evaluate(frame, node.value), frame.mangled(node.attr))
+    return attribute(frame, _reach(frame, node.value), frame.mangled(node.attr))
 
 
 def _subscript(frame: Frame, node: ast.Subscript) -> object:
-    return subscript(frame, evaluate(frame, node.value), evaluate(frame, node.slice))
+    return subscript(frame, _reach(frame, node.value), evaluate(frame, node.slice))
 
 
 def _slice(frame: Frame, node: ast.Slice) -> slice:
@@ -283,7 +299,8 @@ def _call(frame: Frame, node: ast.Call) -> object:
     frame.in_static = was_static or callee is intrinsics.static
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Expr) and any(map(may_assign, node.args)):
         callee = MethodType(callee.__func__, callee.__self__._pinned())
-    arguments, keywords = _arguments(frame, node)
+    reads_no_items = callee is len or isinstance(getattr(callee, "__func__", callee), Function)
+    arguments, keywords = _arguments(frame, node, _unless_array if reads_no_items else evaluate)
     frame.in_static = was_static
     if callee is super and not arguments:
         arguments = [frame.look_up("__class__"), frame.look_up(frame.definition.parameters[0].name)]
@@ -299,15 +316,28 @@ def _search(frame: Frame, function: object, node: ast.GeneratorExp) -> object:
     return found
 
 
-def _arguments(frame: Frame, node: ast.Call) -> tuple[list[object], dict[str, object]]:
+def _unless_array(frame: Frame, node: ast.expr) -> object:
+    """Like `evaluate`, but of a large NumPy array the kernel only depends on the shape so far."""
+    value, reads = _reach(frame, node), frame.tracer.reads
+    if type(value) is not np.ndarray:
+        return value if type(value) in _PLAIN else exposure.used_whole(reads, value)
+    reads.whole(reads.attribute(value, "shape", value.shape, lift=False), lift=False)
+    return value
+
+
+def _arguments(
+    frame: Frame, node: ast.Call, how: Callable[[Frame, ast.expr], object]
+) -> tuple[list[object], dict[str, object]]:
     given = [*node.args, *(keyword.value for keyword in node.keywords)]
     last_effect = max((number for number, each in enumerate(given) if may_assign(each)), default=0)
     values: list[PythonValue] = []
     for number, each in enumerate(given):
         if isinstance(each, ast.List | ast.Tuple):  # Its items may be wanted by reference.
             value: PythonValue = _display(frame, each, pinned)
+        elif isinstance(each, ast.Starred):
+            values, value = _after(frame, values, pinned, each.value)
         else:
-            values, value = _after(frame, values, pinned, each.value if isinstance(each, ast.Starred) else each)
+            values, value = _after(frame, values, pinned, each, how)
         values.append(pinned(value) if number < last_effect else value)
     arguments: list[object] = []
     for each, value in zip(node.args, values, strict=False):

@@ -131,7 +131,7 @@ class Frame:
         namespace = self.definition.function.__globals__
         if (cell := self.definition.cells.get(name)) is not None:
             with contextlib.suppress(ValueError):  # An empty cell.
-                return self.tracer.dependencies.note(cell, name, cell.cell_contents)
+                return self._outer(cell, name, cell.cell_contents)
         elif name in self.definition.annotation_values:
             if (value := self.definition.annotation_values[name]) is NOT_CAPTURED:
                 raise KernelNameError(
@@ -140,10 +140,14 @@ class Frame:
                 )
             return value
         elif name in namespace:
-            return self.tracer.dependencies.note(namespace, name, namespace[name])
+            return self._outer(namespace, name, namespace[name])
         elif hasattr(builtins, name):
             return getattr(builtins, name)
         raise KernelNameError(f"name `{name}` is not defined{self._advice(name)}")
+
+    def _outer(self, holder: object, name: str, value: object) -> object:
+        self.tracer.dependencies.note(holder, name, value)
+        return self.tracer.reads.variable(self.definition.function, name, value)
 
     def mangled(self, name: str) -> str:
         """`__name` as Python spells it inside a class."""

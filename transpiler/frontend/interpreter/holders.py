@@ -23,6 +23,7 @@ from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, is_runtime
 from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.varying import Varying, VaryingArray
 
 Contents = dict[Any, object]
 
@@ -31,6 +32,7 @@ CONTAINERS = (*SEQUENCES, dict, set)
 LIBRARY_RECORDS = (SimpleNamespace, argparse.Namespace, collections.UserList, collections.UserDict, queue.Queue)
 # Those that can neither change nor lead to anything that can.
 ATOMS = frozenset({int, float, bool, complex, str, bytes, range, slice, type(None), np.float32, np.float64, np.int64})
+ATOMS |= {Varying, VaryingArray}
 
 
 @functools.cache
@@ -49,6 +51,14 @@ def has_methods(value: object) -> bool:
     if isinstance(value, Struct):
         return value._type is not None and bool(value._type.methods)
     return is_users(type(value).__module__)
+
+
+def declaration(owner: object, name: str) -> object:
+    """What the object's class has under this name, or None."""
+    for base in type(owner).__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return None
 
 
 def is_record(value: object) -> bool:

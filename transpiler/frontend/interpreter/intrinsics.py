@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.interpreter.variables import by_reference
@@ -15,6 +17,7 @@ from glisk.transpiler.frontend.values.matrix import Matrix, apply, is_runtime
 from glisk.transpiler.frontend.values.printing import kernel_print
 from glisk.transpiler.frontend.values.scalars import scalar_type
 from glisk.transpiler.frontend.values.tensors import Operand
+from glisk.transpiler.frontend.values.varying import Varying, derived, pin, varies
 from glisk.transpiler.ir import types
 
 
@@ -45,6 +48,8 @@ def typed(scalar: types.Scalar, value: object) -> Expr:
     """`ti.f32(x)`: a cast, or a literal of that type."""
     if isinstance(value, Operand) and value.ndim:
         raise KernelSyntaxError(f"`ti.{scalar}(...)` takes a scalar\nUse `.cast(ti.{scalar})` on a vector or matrix.")
+    if isinstance(value, Varying) and scalar.is_integer:
+        value = value if isinstance(value, int | np.integer) and scalar.min <= value <= scalar.max else pin(value)
     literal = expr.term(value)
     if scalar.is_integer and not isinstance(literal, ir.Value):
         if isinstance(literal, float) or not scalar.min <= literal <= scalar.max:
@@ -55,6 +60,8 @@ def typed(scalar: types.Scalar, value: object) -> Expr:
 def _unless_known(builtin: Callable[..., object], replacement: Callable[..., object]) -> Callable[..., object]:
     def call(*values: object, **options: object) -> object:
         is_ours = is_runtime(values) or any(isinstance(value, Matrix) for value in values)
+        if not is_ours and varies(values) and (result := derived(builtin, *values, **options)) is not NotImplemented:
+            return result
         return (replacement if is_ours else builtin)(*values, **options)
 
     return call

@@ -33,7 +33,7 @@ class _Row(Expr):
 
 def attribute(frame: Frame, owner: object, name: str) -> object:
     if isinstance(owner, HasMembers) and (member := owner._users_attribute(name)) is not NotImplemented:
-        return member
+        return frame.tracer.reads.attribute(owner, name, member)
     if holders.has_methods(owner) and _is_computed(owner, name):
         return native.run(frame, getattr, [owner, name])
     value = getattr(owner, name)
@@ -41,12 +41,12 @@ def attribute(frame: Frame, owner: object, name: str) -> object:
         module = owner.__module__ if isinstance(owner, type) else owner.__name__
         if module.partition(".")[0] != "glisk" or module.startswith("glisk.demos"):
             frame.tracer.dependencies.note(owner, name, value)
-    return value
+    return frame.tracer.reads.attribute(owner, name, value)
 
 
 def _is_computed(owner: object, name: str) -> bool:
     """Whether reading the attribute runs plain Python of the user's."""
-    declared = declaration(owner, name)
+    declared = holders.declaration(owner, name)
     if isinstance(declared, property):
         return not isinstance(declared.fget, Function)
     if name in getattr(owner, "__dict__", ()) or isinstance(owner, Struct):
@@ -57,15 +57,11 @@ def _is_computed(owner: object, name: str) -> bool:
     return is_descriptor or isinstance(declared, functools.cached_property)
 
 
-def declaration(owner: object, name: str) -> object:
-    """What the object's class has under this name, or None."""
-    for base in type(owner).__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
-
-
 def subscript(frame: Frame, container: PythonValue, key: object) -> object:
+    if (found := frame.tracer.reads.item(container, key)) is not NotImplemented:
+        return found
+    if isinstance(container, list | tuple) or not holders.has_methods(container):
+        container = frame.tracer.reads.whole(container)
     if isinstance(container, list | tuple | np.ndarray | _Row) and (is_runtime(key) or isinstance(container, _Row)):
         if not holders.is_users(getattr(type(container).__getitem__, "__module__", "builtins")):
             return _from_table(container, expr.flat_indices(key))

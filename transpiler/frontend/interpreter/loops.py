@@ -27,7 +27,7 @@ from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.frontend.state.limits import MAX_STATEMENTS
 from glisk.transpiler.frontend.state.nests import TOO_MANY_ITERATIONS, loop_nest, serial_loop
 from glisk.transpiler.frontend.values import expr
-from glisk.transpiler.frontend.values.arithmetic import Term
+from glisk.transpiler.frontend.values.arithmetic import Term, convert
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import Generator, Grouped, NDRange, grouped
@@ -327,7 +327,7 @@ def _axis(frame: Frame, start: int | Expr, stop: int | Expr) -> tuple[ir.Value, 
         if not isinstance(bound, ir.Value):
             misfit: ir.Value = ir.const(types.u1, not types.i32.min <= bound <= types.i32.max)
         elif expr.unwidened(bound).type.scalar.max > types.i32.max:
-            misfit = b.op(ops.NE, bound, b.cast(narrow, bound.type.scalar))
+            misfit = b.op(ops.NE, convert(bound), b.cast(narrow, bound.type.scalar))
         else:
             continue
         forbid(misfit, "a bound of `ndrange` does not fit in i32\nUse `range`, which counts in i64.")

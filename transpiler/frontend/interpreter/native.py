@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import linecache
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import CellType
 from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelSyntaxError
-from glisk.transpiler.frontend.interpreter import holders
+from glisk.transpiler.frontend.interpreter import exposure, holders
 from glisk.transpiler.frontend.interpreter.conditionals import type_of
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.interpreter.holders import CONTAINERS, Contents
@@ -47,7 +47,20 @@ def run(
 ) -> PythonValue:
     """Call a function that is not the kernel language's."""
     tracer, keywords = frame.tracer, keywords or {}
-    given = [*arguments, *keywords.values()]
+    if (repeated := exposure.repeated(tracer.reads, function, arguments, keywords)) is not NotImplemented:
+        return repeated
+    loans = exposure.expose(tracer.reads, function, [*arguments, *keywords.values()], lends=True)
+    with exposure.lending(loans):
+        result = _watched(frame, function, arguments, keywords)
+    if loans and isinstance(result, Iterator):  # It will read the numbers themselves, later.
+        exposure.expose(tracer.reads, function, [*arguments, *keywords.values()])
+    return result
+
+
+def _watched(
+    frame: Frame, function: PythonValue, arguments: Sequence[object], keywords: Mapping[str, object]
+) -> PythonValue:
+    tracer, given = frame.tracer, [*arguments, *keywords.values()]
     names = [getattr(function, "__name__", ""), *keywords, *(each for each in given if isinstance(each, str))]
     if function is getattr or function is setattr:
         del names[0]  # The attribute's name is there.

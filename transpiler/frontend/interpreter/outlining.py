@@ -17,6 +17,7 @@ from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.annotations import NDArray, Ref, Template
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.varying import Varying
 from glisk.transpiler.ir import ops
 
 # Smaller bodies are better inlined, where they fold with their arguments.
@@ -107,6 +108,8 @@ def _signature(values: Sequence[object], copied: Sequence[bool]) -> Hashable | N
 
 
 def _key(value: object, is_copy: bool) -> object:
+    if isinstance(value, Varying):
+        return None
     if isinstance(value, Expr):
         return value._type if is_copy else None
     if isinstance(value, Struct | tuple | list):

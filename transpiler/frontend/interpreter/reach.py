@@ -33,8 +33,8 @@ _WRITING_NAMES = frozenset(
     popitem popleft put remove reverse rotate setdefault setitem shuffle sort update __setitem__""".split()
 )
 # With these, code can get at any attribute.
-_REFLECTION = frozenset({"getattr", "vars", "globals", "__dict__", "attrgetter", "methodcaller"})
-_CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
+REFLECTION = frozenset({"getattr", "vars", "globals", "__dict__", "attrgetter", "methodcaller"})
+CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 _WRAPPERS = (functools.partial, MethodType, property, staticmethod, classmethod, MappingView)
 _WAYS_TO_RANDOM = ("random", "numpy", "numpy.random")
 
@@ -97,7 +97,7 @@ class Reach:
         elif isinstance(value, (*CONTAINERS, tuple, frozenset, np.ndarray)):
             self._visit_container(value)
         elif isinstance(value, StructType):
-            self._mention(_CONSTRUCTORS)
+            self._mention(CONSTRUCTORS)
             self._offer_methods(value.methods)
         elif isinstance(value, CellType | Matrix):
             self._hold(value)
@@ -108,7 +108,7 @@ class Reach:
                 self._hold(value)
             self._offer_methods(value._type.methods if value._type else {})
         elif isinstance(value, type):
-            self._mention(_CONSTRUCTORS)
+            self._mention(CONSTRUCTORS)
             self._visit_class(value)
         elif isinstance(value, ModuleType):
             if holders.is_users(value.__name__):
@@ -184,12 +184,12 @@ class Reach:
 
     def _offer_methods(self, body: Mapping[str, object]) -> None:
         """Python calls special methods without their being mentioned."""
-        special = {name: x for name, x in body.items() if name.endswith("__") and name not in _CONSTRUCTORS}
+        special = {name: x for name, x in body.items() if name.endswith("__") and name not in CONSTRUCTORS}
         self._pending += [x for x in special.values() if isinstance(x, FunctionType | Function)]
         self._offer({name: x for name, x in body.items() if name not in special})
 
     def _offer(self, attributes: Mapping[Any, object]) -> None:
-        is_any_wanted = not self.names.isdisjoint(_REFLECTION)
+        is_any_wanted = not self.names.isdisjoint(REFLECTION)
         for name, value in attributes.items():
             if type(value) in ATOMS or name == "__builtins__":
                 continue
@@ -202,7 +202,7 @@ class Reach:
         new = [name for name in names if name not in self.names]
         self.names.update(new)
         self.assigns |= any(name.startswith("atomic_") for name in new)
-        for name in new if _REFLECTION.isdisjoint(new) else list(self._unmentioned):
+        for name in new if REFLECTION.isdisjoint(new) else list(self._unmentioned):
             self._pending += self._unmentioned.pop(name, ())
 
 

@@ -117,7 +117,7 @@ def _refuse(frame: Frame, node: ast.stmt) -> None:
     advice = {
         ast.FunctionDef: "\nDefine it outside, with @ti.func.",
         ast.Raise: "\nUse `assert`, or `ti.static_assert`.",
-        ast.Global: "\nA kernel reads Python's variables once, when it is compiled. Keep what changes in a field.",
+        ast.Global: "\nReading a variable needs no `global`. Keep what the kernel changes in a field.",
         ast.Import: "\nImport it at the top of the file.",
     }.get(type(node), "")
     keyword = next(line for line in ast.unparse(node).splitlines() if line[0] != "@").split()[0].rstrip(":")

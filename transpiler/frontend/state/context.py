@@ -15,6 +15,7 @@ from glisk.transpiler.errors import GliskError, KernelSyntaxError
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, Widths
 from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.frontend.state.objects import Objects, Origin, Region
+from glisk.transpiler.frontend.state.tape import Tape
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import Numeric
 from glisk.transpiler.options import Options
@@ -32,8 +33,9 @@ class Callee(Protocol):
 
 @dataclass
 class Dependencies:
-    """What a specialisation took from Python, for hot reload to compare."""
+    """What a specialisation took from Python, for each call and for hot reload to compare."""
 
+    tape: Tape = field(default_factory=Tape)
     # Each that was called, with the definition it had.
     functions: dict[Callee, object] = field(default_factory=dict)
     # (holder, name, value) by (id(holder), name). A holder is a namespace, a closure cell, a module or a class.
@@ -75,13 +77,15 @@ class LoopConfig:
 
 
 class Tracer:
-    def __init__(self, options: Options, call: Callable[..., object], lessons: Lessons) -> None:
+    def __init__(self, options: Options, call: Callable[..., object], lessons: Lessons, reads: Any) -> None:
         self.options = options
         self.lessons = lessons
         self.builder = Builder(options.fast_math)
         # call(function, arguments, keywords) interprets a ti.func.
         self.call = call
-        self.dependencies = Dependencies()
+        # The interpreter's `Reads`, which records what is taken from Python.
+        self.reads = reads
+        self.dependencies = Dependencies(reads.tape)
         self.region = Region(0)
         self.callers: list[Callee] = []
         self.call_sites: list[ir.Position | None] = []
@@ -120,7 +124,7 @@ class Tracer:
 
     def for_rehearsal(self) -> Tracer:
         """A tracer whose work leaves this one as it is."""
-        other = Tracer(self.options, self.call, Lessons())
+        other = Tracer(self.options, self.call, Lessons(), self.reads)
         other.dependencies, other.callers, other.is_rehearsal = self.dependencies, list(self.callers), True
         return other
 

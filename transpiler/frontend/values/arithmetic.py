@@ -7,7 +7,8 @@ but keeps all its digits until the result's type is known.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from glisk.transpiler.errors import CompilationError, KernelTypeError
 from glisk.transpiler.frontend.state.context import current
 from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.frontend.values.kinds import HostArray, Shape
-from glisk.transpiler.frontend.values.scalars import scalar_type
+from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import common_shape, product_shape
+from glisk.transpiler.frontend.values.varying import Varying
 from glisk.transpiler.ir import ops, types
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import Scalar, u1
@@ -48,6 +50,42 @@ class Literals(ir.Value):
         return literals
 
 
+class Supplied(ir.Value):
+    """Like a literal, but the host supplies it at each launch. It never reaches the IR either."""
+
+    source: Varying
+
+    @staticmethod
+    def of(source: Varying) -> Supplied:
+        data = np.asarray(source._value)
+        scalar = scalar_type({"f": float, "b": bool}.get(data.dtype.kind, int))
+        supplied = Supplied(types.tensor(scalar, check_element_shape(*data.shape)))
+        object.__setattr__(supplied, "source", source)
+        return supplied
+
+
+@functools.cache
+def host_conversion(scalar: Scalar) -> Callable[[Any], Sequence[int | float]]:
+    """What `convert` does to a literal, for the host to do at each launch."""
+    plain = None if scalar is types.f16 else float if scalar.is_float else int
+    highest = float(np.finfo(scalar.numpy).max) if scalar.is_float else scalar.max
+    lowest = -highest if scalar.is_float else scalar.min
+
+    def one(number: int | float) -> int | float:
+        if type(number) is plain and lowest <= number <= highest:
+            return number
+        constant = convert(number, scalar)
+        assert isinstance(constant, ir.Const)
+        return +constant.value  # type: ignore[no-any-return]
+
+    def each(value: Any) -> Sequence[int | float]:
+        if type(value) is plain and lowest <= value <= highest:
+            return (value,)
+        return [one(number) for number in np.asarray(value).ravel().tolist()]
+
+    return each
+
+
 def shape_of(term: Term) -> Shape:
     return term.type.shape if isinstance(term, ir.Value) else ()
 
@@ -55,6 +93,9 @@ def shape_of(term: Term) -> Shape:
 def convert(term: Term, scalar: Scalar | None = None) -> ir.Value:
     """`term` as an IR value of this scalar type, by default its own."""
     scalar = scalar or scalar_of(term)
+    if isinstance(term, Supplied):
+        supplied: ir.Value = current().reads.supply(term.source, scalar)
+        return supplied
     if isinstance(term, Literals):
         if term.data.dtype.kind in "iu" and term.data.size:
             _check_range(int(term.data.min()), scalar)

@@ -13,10 +13,11 @@ from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelT
 from glisk.transpiler.frontend.state import updates
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import arithmetic
-from glisk.transpiler.frontend.values.arithmetic import Literals, Term
+from glisk.transpiler.frontend.values.arithmetic import Literals, Supplied, Term
 from glisk.transpiler.frontend.values.kinds import Computed, HostArray, ScalarName, Shape
 from glisk.transpiler.frontend.values.scalars import check_element_shape, scalar_type
 from glisk.transpiler.frontend.values.tensors import Components, Operand, describe_shape, is_sequence, swizzle_indices
+from glisk.transpiler.frontend.values.varying import Varying, glimpse, pin
 from glisk.transpiler.ir import ops, types
 
 
@@ -28,6 +29,8 @@ def term(value: object) -> Term:
     """An IR value or a literal, from a number, a tensor of any kind, or nested lists of those."""
     if isinstance(value, Expr):
         return value._load()
+    if isinstance(value, Varying):
+        return Supplied.of(value) if value._is_current and getattr(value, "ndim", 0) <= 2 else term(pin(value))
     if isinstance(value, np.generic | np.ndarray) and not value.ndim:
         value = value.item()
     if isinstance(value, int | float):
@@ -89,7 +92,7 @@ def new_cell(name: str, value: object) -> tuple[ir.Place, ir.Value]:
     """A cell for a variable that starts as `value`, and what to store in it. An integer literal fixes no type."""
     tracer = current()
     is_constant_tensor = isinstance(value, Operand) and not isinstance(value, Expr)
-    if not (isinstance(value, int) or is_constant_tensor and np.asarray(value).dtype.kind == "i"):
+    if not (isinstance(value, int) or is_constant_tensor and np.asarray(glimpse(value)).dtype.kind == "i"):
         initial = load(value)
         return tracer.new_cell(initial.type, name), initial
     site = tracer.site(name)
@@ -127,7 +130,7 @@ def index_value(index: object) -> ir.Value:
         raise KernelTypeError(f"an index must be an integer, not {found}\nConvert it with `int(...)`.")
     if not isinstance(value, ir.Value):
         return ir.integer(int(min(max(value, types.i32.min), types.i32.max)))
-    value = unwidened(value)
+    value = unwidened(arithmetic.convert(value))
     if value.type.scalar.max > types.i32.max:
         return current().builder.op(ops.SATURATE, value, attribute=types.i32)
     return arithmetic.convert(value, types.i32)

@@ -16,6 +16,7 @@ from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Vector
 from glisk.transpiler.frontend.values.tensors import is_sequence
+from glisk.transpiler.frontend.values.varying import Varying
 
 
 class NDRange:
@@ -48,7 +49,7 @@ def _bound(given: object) -> int | Expr:
     if isinstance(given, Expr) and not given.ndim and not given.dtype.is_float:
         return given._snapshot()
     if isinstance(given, int | np.integer):
-        return int(given)
+        return given if isinstance(given, Varying) else int(given)  # type: ignore[return-value]
     raise KernelTypeError("the bounds of `ndrange` must be integers\nConvert them with `int(...)`.")
 
 

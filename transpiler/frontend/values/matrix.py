@@ -33,6 +33,7 @@ from glisk.transpiler.frontend.values.tensors import (
     product_shape,
     swizzle_indices,
 )
+from glisk.transpiler.frontend.values.varying import Varying, derived, pin, varies
 from glisk.transpiler.ir import ops, types
 from glisk.transpiler.public import public
 
@@ -44,6 +45,8 @@ def is_runtime(value: object) -> bool:
     """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
     if isinstance(value, list | tuple):
         return any(map(is_runtime, value))
+    if isinstance(value, Varying):
+        return False
     return isinstance(value, Expr) or isinstance(value, Matrix) and value._form.dtype == object
 
 
@@ -51,6 +54,9 @@ def apply(operation: str, *operands: object) -> Computed:
     """An operator or built-in function by name, computed now if every operand is known."""
     if is_runtime(operands):
         return expr.apply(operation, *operands)
+    if varies(operands) and active_tracer.get() is not None:
+        result = derived(apply, operation, *operands)
+        return expr.apply(operation, *operands) if result is NotImplemented else result
     given = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
     arrays: list[HostValue] = [x for x in given if isinstance(x, int | float | np.number | np.bool_ | np.ndarray)]
     has_matrix = any(isinstance(x, Matrix) for x in operands)
@@ -122,8 +128,10 @@ class Matrix(Operand):
             check_element_shape(len(arr))
         if in_kernel and (dt is not None or is_runtime(arr)):
             return expr.to_expr(arr) if dt is None else expr.cast(arr, scalar_type(dt))
+        if varies(arr) and (made := derived(cls, arr)) is not NotImplemented:
+            return made
         try:
-            entries = np.array(arr)
+            entries = np.array(pin(arr))
         except ValueError:
             raise KernelTypeError("the rows of a matrix must all have the same length") from None
         if entries.ndim not in (1, 2) or entries.dtype.kind not in "biuf":

@@ -17,6 +17,7 @@ from glisk.transpiler.frontend.values import arithmetic, expr
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.frontend.values.tensors import is_sequence
+from glisk.transpiler.frontend.values.varying import Varying
 from glisk.transpiler.ir import types
 
 Piece = str | tuple[Expr, str]
@@ -55,6 +56,7 @@ def formatted(value: object, spec: str = "") -> str | Text:
         return join(["{", join((join([f"{key!r}: ", formatted(x, spec)]) for key, x in items), ", "), "}"])
     if is_sequence(value):
         return join(["[", join((formatted(x, spec) for x in value), ", "), "]"])
+    value = expr.to_expr(value) if isinstance(value, Varying) else value
     if isinstance(value, Expr):
         return Text(((value._snapshot(), _python_spec(spec, value.dtype)),))
     if isinstance(value, int | float | np.number | np.bool_):
