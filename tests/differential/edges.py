@@ -12,11 +12,11 @@ class Edges(Kernels):
         """One for a mistake of one, or else zero."""
         return int(self.chance(self.straying + 1))
 
-    def number(self, usual, far=()):
+    def number(self, usual, far=(), scalar="i32"):
         """A constant, or an argument that the second call may change."""
         if self.chance(5):
             return str(usual)
-        return self.argument("i32", *(self.pick((usual,) * same + (usual + 1, usual - 1, *far)) for same in (12, 2)))
+        return self.argument(scalar, *(self.pick((usual,) * same + (usual + 1, usual - 1, *far)) for same in (12, 2)))
 
     def extent(self, storage):
         return f"{storage.names[0]}.shape[0]" if self.chance(6) else self.number(storage.extents[0])
@@ -66,7 +66,7 @@ class Edges(Kernels):
 
     def near(self, i):
         """An index that differs from one thread to the next."""
-        step = self.number(self.pick((0, 1, -1)), FAR)
+        step = self.number(self.pick((0, 1, -1)), FAR, self.pick(("i32", "i32", "i64")))
         return self.pick((i, f"{i} + 1", f"{i} - 1", f"{i} + {step}", f"{i} - {step}", f"2 * {i} + {step}"))
 
     def edges(self):
@@ -85,12 +85,18 @@ class Edges(Kernels):
             return [f"if {self.inside(x, extent)} and {name}[{x}]{'[1]' * len(kind.shape)} > 0:", f"    {total} += 1"]
 
         def gather(scope, total, i):
-            match self.weighted(near=5, loaded=2, inner=3):
+            match self.weighted(near=5, loaded=2, walk=1, inner=3):
                 case "near":
                     return add(scope, total, self.near(i))
                 case "loaded":
                     key = self.name("k")
                     return [f"{key} = {self.element(scope, keys, (i,))}", *add(scope, total, key)]
+                case "walk":
+                    # A step after the test undoes its protection.
+                    k = self.name("k")
+                    steps = [f"{total} += {self.element(scope, source, (k,))}", f"{k} += 3"][:: 1 - 2 * self.slip()]
+                    test = f"{k} < 50 and {self.under(k, self.extent(source))}"
+                    return [f"{k} = {i}", f"while {test}:", *indent(steps)]
             j, extent = self.name("j"), self.extent(source)
             windows = (
                 f"{i} - 1, {i} + 2",
@@ -121,3 +127,26 @@ class Edges(Kernels):
         space = f"range({self.number(margin)}, {self.extent(self.pick((source, target)))} - {margin})"
         untouched = Role(read=False, write=False, atomics=())
         return self.special([n], {target: untouched, echo: "own"}, body, space)
+
+    def neighbours(self):
+        """A stencil over the whole of a grid, which reads past the sides that nothing protects."""
+        shape, kind = self.pick(((8, 32), (16, 8), (7, 9), (3, 20))), self.plain((), (), (2,))
+        source, target = self.array(shape, kind), self.array(shape, kind)
+
+        def body(scope, *here):
+            total = self.name("v")
+            lines = [f"{total} = {self.element(scope, source, here)}"]
+            for _ in range(2 + self.below(3)):
+                steps = [self.pick((0, 0, 1, -1, 2)) for _ in here]
+                there = [f"{i} + {step}" if step else i for i, step in zip(here, steps, strict=True)]
+                axis, name = self.below(2), self.pick(source.names)
+                extent, way = f"{name}.shape[{axis}]", self.weighted(bare=3, vector=1, confined=2, protected=3)
+                if way == "confined":
+                    there[axis] = self.confined(there[axis], extent)
+                index = f"ti.Vector([{', '.join(here)}]) + ti.Vector({steps})" if way == "vector" else ", ".join(there)
+                read = [f"{total} += {name}[{index}]"]
+                lines += self.protected(there[axis], extent, read) if way == "protected" else read
+            return [*lines, f"{self.element(scope, target, here)} = {total}"]
+
+        axes = [range(margin, extent - margin) for margin in [self.below(2)] for extent in shape]
+        return self.special(axes, {target: "own"}, body, self.chance(4) and self.pick((source, target)).names[0])

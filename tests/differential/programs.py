@@ -259,6 +259,7 @@ class Program(Edges):
                 gather=2,
                 tickets=1,
                 edges=20 * bool(self.straying),
+                neighbours=8 * bool(self.straying),
             )
             body += getattr(self, way)()
         returns = self.chance(3)
