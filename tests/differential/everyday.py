@@ -229,7 +229,7 @@ class Everyday(Choices):
             *(f"out[i, {column}] = {value}" for column, value in enumerate(FINAL)),
             "sums[i] = total",
         ]
-        changes = [self.change() for _ in range(self.below(1))]
+        changes = [self.change() for _ in range(self.below(4))]
         is_given = self.chance(5)
         return "\n".join(
             [
