@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.compiled import Binding
+from glisk.transpiler.compiled import Binding, Link
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i32, is_native
@@ -29,6 +29,8 @@ class Declared:
     lanes: int = 1
     # Where it starts in the pool, in words, if it is pooled.
     offset: ir.Param | None = None
+    # Whether another binding has the same memory.
+    overlaps: bool = False
 
     @property
     def written(self) -> bool:
@@ -52,6 +54,7 @@ class BoundTask:
     task: ir.Task
     storages: dict[ir.Root, Declared]
     bindings: tuple[Binding, ...]
+    link: Link | None = None
 
     @property
     def code(self) -> ir.Block:
@@ -59,7 +62,7 @@ class BoundTask:
 
 
 def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
-    storages, capabilities = _survey(task.body), compilation.capabilities
+    storages, capabilities = survey(task.body), compilation.capabilities
     for storage in storages.values():
         element = storage.root.element
         if is_native(element) and len(element.shape) == 1 and not (storage.atomics or storage.piecemeal):
@@ -91,7 +94,7 @@ def _most_scalar_bytes(task: ir.Task, arrays: list[ir.Array]) -> int:
     return sum(12 if param.type.scalar.bits == 64 else 4 for param in params) + 4 * len(arrays)
 
 
-def _survey(body: ir.Block) -> dict[ir.Root, Declared]:
+def survey(body: ir.Block) -> dict[ir.Root, Declared]:
     storages: dict[ir.Root, Declared] = {}
     for node in ir.walk(body):
         if not isinstance(node, ir.Access) or isinstance(root := node.place.root, ir.Cell):

@@ -8,7 +8,7 @@ returns. So a store or a `del` just before a call to C happens together with tha
 """
 
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_uint
 from time import perf_counter
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from glisk.runtime.devices.base import Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
+from glisk.runtime.devices.opengl.chains import SHORTEST_RUN, Chains
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
@@ -28,7 +29,7 @@ T = TypeVar("T")
 
 # Commands are issued once this many wait, or when one comes this many seconds after the last were issued.
 # So a lone launch starts at once, and a burst shares one fence.
-QUEUE_LENGTH = 32
+QUEUE_LENGTH = 256
 QUEUE_SECONDS = 100e-6
 
 LOST = (
@@ -51,7 +52,7 @@ def transfer(function: Callable[..., None], *arguments: Any) -> Command:
 class CommandQueue:
     def __init__(self, context: Context, gl: Calls, name: str, limits: Capabilities) -> None:
         self.context, self._gl, self._name = context, gl, name
-        self.waiting: deque[Command] = deque()
+        self.waiting: list[Command] = []
         # Until when commands may wait.
         self.due = 0.0
         # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
@@ -71,6 +72,7 @@ class CommandQueue:
         self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
         self._program: GLProgram | None = None
         self._bound: list[Span | None] = []
+        self.chains: Chains | None = None
 
     def submit(self, commands: Iterable[Command]) -> None:
         """Take all of the commands, or raise and take none; and issue them now."""
@@ -98,11 +100,20 @@ class CommandQueue:
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
         self._unfenced = True
         self._drains = drains = self._drains + 1
+        chains, unchained = None if self.shared else self.chains, 0
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
             program, spans, scalars, groups = waiting[0]
-            sequel = None
+            sequel, count = None, 1
+            if unchained:
+                unchained -= 1
+            elif chains and program and program.task and len(waiting) >= SHORTEST_RUN:
+                run, joined = chains.take(waiting, self._entered)
+                if joined:
+                    (program, spans, scalars, groups), count = joined, run
+                else:
+                    unchained = run - 1
             if groups > 0:
                 if program.shader.progress_buffer is not None:
                     sequel = transfer(self._resume, (program, spans, scalars, groups))
@@ -137,7 +148,7 @@ class CommandQueue:
             if sequel:
                 waiting[0] = sequel
             else:
-                del waiting[0]
+                del waiting[:count]
             if groups > 0:
                 self._unbarred = True
                 if groups <= max_groups:
@@ -156,9 +167,17 @@ class CommandQueue:
             program.finish()
         return programs
 
+    def start_compiling(self, shader: Shader) -> GLProgram:
+        """In a turn: a program that the driver goes on compiling in its own threads."""
+        program = GLProgram(self._gl, self._programs_of[self._entered], shader, self._entered)
+        program.link()
+        return program
+
     def collect_programs(self) -> None:
         """In a turn: forget the bindings, and delete this context's dropped programs."""
         self.forget_bindings()
+        if self.chains:
+            self.chains.forget_dead()
         self._programs_of[self._entered].collect()
 
     def finish(self) -> None:
