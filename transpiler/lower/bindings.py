@@ -23,8 +23,6 @@ class Declared:
     read: bool = False
     stored: bool = False
     atomics: set[ops.OpDef] = field(default_factory=set)
-    # Whether a component is written alone, or chosen at run time.
-    piecemeal: bool = False
     # Components in each declared slot: 1 for flat scalars, else an element is a slot, and is one access.
     lanes: int = 1
     # Where it starts in the pool, in words, if it is pooled.
@@ -63,9 +61,10 @@ class BoundTask:
 
 def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
     storages, capabilities = survey(task.body), compilation.capabilities
+    piecemeal = {node.place.root for node in ir.walk(task.body) if isinstance(node, ir.Access) and _is_piecemeal(node)}
     for storage in storages.values():
         element = storage.root.element
-        if is_native(element) and len(element.shape) == 1 and not (storage.atomics or storage.piecemeal):
+        if is_native(element) and len(element.shape) == 1 and not (storage.atomics or storage.root in piecemeal):
             if isinstance(storage.root, ir.Shared):
                 storage.lanes = 2 if element.size == 2 else 4
             elif element.size != 3 and not storage.root.type.planar and element.scalar.bits == 32:
@@ -104,9 +103,13 @@ def survey(body: ir.Block) -> dict[ir.Root, Declared]:
         storage.stored |= isinstance(node, ir.Store)
         if isinstance(node, ir.Atomic):
             storage.atomics.add(node.op)
-        if path := node.place.path:
-            storage.piecemeal |= not isinstance(node, ir.Load) or ir.component(root.element.shape, path) is None
     return storages
+
+
+def _is_piecemeal(node: ir.Access) -> bool:
+    """Whether it writes one component alone, or chooses one at run time."""
+    path, shape = node.place.path, node.place.root.element.shape
+    return bool(path) and (not isinstance(node, ir.Load) or ir.component(shape, path) is None)
 
 
 def _reluctance(array: ir.Array, storage: Declared) -> tuple[bool, bool, float]:

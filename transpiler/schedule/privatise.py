@@ -92,7 +92,7 @@ def privatise_arrays(grid: Grid, compilation: Compilation) -> Grid:
         op, element_bytes, count = accumulation(found, used), 4 * array.element.size, array.type.count
         capacity = policy.unsized_private_bytes // element_bytes if count is None else count
         if count is None:
-            worthwhile = grid.width > 1 or (len(found) <= _UNSIZED_UPDATES and (len(array.extents) < 2 or not looping))
+            worthwhile = grid.width > 1 or len(found) <= _UNSIZED_UPDATES
         else:
             updates = len(found) * (policy.updates_per_private_element if looping else 1)
             worthwhile = (
