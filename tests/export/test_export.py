@@ -97,6 +97,27 @@ def test_a_host_repeats_the_frame_and_not_the_set_up(busy, target, monkeypatch):
     assert [arrays[kernel["arrays"][name]["array"]] for name in kernel["results"]] == [3]
 
 
+@needs_opengl
+def test_launches_keep_the_python_values_that_they_had(tmp_path):
+    program = """
+        import taichi as ti
+
+        old, new = ti.field(ti.f32, 4), ti.field(ti.f32, 4)
+
+        @ti.kernel
+        def step():
+            for i in new:
+                new[i] = old[i] + gain
+
+        for gain in (1.0, 10.0, 100.0, 1000.0):
+            step()
+            old, new = new, old
+    """
+    glisk(tmp_path, "export", write(tmp_path, program), "-o", "out")
+    manifest, arrays = validated(tmp_path / "out"), run_on_opengl(tmp_path / "out", 1)
+    assert sorted(arrays[name].tolist() for name in manifest["arrays"]) == [[111] * 4, [1111] * 4]
+
+
 def test_vulkan_shaders_have_descriptor_sets_and_push_constants(busy):
     validated(busy / "vulkan")
     text = "".join(path.read_text() for path in (busy / "vulkan").glob("*.comp"))

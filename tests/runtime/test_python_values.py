@@ -246,6 +246,20 @@ def test_lengths_keys_and_identities_are_followed(ti, s):
     assert look() == 1112
 
 
+def test_a_method_of_a_container_follows_its_contents(ti):
+    table = {}
+    look_up = table.get
+
+    @ti.kernel
+    def run() -> int:
+        return look_up("k", -1)
+
+    assert run() == -1
+    for table["k"] in range(4):
+        assert run() == table["k"]
+    assert run.variants == 2
+
+
 def test_a_struct_changed_in_place_is_followed(ti):
     ball = ti.types.struct(centre=ti.math.vec2, radius=float)([1, 2], 3)
 

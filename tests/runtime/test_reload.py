@@ -248,6 +248,16 @@ def test_each_kind_of_edit_compiles_only_what_depends_on_it(start):
     assert program.ask("tick()") > 14
 
 
+def test_a_save_reaches_a_kernel_whose_values_have_been_changing(program):
+    for mass in (4, 5):
+        assert program.ask(f"setattr(body, 'MASS', {mass}) or body.weigh()") == mass * 10
+    assert "compiled weigh" in program.save(MAIN.replace("self.MASS * 10", "self.MASS * 100"))
+    before = program.ask("Body.weigh.variants")
+    for mass in (6, 3):
+        assert program.ask(f"setattr(body, 'MASS', {mass}) or body.weigh()") == mass * 100
+    assert program.ask("Body.weigh.variants") == before
+
+
 def test_comments_compile_nothing_and_errors_follow_the_lines(program):
     line = MAIN.splitlines().index("    cells[i] = 1") + 1
     assert f"main.py:{line}:" in program.ask("poke(99)")

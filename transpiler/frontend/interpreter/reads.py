@@ -235,6 +235,9 @@ class Reads:
         if isinstance(value, MethodType):
             self.read("{0}.__func__", step, value=value.__func__)
             self.read("{0}.__self__", step, value=value.__self__, lift=False)
+        elif isinstance(value, BuiltinMethodType) and not isinstance(value.__self__, ModuleType | type | None):
+            tape.guard("{0}.__name__ == {1}", step, tape.constant(value.__name__))
+            self.read("{0}.__self__", step, value=value.__self__, lift=False)
         elif likeness.is_data(value) or _is_constant(value):
             self.pin(step, value)
         elif (first := self.followed.setdefault(id(value), (value, step))[1]) is not step:
