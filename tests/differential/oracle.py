@@ -88,8 +88,10 @@ def _points(axes):
 
 
 def _tensor(parts):
-    rows = [_tensor(part) if isinstance(part, list) else part for part in parts]
-    return Value(np.stack(unify(*rows)))
+    """All of a matrix's entries are promoted together, not row by row."""
+    if isinstance(parts[0], list):
+        return Value(np.stack(unify(*itertools.chain(*parts))).reshape(len(parts), -1))
+    return Value(np.stack(unify(*parts)))
 
 
 def _cast(value, dtype):
