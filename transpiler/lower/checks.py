@@ -19,6 +19,7 @@ from glisk.transpiler.errors import (
 )
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
+from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.lower.complaints import Complaints, Step, Subject, report
 from glisk.transpiler.optimise.dead_code import remove_dead_code
@@ -47,8 +48,7 @@ class _Checker(Forwarder, RangedRewriter):
         self._complaints = Complaints(self)
         self._checked: set[Node] = set()
         self._has_doubted = False
-        # For the function being inlined, its cells' copies; and the results of each call that has been.
-        self._copies: dict[ir.Root, ir.Root] | None = None
+        # The results of each call that has been inlined.
         self._inlined: dict[Value, tuple[Value, ...]] = {}
 
     def close(self) -> Block:
@@ -67,12 +67,6 @@ class _Checker(Forwarder, RangedRewriter):
         new = super().body(loop)
         self._certain = certain
         return new
-
-    def place(self, old: Place) -> Place:
-        place = super().place(old)
-        if self._copies is None:
-            return place
-        return place._replace(root=self._copies.setdefault(old.root, ir.Cell(old.root.element, old.root.name)))
 
     def visit(self, node: Node) -> Value | None:
         if not isinstance(node, Value | ir.Store):
@@ -185,13 +179,25 @@ class _Checker(Forwarder, RangedRewriter):
         return self._risky[function]
 
     def _inline(self, call: ir.Call) -> Value | None:
-        function, outer = call.function, (self.copying, self._copies)
+        # The copy is made first, so that forwarding sees which cells its branches and loops write.
+        function, copier = call.function, _Copier(self.fast_math)
         self.values.update(zip(function.params, self.each(call.args), strict=True))
-        self.copying, self._copies = True, {}
-        self.replay(function.body)
-        self.copying, self._copies = outer
-        results = self._inlined[call] = self.each(function.results)
+        self.replay(copier.block(function.body))
+        results = self._inlined[call] = self.each(copier.each(function.results))
         return results[0] if len(results) == 1 else None
+
+
+class _Copier(Rewriter):
+    """Copies a function's body, with cells of its own."""
+
+    def __init__(self, fast_math: bool) -> None:
+        super().__init__(fast_math)
+        self.copying = True
+        self._cells: dict[ir.Root, ir.Root] = {}
+
+    def place(self, old: Place) -> Place:
+        cell = self._cells.setdefault(old.root, ir.Cell(old.root.element, old.root.name))
+        return super().place(old)._replace(root=cell)
 
 
 def _components(name: str | None, shape: tuple[int, ...]) -> Subject:
