@@ -106,7 +106,8 @@ def test_each_op_at_its_edges_without_fast_math(scalar):
         # A huge angle is reduced to within an absolute error, not a relative one.
         slack *= np.where((np.abs(a.astype(float)) > 1e5) & (op in (ops.SIN, ops.COS, ops.TAN)), 64, 1)
         for how, got in ("run", result), ("folded", fold(cases[op], operands, False)):
-            close = np.isclose(flushed(got).astype(float), flushed(expected).astype(float), slack, 0, equal_nan=True)
+            x, y = flushed(got).astype(float), flushed(expected).astype(float)
+            close = (x == y) | (np.isnan(x) & np.isnan(y)) | (np.isfinite(y) & (np.abs(x - y) <= slack * np.abs(y)))
             assert close.all(), (op, how, [each[~close][:8] for each in (a, b, got, expected)])
 
 
