@@ -17,6 +17,14 @@ class Closable(Protocol):
     running: bool
     frame: int  # how many it has shown
 
+    def _show_again(self) -> None: ...
+
+    def _destroy(self) -> None: ...
+
+
+class Handover(BaseException):
+    """Unwinds a program that is about to run again. Its windows stay open meanwhile."""
+
 
 class Frame:
     """One picture that a window is showing. It can be read only while the listeners run."""
@@ -43,6 +51,11 @@ open_windows: WeakSet[Closable] = WeakSet()
 # Text drawn over every window, such as the error that stopped a reload.
 overlay: str | None = None
 
+# The windows of a program's last run, whose places on the screen the next run's windows take.
+heirlooms: list[Closable] = []
+# Asked before a frame is shown. If it says yes, that frame was only a rehearsal, and nobody sees it.
+rehearsal: Callable[[], bool] | None = None
+
 
 def publish(frame: Frame) -> None:
     """Tell every listener that a frame is being shown."""
@@ -56,3 +69,13 @@ def close_windows() -> None:
     """Make every window report that it is closed, so that `while window.running` loops end."""
     for window in tuple(open_windows):
         window.running = False
+
+
+def hand_over_windows() -> None:
+    heirlooms.extend(open_windows)
+    open_windows.clear()
+
+
+def close_unclaimed_windows() -> None:
+    while heirlooms:
+        heirlooms.pop()._destroy()

@@ -1,12 +1,17 @@
 """Running the user's program inside this process."""
 
 import argparse
+import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from glisk.runtime.reload import originals
+
+# Alters the program's syntax tree, or its module, before it runs.
+Prepare = Callable[[ast.Module, ModuleType], None]
 
 
 class UsageError(Exception):
@@ -22,7 +27,7 @@ def add_program_argument(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Other arguments, and all that follow --, go to the program."
 
 
-def run_program(path: Path, arguments: Sequence[str]) -> ModuleType:
+def run_program(path: Path, arguments: Sequence[str], prepare: Prepare | None = None) -> ModuleType:
     """Run it as `python path arguments` would. If it fails, print its traceback and exit."""
     try:
         source = path.read_bytes()
@@ -36,7 +41,10 @@ def run_program(path: Path, arguments: Sequence[str]) -> ModuleType:
     own_entries = 0 if sys.flags.safe_path else 1  # the folder that Python put there for this command
     sys.path[:own_entries] = [str(Path(__file__).with_name("shim")), str(path.resolve().parent)]
     try:
-        exec(compile(source, file, "exec"), vars(module))
+        tree: Any = compile(source, file, "exec", ast.PyCF_ONLY_AST)
+        if prepare:
+            prepare(tree, module)
+        exec(compile(tree, file, "exec"), vars(module))
     except Stop:
         pass
     except SystemExit as exit:

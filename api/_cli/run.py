@@ -3,14 +3,13 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from glisk._cli.program import Stop, UsageError, add_program_argument, run_program
 from glisk.runtime import frames
 from glisk.runtime.frames import Frame
-from glisk.runtime.reload.restart import Restart
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,21 +46,25 @@ def run_with_options(path: Path, options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         if options.frames:
             frames.listeners.insert(0, FrameLimit(options.frames))
-        if options.watch:
-            from glisk.runtime.reload.reloader import watch
-
-            watch()
         if options.profile:
             from glisk.runtime.profiling import profile
 
             profile.start(always=True)
             stack.callback(lambda: print(profile.task_table(), profile.compile_table(), sep="\n"))
-        while True:
-            try:
-                run_program(path, options.arguments)
-                return
-            except Restart as restart:
-                print(f"Glisk: restarting: {restart.reason}", file=sys.stderr, flush=True)
+        if options.watch:
+            run_watched(path, options.arguments)
+        else:
+            run_program(path, options.arguments)
+
+
+def run_watched(path: Path, arguments: Sequence[str]) -> None:
+    """Run a program, applying its edits as they are saved: in place, or else by a restart."""
+    from glisk.runtime.reload.reloader import watch
+    from glisk.runtime.reload.restart.restarter import Restarter
+
+    reloader, restarter = watch(), Restarter()
+    reloader.around_reload = restarter.editing
+    restarter.run(lambda: run_program(path, arguments, restarter.prepare), before_restart=reloader.start_afresh)
 
 
 class FrameLimit:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 import time
 import traceback
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -52,8 +52,17 @@ class Reloader(stream.Consumer):
         # Obstacles that the user has been told of. They no longer hold up the rest of a save.
         self._reported: set[Hashable] = set()
         self._pending = self._busy = False
+        # Surrounds all that a reload assigns, so that a restart can tell that from what the program did.
+        self.around_reload: Callable[[], AbstractContextManager[None]] = nullcontext
         frames.listeners.append(self._on_frame)
         self._watcher = Watcher(self._on_save)
+        self._arm()
+
+    def start_afresh(self) -> None:
+        """Forget the program's modules, which a restart is about to import again."""
+        self._watcher.forget()
+        self._applied.clear()
+        self._pending = False
         self._arm()
 
     def _on_save(self) -> None:
@@ -91,7 +100,8 @@ class Reloader(stream.Consumer):
         self._arm()
         start, attempt = time.perf_counter(), Attempt()
         try:
-            report = self._apply(attempt)
+            with self.around_reload():
+                report = self._apply(attempt)
         except BaseException as error:
             attempt.roll_back()
             if not isinstance(error, Exception):

@@ -47,6 +47,10 @@ class Watcher:
         self._stop.set()
         self._thread.join()
 
+    def forget(self) -> None:
+        with self._lock:
+            self._files.clear()
+
     def files(self) -> list[WatchedFile]:
         """The user's modules, each after those that it imports."""
         with self._lock:

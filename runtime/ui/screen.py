@@ -132,6 +132,10 @@ class Screen:
     def set_title(self, title: str) -> None:
         glfw.set_window_title(self._window, title)
 
+    def resize(self, size: Size) -> None:
+        self._aspect = self._aspect and size[0] / size[1]
+        glfw.set_window_size(self._window, *size)
+
     def set_visible(self, visible: bool) -> None:
         (glfw.show_window if visible else glfw.hide_window)(self._window)
 

@@ -60,9 +60,16 @@ class Surface:
         self._titled_frame = 0
         self._cleanups: list[Callable[[], None]] = []
         self._finalizer = weakref.finalize(self, _abandoned.extend, self._cleanups)
+        # What a window must share with one of the program's last run, to take its place on the screen.
+        self._style = fixed, visible, options
+        self._asked_size = self._size
+        heirloom = self._find_heirloom()
+        self._is_heir = heirloom is not None
         with renderer.active():
             _clean_up()
-            if visible and renderer.context.window and has_display():
+            if heirloom:
+                self._take_over(heirloom)
+            elif visible and renderer.context.window and has_display():
                 from glisk.runtime.ui.screen import Screen
 
                 screen = Screen(renderer.context, self._inputs, self.title, self._size, keep_aspect=fixed, **options)
@@ -72,7 +79,7 @@ class Surface:
                 _announce_off_screen()
             # A fixed surface returns exactly the floats that it was given.
             self._painter = Painter(renderer, self._size, "f4" if fixed else "f1")
-            self._picture = Target(renderer.gl, self._size)
+            self._picture: Target = heirloom._picture if heirloom else Target(renderer.gl, self._size)
             self._fit()
             self._painter.clear()
         frames.open_windows.add(self)
@@ -105,6 +112,7 @@ class Surface:
     @contextmanager
     def record(self, path: str | PathLike[str], framerate: float = 30, *, widgets: bool = True) -> Iterator[None]:
         """Write the frames shown inside the `with` block to a PNG, GIF or MP4 file."""
+        sys.audit("glisk.record", path)
         with Recorder(path, framerate, widgets=widgets, window=self) as recorder:
             frames.listeners.append(recorder)
             try:
@@ -126,7 +134,27 @@ class Surface:
         Image.fromarray(self._read_picture()).save(file, "PNG")
         return file.getvalue()
 
+    def _find_heirloom(self) -> Surface | None:
+        alike = [each for each in frames.heirlooms if isinstance(each, Surface) and each._style == self._style]
+        return max(alike, key=lambda each: each.title == self.title, default=None)
+
+    def _take_over(self, old: Surface) -> None:
+        frames.heirlooms.remove(old)
+        self._screen, self._inputs, self._imgui = old._screen, old._inputs, old._imgui
+        self._cleanups.extend(old._cleanups)
+        old._cleanups.clear()
+        old._inputs = Inputs(report_motion=False)
+        old._destroy()
+        if self._imgui:
+            self._imgui.abandon_frame()
+        if self._screen and self._asked_size != old._asked_size:
+            self._screen.resize(self._asked_size)
+
     def _destroy(self) -> None:
+        # A window outlasts a restart, and a restarted set-up that fails.
+        leaving = sys.exception()
+        if isinstance(leaving, frames.Handover) or (leaving and self._is_heir and frames.rehearsal):
+            return
         self._inputs.closed = True
         self._screen = self._imgui = self._inputs.widgets = None
         frames.open_windows.discard(self)
@@ -191,9 +219,11 @@ class Surface:
         self._leave_if_abandoned()
         if widgets := self._imgui:
             widgets.check_balanced()
-        if frames.overlay and find_spec("slimgui"):  # the terminal has the same text
-            self._widgets().overlay(frames.overlay)
+        self._declare_overlay()
         self._compose()
+        if frames.rehearsal and frames.rehearsal():
+            self._start_frame()
+            return
         with self._renderer.active():
             self._renderer.gl.finish()  # another context is about to read it, and unseen frames must not pile up
             if self._screen and self.running:
@@ -205,6 +235,27 @@ class Surface:
             frames.publish(frames.Frame(self, self.frame, self._read_frame))
         finally:
             self._start_frame()
+
+    def _show_again(self) -> None:
+        """Keep the window alive while the program stands still: its last picture, under the overlay."""
+        if not (self._screen and self.running):
+            return
+        if self._imgui:
+            self._imgui.abandon_frame()
+        self._declare_overlay()
+        with self._renderer.active():
+            picture = self._renderer.scratch("standing still", self._picture.size)
+            self._renderer.fill(picture, "copy", picture=self._picture.color)
+            if self._imgui:
+                self._imgui.paint(picture)
+            self._renderer.gl.finish()
+            self._screen.present(picture)
+        self._inputs.start_frame()
+        self._poll()
+
+    def _declare_overlay(self) -> None:
+        if frames.overlay and find_spec("slimgui"):  # the terminal has the same text
+            self._widgets().overlay(frames.overlay)
 
     def _start_frame(self) -> None:
         if self._screen:

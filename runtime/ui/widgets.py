@@ -129,6 +129,15 @@ class Widgets:
                 self.end()
             raise RuntimeError("window.show() was called inside a panel: gui.begin() needs a matching gui.end()")
 
+    def abandon_frame(self) -> None:
+        """Drop the widgets that a program had declared when it stopped."""
+        imgui.set_current_context(self._context)
+        while self.open_panels:
+            self.end()
+        if self._declaring:
+            self._finish()
+        self._meshes = []
+
     def overlay(self, text: str) -> None:
         """Write over the top of the window, in a fixed-width font so that carets line up."""
         width = self._size[0] - 2 * OVERLAY_MARGIN
