@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import itertools
-import math
 import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -44,35 +42,31 @@ class Loop:
 
 
 class Count:
-    """Makes a `for` loop carry on from the number that it had reached, once it has had its first turn."""
+    """Lets a `for` loop of the main script skip the numbers that its last run went through."""
 
-    def __init__(self, loop: Loop, reached: float) -> None:
-        self._loop, self._reached = loop, reached
-
-    def install(self, tree: ast.Module, module: ModuleType) -> None:
+    def __init__(self, loop: Loop, tree: ast.Module, module: ModuleType) -> None:
         """An iterator cannot be reached once its loop runs, so the loop's own is wrapped before it is compiled."""
+        self._done: list[float] = []
         for node in ast.walk(tree):
-            if isinstance(node, ast.For) and node.lineno == self._loop.node.lineno:
-                node.iter = ast.copy_location(
-                    ast.Call(ast.Name("__carry_on__", ast.Load()), [node.iter], []), node.iter
-                )
-                vars(module)["__carry_on__"] = self._carry_on
-        ast.fix_missing_locations(tree)
+            if isinstance(node, ast.For) and node.lineno == loop.node.lineno:
+                call = ast.Call(ast.Name("__carry_on__", ast.Load()), [node.iter], [])
+                node.iter = ast.fix_missing_locations(ast.copy_location(call, node.iter))
+        vars(module)["__carry_on__"] = self._remaining
 
-    def _carry_on(self, items: Iterable[Any]) -> Iterable[Any]:
-        reached, self._reached = self._reached, math.nan  # a later run of the loop starts at its beginning
-        return items if math.isnan(reached) else _skipping(iter(items), reached)
+    def skip(self, first: float, last: float) -> None:
+        self._done = sorted([first, last])
+
+    def _remaining(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if not (self._done and self._done[0] <= (item[0] if isinstance(item, tuple) else item) <= self._done[1]):
+                self._done = []
+                yield item
+        self._done = []
 
 
-def _skipping(items: Iterator[Any], reached: float) -> Iterator[Any]:
-    def number(item: Any) -> Any:
-        return item[0] if isinstance(item, tuple) else item
-
-    first = list(itertools.islice(items, 1))
-    if first and isinstance(number(first[0]), numbers.Real):
-        low, high = sorted([number(first[0]), reached])
-        items = itertools.dropwhile(lambda item: low <= number(item) <= high, items)
-    return itertools.chain(first, items)
+def source_line(frame: FrameType, number: int) -> bytes:
+    """The line as its file was imported."""
+    return b"".join(originals.contents[frame.f_code.co_filename].splitlines()[number - 1 : number]).strip()
 
 
 def running_loop(frame: FrameType) -> Loop | None:

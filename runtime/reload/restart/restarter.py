@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import linecache
 import random
 import sys
 import time
@@ -21,7 +20,7 @@ from glisk.runtime import frames, session, stream
 from glisk.runtime.reload import originals
 from glisk.runtime.reload.restart import Restart
 from glisk.runtime.reload.restart.effects import Effects
-from glisk.runtime.reload.restart.loops import Count, Loop, running_loop, users_frames
+from glisk.runtime.reload.restart.loops import Count, Loop, running_loop, source_line, users_frames
 from glisk.runtime.reload.restart.process import Process, program_modules
 from glisk.runtime.reload.restart.state import Baseline, Changes
 from glisk.transpiler.errors import GliskError
@@ -39,7 +38,7 @@ class _Stopped:
     loop: Loop
     reached: float | None  # the number that a `for` loop's variable holds
     had_frames: bool
-    line: str  # the text of the line that it stopped at
+    lines: list[bytes]  # the text of those that it stopped in, outermost first
     randomness: tuple[Any, Any, Any]
 
 
@@ -47,6 +46,7 @@ class Restarter(stream.Consumer):
     def __init__(self) -> None:
         self._effects = Effects(_say)
         self._stopped: _Stopped | None = None
+        self._count: Count | None = None
         self._began = time.perf_counter()
         self._start_run()
 
@@ -76,7 +76,7 @@ class Restarter(stream.Consumer):
         """Call with the main script, before it is compiled."""
         if self._stopped and self._stopped.reached is not None and self._stopped.loop.path == module.__file__:
             if loop := self._stopped.loop.successor():
-                Count(loop, self._stopped.reached).install(tree, module)
+                self._count = Count(loop, tree, module)
 
     @contextmanager
     def editing(self) -> Iterator[None]:
@@ -91,6 +91,7 @@ class Restarter(stream.Consumer):
     def _start_run(self) -> None:
         self._baseline: Baseline | None = None
         self._loop: Loop | None = None
+        self._count = None
         self._has_frames = False
         self._calls = 0
         self._sites: set[tuple[int, ...]] = set()
@@ -125,11 +126,11 @@ class Restarter(stream.Consumer):
                 _say(str(error))
             stack = list(traceback.walk_tb(restart.__traceback__))
             running = users_frames(frame for frame, _ in stack)
-            line = _line(running[-1], dict(stack)[running[-1]]) if running else ""
+            lines = [source_line(frame, number) for frame, number in stack if frame in running]
             randomness = session.current().seeds.getstate(), random.getstate(), np.random.get_state()
             changes = self._baseline.changes(_roots(running))
             self._stopped = _Stopped(
-                changes, self._loop, self._loop.count_in(running), self._has_frames, line, randomness
+                changes, self._loop, self._loop.count_in(running), self._has_frames, lines, randomness
             )
         frames.hand_over_windows()
 
@@ -154,7 +155,10 @@ class Restarter(stream.Consumer):
         site = tuple(frame.f_lineno for frame in running)
         is_repeat = site in self._sites
         self._sites.add(site)
-        return is_repeat or _line(running[-1], running[-1].f_lineno) == stopped.line
+        return is_repeat or all(
+            line == source_line(frame, frame.f_lineno) or line not in originals.contents[frame.f_code.co_filename]
+            for frame, line in zip(running, stopped.lines, strict=False)
+        )
 
     def _on_frame(self) -> bool:
         """Whether to hide the frame: a restarted loop has drawn its first from the set-up's state."""
@@ -179,8 +183,11 @@ class Restarter(stream.Consumer):
     def _resume(self, stopped: _Stopped, running: list[FrameType], loop: Loop) -> None:
         self._effects.settle()
         self._note(running, loop)
+        count = loop.count_in(running)
         summary, *notes = stopped.changes.put_into(_roots(running), frozenset(program_modules()))
-        if isinstance(loop.node, ast.For) and "__carry_on__" not in running[0].f_globals:
+        if self._count and count is not None and stopped.reached is not None:
+            self._count.skip(count, stopped.reached)
+        elif isinstance(loop.node, ast.For):
             notes.append(f"the `for` loop on line {loop.node.lineno} goes through its items again")
         session.current().seeds.setstate(stopped.randomness[0])
         random.setstate(stopped.randomness[1])
@@ -199,11 +206,6 @@ def _roots(running: Iterable[FrameType]) -> dict[str, object]:
     functions = {f"{frame.f_code.co_name}()": frame for frame in running if frame.f_code.co_name != "<module>"}
     windows = {f"window {window.title!r}": window for window in frames.open_windows}
     return {**program_modules(), **functions, **windows}
-
-
-def _line(frame: FrameType, number: int) -> str:
-    linecache.checkcache(frame.f_code.co_filename)
-    return linecache.getline(frame.f_code.co_filename, number).strip()
 
 
 def _are_closed(windows: Iterable[frames.Closable]) -> bool:
