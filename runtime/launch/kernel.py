@@ -57,6 +57,10 @@ class Kernel(Function):
         self._repeats = Repeats([])
         self._takes_keywords = False
 
+    def _follow(self, newer: Function) -> None:
+        super()._follow(newer)
+        self.forget()
+
     def forget_launches(self) -> None:
         self._repeats.launches.clear()
 

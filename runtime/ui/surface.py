@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import operator
 import sys
 import time
@@ -23,6 +22,7 @@ from PIL import Image
 from glisk.runtime import frames
 from glisk.runtime.devices.opengl.context import has_display
 from glisk.runtime.ui.events import Event, Inputs
+from glisk.runtime.ui.notebook import Animation, notebook_shell, png
 from glisk.runtime.ui.painter import Painter
 from glisk.runtime.ui.recording import Recorder
 from glisk.runtime.ui.renderer import Size, Target, current_renderer
@@ -63,6 +63,7 @@ class Surface:
         # What a window must share with one of the program's last run, to take its place on the screen.
         self._style = fixed, visible, options
         self._asked_size = self._size
+        self._animation = Animation(shell, self.title) if visible and (shell := notebook_shell()) else None
         heirloom = self._find_heirloom()
         self._is_heir = heirloom is not None
         with renderer.active():
@@ -75,7 +76,7 @@ class Surface:
                 screen = Screen(renderer.context, self._inputs, self.title, self._size, keep_aspect=fixed, **options)
                 self._screen = screen
                 self._cleanups.append(screen.close)
-            elif visible:
+            elif visible and not self._animation:
                 _announce_off_screen()
             # A fixed surface returns exactly the floats that it was given.
             self._painter = Painter(renderer, self._size, "f4" if fixed else "f1")
@@ -130,9 +131,7 @@ class Surface:
         """The frame being drawn, or else the one last shown, for notebooks."""
         if self._drawn or not self.frame:
             self._compose()
-        file = io.BytesIO()
-        Image.fromarray(self._read_picture()).save(file, "PNG")
-        return file.getvalue()
+        return png(self._read_picture())
 
     def _find_heirloom(self) -> Surface | None:
         alike = [each for each in frames.heirlooms if isinstance(each, Surface) and each._style == self._style]
@@ -230,6 +229,8 @@ class Surface:
                 self._screen.present(self._picture)
             self._renderer.collect()
             _clean_up()
+        if self._animation:
+            self._animation.show(self._read_picture)
         self.frame += 1
         try:
             frames.publish(frames.Frame(self, self.frame, self._read_frame))
@@ -258,8 +259,8 @@ class Surface:
             self._widgets().overlay(frames.overlay)
 
     def _start_frame(self) -> None:
-        if self._screen:
-            self._keep_pace(self._screen)
+        if self._screen or self._animation:
+            self._keep_pace()
         self._inputs.start_frame()
         self._poll()
         with self._renderer.active():
@@ -279,13 +280,14 @@ class Surface:
         self._painter.unit = self._density if self._fixed else self._painter.layer.size[1]
         self._painter.inset = self._density / 2 if self._fixed else 0.0
 
-    def _keep_pace(self, screen: Screen) -> None:
+    def _keep_pace(self) -> None:
         now = time.perf_counter()
         if self.fps_limit:
             self._due = max(self._due + 1 / self.fps_limit, now)
             time.sleep(self._due - now)
-        if now - self._titled_at > TITLE_SECONDS:
-            screen.set_title(f"{self.title} ({(self.frame - self._titled_frame) / (now - self._titled_at):.1f} FPS)")
+        if self._screen and now - self._titled_at > TITLE_SECONDS:
+            rate = (self.frame - self._titled_frame) / (now - self._titled_at)
+            self._screen.set_title(f"{self.title} ({rate:.1f} FPS)")
             self._titled_at, self._titled_frame = now, self.frame
 
     def _leave_if_abandoned(self) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelNameError, KernelSyntaxError
-from glisk.transpiler.frontend import source
+from glisk.transpiler.frontend import autoreload, source
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Annotation, ResultType, Template, parameter_type, result_type
 from glisk.transpiler.frontend.values.kinds import Computed
@@ -213,6 +213,11 @@ class Function:
         self.__name__ = function.__name__
         functools.update_wrapper(self, function)
         live_functions.add(self)
+        autoreload.enlist(Function)
+
+    def _follow(self, newer: Function) -> None:
+        """Become what the same `def` has made in a module that was reloaded."""
+        self.definition, self.kind = newer.definition, newer.kind
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

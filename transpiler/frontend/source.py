@@ -1,4 +1,4 @@
-"""Finding the syntax tree of a Python function: in its file, a notebook cell, `-c`, or the prompt's history."""
+"""Finding the syntax tree of a Python function: in its file, a notebook cell, or wherever else its text is."""
 
 from __future__ import annotations
 
@@ -7,17 +7,27 @@ import functools
 import inspect
 import itertools
 import linecache
-import sys
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from types import CodeType
+from typing import Any
 
 from glisk.transpiler.errors import CompilationError
+from glisk.transpiler.frontend import autoreload, typed
 
-Lines = tuple[str, ...]
+Lines = typed.Lines
 
 # Every text that each file has had when one of its functions was decorated, oldest first.
 _versions: dict[str, list[Lines]] = {}
+# The latest texts that were found elsewhere.
+_typed: deque[Lines] = deque(maxlen=32)
+
+_ADVICE = {
+    "<string>": "Python does not keep what `exec` is given. Put the text in a variable first: `exec(text)`.",
+    "<stdin>": "Python keeps 4 KB of a piped script, or none with `-u`. Run the file, or `python - < file.py`.",
+}
 
 
 def read_lines(code: CodeType, namespace: dict[str, object]) -> Lines:
@@ -34,7 +44,12 @@ def read_lines(code: CodeType, namespace: dict[str, object]) -> Lines:
         versions.append(lines)
     if len(versions) == 1:
         return versions[0]
-    return next((version for version in reversed(versions) if _defines(version, code)), lines)
+    texts = itertools.chain(reversed(versions), _patches(lines))
+    return next((text for text in texts if _defines(text, code)), lines)
+
+
+def _patches(lines: Lines) -> Iterator[Lines]:
+    yield from map(typed.split, autoreload.patches(_compile(lines, ast.PyCF_ONLY_AST)))
 
 
 def remember(file: str, lines: Lines) -> None:
@@ -47,9 +62,10 @@ def find_definition(code: CodeType, lines: Lines) -> ast.FunctionDef:
     """The `def` statement in `lines` that made `code`."""
     node = _definitions(lines).get((code.co_name, code.co_firstlineno))
     if node is None:
+        advice = _ADVICE.get(code.co_filename) if code.co_name != "<lambda>" else None
         raise CompilationError(
-            f"cannot find the source of `{code.co_name}` in {code.co_filename}\n"
-            "Kernels and functions are written with `def`, in a file, a notebook or at the prompt."
+            f"cannot find the source of `{code.co_name}` in {code.co_filename}, line {code.co_firstlineno}\n"
+            + (advice or "Kernels and functions are written with `def`, in a file, a notebook or at the prompt.")
         )
     return node
 
@@ -103,8 +119,17 @@ def _compile(lines: Sequence[str], flags: int = 0) -> object:
             return None
 
 
+def _compile_as_body(lines: Sequence[str]) -> object:
+    """As `%%timeit` compiles a cell: inside a function, on the cell's own lines."""
+    function: Any = ast.parse("def inner(): pass")
+    with suppress(SyntaxError, ValueError):
+        function.body[0].body = ast.parse("".join(lines)).body
+        return compile(function, "<source>", "exec", dont_inherit=True)
+    return None
+
+
 def _defines(lines: Sequence[str], code: CodeType) -> bool:
-    pending = [_compile(lines)]
+    pending = [_compile_as_body(lines) if code.co_filename == "<magic-timeit>" else _compile(lines)]
     while pending:
         candidate = pending.pop()
         if isinstance(candidate, CodeType):
@@ -116,32 +141,10 @@ def _defines(lines: Sequence[str], code: CodeType) -> bool:
 
 def _typed_lines(code: CodeType) -> Lines:
     """Source that never was in a file. Only a text that compiles to the very same code is trusted."""
-    if code.co_filename == "<string>":
-        candidates: Iterator[Lines] = (tuple(word.splitlines(keepends=True)) for word in sys.orig_argv)
-    else:
-        candidates = (lines for statement in _history(code.co_name) for lines in _with_repeats(statement))
-    return next((lines for lines in candidates if _defines(lines, code)), ())
-
-
-def _history(name: str) -> Iterator[Lines]:
-    """The statements typed at the prompt that define `name`, latest first."""
-    readline = sys.modules.get("readline")
-    if readline is None:
-        return
-    typed = [f"{readline.get_history_item(k + 1)}\n" for k in range(readline.get_current_history_length())]
-    starts = [
-        k
-        for k, line in enumerate(typed)
-        if line[0] not in " \t)]}#\n"
-        and not (k and typed[k - 1].startswith("@") and line.startswith(("@", "def", "class")))
-    ]
-    for start, stop in reversed(list(itertools.pairwise([*starts, len(typed)]))):
-        if any(f"def {name}" in line for line in typed[start:stop]):
-            yield tuple(typed[start:stop])
-
-
-def _with_repeats(lines: Lines) -> Iterator[Lines]:
-    """The history drops a line that repeats the one before it, so try putting a few back."""
-    for count in range(3):
-        for repeated in itertools.combinations_with_replacement(range(len(lines)), count):
-            yield tuple(line for k, line in enumerate(lines) for _ in range(1 + repeated.count(k)))
+    # A factory may run long after the `exec` that defined it.
+    for lines in itertools.chain(reversed(_typed), typed.candidates(code)):
+        if (code.co_name, code.co_firstlineno) in _definitions(lines) and _defines(lines, code):
+            if lines not in _typed:
+                _typed.append(lines)
+            return lines
+    return ()
