@@ -95,8 +95,8 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 OPTIMISING = (
     Pass("random",     Stage.SEEDED,   each(ir.Task, lower_random)),
     Pass("reroll",     Stage.SEEDED,   each(ir.Task, reroll)),
-    Pass("functions",  Stage.SEEDED,   each(ir.Task, simplify_functions)),
     Pass("checks",     Stage.SEEDED,   each(ir.Task, add_checks)),
+    Pass("functions",  Stage.SEEDED,   each(ir.Task, simplify_functions)),
     Pass("simplify",   Stage.SEEDED,   each(ir.Task, simplify), consults=("cse", "forward")),
     Pass("tasks",      Stage.TASKS,    each(ir.Task, split_into_tasks)),
     Pass("fuse",       Stage.TASKS,    together(fuse_tasks), optional=True),
