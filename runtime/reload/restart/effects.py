@@ -39,6 +39,7 @@ _ON_THE_WORLD = {
     "_thread.start_joinable_thread": ("starts a thread", None),
 }
 
+_FILE_CLOCK_TICK = 0.016
 _PLAIN = io.BufferedWriter, io.BufferedRandom
 _SET_UP, _CLEAN_UP = "running again, the set-up", "as it stops, the program"
 
@@ -60,6 +61,7 @@ class Effects:
 
     def end_of_set_up(self) -> None:
         self._set_up_ended = time.time()
+        time.sleep(_FILE_CLOCK_TICK)  # so that whatever is written next has a later time
 
     def watch_set_up(self) -> None:
         """Announce every effect, and keep the main loop's files safe, until `settle`."""

@@ -9,7 +9,7 @@ import numbers
 import random
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
 from types import FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -73,7 +73,7 @@ def variables(thing: object, modules: frozenset[str]) -> dict[Any, object]:
         case list() | deque() if len(thing) <= MANY:
             return dict(enumerate(thing))
         case FrameType():
-            return dict(thing.f_locals)
+            return _without_specials(thing.f_locals)
         case StructField():
             return dict(thing._members)
         case NumericArray():
@@ -120,6 +120,10 @@ def _attributes(thing: object) -> dict[str, object]:
             if isinstance(slot, MemberDescriptorType):
                 with suppress(AttributeError):
                     found[name] = slot.__get__(thing)
+    return _without_specials(found)
+
+
+def _without_specials(found: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in found.items() if not (name.startswith("__") and name.endswith("__"))}
 
 

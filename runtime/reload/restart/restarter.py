@@ -62,9 +62,11 @@ class Restarter(stream.Consumer):
                 self._start_run()
                 process.rewind()
                 self._effects.settle()
-                if failure and not _wait_for_save(failure, files):
-                    return
-                self._began, frames.overlay = time.perf_counter(), None
+                if failure:
+                    if not _wait_for_save(failure, files):
+                        return
+                    self._began = time.perf_counter()
+                frames.overlay = None
                 before_restart()
                 self._effects.watch_set_up()
         finally:
@@ -117,6 +119,7 @@ class Restarter(stream.Consumer):
         return "The program ended before it reached its main loop.\n"
 
     def _stop(self, restart: Restart) -> None:
+        self._began = time.perf_counter()
         self._effects.flush()
         _say(f"restarting: {restart.reason}")
         if self._baseline and self._loop:
@@ -168,6 +171,7 @@ class Restarter(stream.Consumer):
             return False
         frames.rehearsal, self._has_frames = None, True
         stream.unsubscribe(self)
+        frames.close_unclaimed_windows()
         if stopped:
             self._resume(stopped, running, loop)
         else:
@@ -175,13 +179,13 @@ class Restarter(stream.Consumer):
         return stopped is not None
 
     def _note(self, running: list[FrameType], loop: Loop) -> None:
+        self._effects.settle()
         inner = next(index for index, frame in reversed(list(enumerate(running))) if running_loop(frame))
         self._baseline = Baseline(_roots(running[: inner + 1]), frozenset(program_modules()))
         self._loop, self._calls = loop, 0
         self._effects.end_of_set_up()
 
     def _resume(self, stopped: _Stopped, running: list[FrameType], loop: Loop) -> None:
-        self._effects.settle()
         self._note(running, loop)
         count = loop.count_in(running)
         summary, *notes = stopped.changes.put_into(_roots(running), frozenset(program_modules()))
@@ -193,7 +197,8 @@ class Restarter(stream.Consumer):
         random.setstate(stopped.randomness[1])
         np.random.set_state(stopped.randomness[2])
         self._stopped = None
-        frames.close_unclaimed_windows()
+        if stopped.had_frames:
+            frames.close_unclaimed_windows()
         _say("\n  ".join([f"restarted in {time.perf_counter() - self._began:.2f} s: {summary}", *notes]))
 
 
