@@ -9,7 +9,8 @@ GLISK = [sys.executable, "-m", "glisk"]
 
 
 def without_display(**variables):
-    dropped = ("DISPLAY", "WAYLAND_DISPLAY", "GLISK_HEADLESS", "FORCE_COLOR")
+    # Elsewhere even a headless run has a hidden window, which under Wine needs the X display.
+    dropped = ("GLISK_HEADLESS", "FORCE_COLOR", *(("DISPLAY", "WAYLAND_DISPLAY") if sys.platform == "linux" else ()))
     environment = {name: value for name, value in os.environ.items() if name not in dropped}
     return environment | ({} if sys.platform == "linux" else {"GLISK_HEADLESS": "1"}) | variables
 

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -110,13 +111,14 @@ def test_frames_stops_a_program_that_ignores_its_window(tmp_path):
     assert Image.open(tmp_path / "out.png").convert("L").getpixel((8, 8)) == pytest.approx(102, abs=1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_ends_quietly_and_keeps_the_recording(tmp_path):
     command = [*GLISK, "run", fade(tmp_path), "--record", "out.png"]
     options = dict(cwd=tmp_path, env=without_display(), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     # A shell's background jobs inherit an ignored SIGINT.
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **options) as child:
         try:
-            assert "shown 1\n" in child.stdout
+            assert "shown 1\n" in child.stdout, child.stderr.read()
             child.send_signal(signal.SIGINT)
             _, errors = child.communicate(timeout=60)
         finally:

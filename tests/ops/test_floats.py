@@ -79,7 +79,8 @@ def need(scalar):
 def edges(scalar):
     info = np.finfo(scalar.numpy)
     below_half = np.nextafter(info.dtype.type(0.5), 0)
-    sizes = [0, 0.1, below_half, 0.5, 1, 1.5, 2, 2.5, 3, 7, 33, 2 ** (info.nmant - 1) + 0.5, info.max**0.4, np.inf]
+    large = info.max ** info.dtype.type(0.4)
+    sizes = [0, 0.1, below_half, 0.5, 1, 1.5, 2, 2.5, 3, 7, 33, 2 ** (info.nmant - 1) + 0.5, large, np.inf]
     return np.array([*sizes, *(-each for each in sizes), info.max**-0.4, np.nan], scalar.numpy)
 
 

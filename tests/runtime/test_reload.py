@@ -330,7 +330,8 @@ def test_the_ways_that_editors_save(program):
 
 
 def test_with_a_window_a_reload_waits_for_the_frame(program):
-    program.ask("globals().update(gui=ti.GUI('test', (320, 160), show_gui=False))")
+    error = program.ask("globals().update(gui=ti.GUI('test', (320, 160), show_gui=False))")
+    assert error is None, error
     program.moment = "gui.show()"
     program.ask(program.moment)
     (program.folder / "main.py").write_text(MAIN.replace("x + 100", "x + 1"))

@@ -27,5 +27,5 @@ def test_kernels_and_drawing_work_and_widgets_say_what_to_install(tmp_path):
         window.get_gui().text("a widget")
     """
     done = glisk(tmp_path, "run", write(tmp_path, source), status=1)
-    assert done.stdout == "[1.0, 0.0, 0.0]\n"
+    assert done.stdout == "[1.0, 0.0, 0.0]\n", done.stderr
     assert "ImportError: widgets need slimgui: pip install slimgui" in done.stderr
