@@ -140,14 +140,17 @@ class Program:
         environment = os.environ | {"GLISK_HEADLESS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
         self.process = subprocess.Popen([sys.executable, *command], cwd=folder, env=environment, text=True, **pipes)
         self.errors = queue.Queue()
-        threading.Thread(target=lambda: [self.errors.put(line) for line in self.process.stderr], daemon=True).start()
+        self.reader = threading.Thread(target=lambda: list(map(self.errors.put, self.process.stderr)), daemon=True)
+        self.reader.start()
         self.moment = "tick()"
         assert self.ask("tick()") == 1
 
     def ask(self, expression):
         print(expression, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
-        assert answer, self.said()
+        if not answer:  # it has ended
+            self.reader.join(10)
+            raise AssertionError("".join(self.errors.queue))
         return json.loads(answer)
 
     def said(self):
