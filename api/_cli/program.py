@@ -5,13 +5,13 @@ import ast
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from glisk.runtime.reload import originals
 
-# Alters the program's syntax tree, or its module, before it runs.
-Prepare = Callable[[ast.Module, ModuleType], None]
+# Makes the code that is to run in the program's module.
+Prepare = Callable[[ast.Module, ModuleType], CodeType]
 
 
 class UsageError(Exception):
@@ -42,9 +42,7 @@ def run_program(path: Path, arguments: Sequence[str], prepare: Prepare | None = 
     sys.path[:own_entries] = [str(Path(__file__).with_name("shim")), str(path.resolve().parent)]
     try:
         tree: Any = compile(source, file, "exec", ast.PyCF_ONLY_AST)
-        if prepare:
-            prepare(tree, module)
-        exec(compile(tree, file, "exec"), vars(module))
+        exec(prepare(tree, module) if prepare else compile(tree, file, "exec"), vars(module))
     except Stop:
         pass
     except SystemExit as exit:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary, WeakSet, ref
+from weakref import WeakKeyDictionary, ref
 
 from glisk.runtime.arrays.fields import StructField
 from glisk.runtime.arrays.numeric import NumericArray
@@ -56,8 +56,7 @@ class Variant:
         # For the calls that break those conditions, once there has been one.
         self.general: Plan | None = None
         self.staging: dict[int, Storage] = {}
-        # For hot reload: what the trace called and read, and the call that it was made for.
-        self.functions, self.names = WeakSet(dependencies.functions), frozenset(dependencies.names)
+        # For hot reload: the call that it was made for.
         self._values = call.values
         self._given = [ref(each) if isinstance(each, Storage) else None for each in call.arrays]
 
@@ -153,6 +152,11 @@ def _pattern(arrays: Sequence[Hashable]) -> list[int]:
 
 
 _described: WeakKeyDictionary[Any, tuple[Hashable, list[Storage]]] = WeakKeyDictionary()
+
+
+def forget_description(array: object) -> None:
+    """Call when hot reload has given it another size or type."""
+    _described.pop(array, None)
 
 
 def _describe(values: Iterable[object]) -> tuple[list[Hashable], list[Storage]]:

@@ -1,16 +1,17 @@
-"""One try at a reload: what it has changed so far, so that it can be undone, and what stands in its way."""
+"""One try at a reload: what it has changed so far, so that it can be undone, and what it has to tell."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from glisk.runtime.reload.outline import Key, Outline, Statement
+from glisk.runtime.reload.outline import Outline
+from glisk.runtime.reload.restart import Restart
 from glisk.transpiler.errors import GliskError
-from glisk.transpiler.frontend.values.structs import StructType
 
 ABSENT: Any = object()
 
@@ -22,62 +23,59 @@ class Source:
     module: ModuleType
     old: Outline
     new: Outline
-    # The statements in effect: those of `old`, but for edits that could not be applied.
-    running: dict[Key, Statement]
-    # Keys at which `running` is to stay as it is.
-    held_back: set[Key] = field(default_factory=set)
 
-    def edited(self) -> dict[Key, Statement]:
-        """The statements that are new or different."""
-        return {
-            key: statement
-            for key, statement in self.new.statements.items()
-            if key not in self.held_back
-            and (key not in self.running or self.running[key].fingerprint != statement.fingerprint)
-        }
+    @property
+    def is_saved(self) -> bool:
+        return self.new is not self.old
 
-    def removed(self) -> dict[Key, Statement]:
-        return {key: statement for key, statement in self.running.items() if key not in self.new.statements}
-
-    def holder(self, scope: tuple[str, ...]) -> Any:
-        """The module or class whose statements have this scope; None if it has not been defined."""
-        holder: Any = self.module
-        for name in scope:
-            holder = vars(holder).get(name)
-            holder = holder.instance_class if isinstance(holder, StructType) else holder
-            if not isinstance(holder, type):
-                return None
-        return holder
+    def line(self, node: ast.stmt) -> str:
+        return f"{os.path.basename(self.new.path)}:{node.lineno}"
 
     def error(self, message: str, node: ast.AST | None) -> GliskError:
         if node is None:
             return GliskError(f"{self.new.path}: {message}")
         return GliskError(message, self.new.position(node))
 
+    def restart(self, reason: str, node: ast.stmt | None = None) -> Restart:
+        return Restart(f"{self.line(node) if node else os.path.basename(self.new.path)}: {reason}")
+
 
 class Attempt:
-    def __init__(self) -> None:
-        # The edits that only a restart can apply, each under what identifies it from one save to the next.
-        self.obstacles: dict[Hashable, GliskError] = {}
-        # The variables, of modules and classes, whose values have changed.
-        self.changed: list[tuple[Any, str]] = []
-        # The variables that were made from those, but are state and so are left as they are.
-        self.outdated: list[str] = []
-        self._undo: list[tuple[Any, str, Any]] = []
+    def __init__(self, sources: list[Source]) -> None:
+        self.sources = {id(vars(source.module)): source for source in sources}
+        # The variables whose values have changed, by the `id` of the namespace, cell or object that holds each.
+        self.changed: dict[int, set[str]] = {}
+        # By `id`, the objects that have changed in themselves: edited functions, and arrays of another size or type.
+        self.altered: dict[int, object] = {}
+        # The names of the host functions and loops that have new code.
+        self.replaced: list[str] = []
+        # The variables that have new values, as the program spells them, and whatever else there is to say.
+        self.assigned: list[str] = []
+        self.defined: list[str] = []
+        self.notes: list[str] = []
+        # What cannot be undone, and so waits until the reload has succeeded: the program's statements, and our own.
+        self.effects: list[Callable[[], None]] = []
+        self.on_success: list[Callable[[], None]] = []
+        self._marked: list[object] = []  # so that no `id` is used twice
+        self._undo: list[Callable[[], object]] = []
 
     def set(self, holder: Any, name: str, value: Any) -> None:
-        self.note(holder, name, getattr(holder, name))
+        before = getattr(holder, name)
         setattr(holder, name, value)
+        self.on_failure(lambda: setattr(holder, name, before))
 
-    def note(self, holder: Any, name: str, before: Any) -> None:
-        self._undo.append((holder, name, before))
+    def mark(self, holder: object, name: str) -> None:
+        self.changed.setdefault(id(holder), set()).add(name)
+        self._marked.append(holder)
+
+    def on_failure(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
 
     def roll_back(self) -> None:
-        self.changed.clear()
-        self.outdated.clear()
         while self._undo:
-            holder, name, before = self._undo.pop()
-            if before is ABSENT:
-                delattr(holder, name)
-            else:
-                setattr(holder, name, before)
+            self._undo.pop()()
+
+    def close(self) -> None:
+        """Let go of the old values now, rather than at the next collection of cycles."""
+        for held in (self._undo, self._marked, self.effects, self.on_success, self.altered):
+            held.clear()

@@ -1,88 +1,185 @@
-"""Giving live kernels and functions their new definitions, with the closures that they already have."""
+"""Giving live functions and kernels their new code. Each stays the same object, with the closure that it has."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import gc
 import inspect
-import sys
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
-from types import CellType, CodeType, FrameType, FunctionType
-from typing import Any
+from types import CellType, CodeType, FunctionType
+from typing import Any, NamedTuple
 
-from glisk.runtime.launch.arguments import parameter_for
-from glisk.runtime.launch.kernel import Kernel
-from glisk.runtime.reload.attempt import Attempt, Source
-from glisk.runtime.reload.outline import Role, fingerprint, is_device_code, is_inert, mentions
-from glisk.transpiler.errors import GliskError
+from glisk.runtime.reload import syntax
+from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
+from glisk.runtime.reload.closures import Closure
+from glisk.runtime.reload.reach import Reach
+from glisk.runtime.reload.rewriting import is_trip
+from glisk.runtime.reload.scopes import CallScope, Scope, cells_of
 from glisk.transpiler.frontend.function import Definition, Function, live_functions
-from glisk.transpiler.ir import Position
-from glisk.transpiler.ir.types import Scalar
 
 
-class _Uncaptured(GliskError):
-    """New code needs one of a factory function's locals, which is gone."""
+class Redefined(NamedTuple):
+    function: Function
+    old: Definition
+    # Whether its meaning has changed, rather than only its comments and layout.
+    differs: bool
 
 
-def redefine(source: Source, attempt: Attempt) -> Iterator[tuple[Function, Definition, bool]]:
-    """Update the file's functions. Yields each, with its old definition and whether its meaning has changed."""
-    changed_names = {name for _, name in attempt.changed}
-    functions = [f for f in list(live_functions) if f.definition.function.__globals__ is vars(source.module)]
-    for function in functions:
-        old = function.definition
-        if not old.lines or not (match := _counterpart(old.code, source)):
-            continue
-        code, node = match
-        retyped = any(mentions(part) & changed_names for part in _signature_parts(node))
-        if old.lines == source.new.lines and not retyped:
-            continue
-        try:
-            python = _build(source, code, node, _Closure(source, function, functions), old, changed_names)
-        except _Uncaptured as error:
-            attempt.obstacles[source.new.path, error.message] = error
-            continue
+class Functions:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.redefined: list[Redefined] = []
+        # Those that no `def` makes any more.
+        self.removed: set[Function] = set()
+        # For the host functions whose signatures have been worked out again: the defaults that they had.
+        self.old_defaults: dict[FunctionType, dict[str, Any]] = {}
+        # By `def` in the new text, what it has made and is still to be brought up to date.
+        self._waiting: dict[ast.FunctionDef, list[tuple[Source, Function | FunctionType, CodeType]]] = {}
+        self._device = list(live_functions)
+        for source in attempt.sources.values():
+            for function in self._live(source):
+                code = function.definition.code if isinstance(function, Function) else function.__code__
+                if match := _counterpart(code, source):
+                    self._waiting.setdefault(match[1], []).append((source, function, match[0]))
+                elif isinstance(function, Function):
+                    self.removed.add(function)
+
+    def update(self, scope: Scope, node: ast.FunctionDef) -> bool:
+        """Update what a `def` of this scope has made. False if it must be run again, to close over other variables."""
+        name = node.name
+        ours = [each for each in self._waiting.get(node, ()) if _is_inside(each[1], scope.own(name))]
+        for entry in ours:
+            self._waiting[node].remove(entry)
+        return all([self._update(scope, node, function, code) for _, function, code in ours])
+
+    def swap_host_code(self) -> None:
+        """Host functions get their code first, since the statements that are run again may call them."""
+        for node, entries in self._waiting.items():
+            for source, function, code in entries:
+                if isinstance(function, FunctionType) and code.co_freevars == function.__code__.co_freevars:
+                    self._swap(source, node, function, code)
+
+    def update_rest(self) -> None:
+        for node, entries in self._waiting.items():
+            for source, function, code in entries:
+                if not self._update(CallScope(source, code, cells_of(function)), node, function, code):
+                    raise source.restart(f"`{node.name}` now uses other variables of the function around it", node)
+
+    def define(self, scope: Scope, node: ast.FunctionDef) -> Any:
+        """Run a `def`."""
+        return _decorated(scope, node, scope.cells())
+
+    def _live(self, source: Source) -> Iterator[Function | FunctionType]:
+        namespace = vars(source.module)
+        device = [each for each in self._device if each.definition.function.__globals__ is namespace]
+        yield from (each for each in device if each.definition.lines)
+        owned = {each.definition.function for each in device}
+        # Asking the collector finds them wherever they are held, but takes milliseconds.
+        found = gc.get_referrers(namespace) if _has_new_host_code(source) else _named(namespace)
+        for each in found:
+            if isinstance(each, FunctionType) and each.__globals__ is namespace and each not in owned:
+                code = each.__code__
+                if code.co_filename == source.new.path and not (is_trip(code) or _is_device_def(source, code)):
+                    yield each
+
+    def _update(self, scope: Scope, node: ast.FunctionDef, function: Function | FunctionType, code: CodeType) -> bool:
+        source = scope.source
+        signature = {name for part in _signature_parts(node) for name in syntax.reads(part)}
+        is_reached = Reach(self._attempt).reaches(scope, signature)
+        if isinstance(function, Function):
+            if source.is_saved or is_reached:
+                self._redefine(scope, node, function, code, is_reached)
+            return True
+        if code.co_freevars != function.__code__.co_freevars:
+            return False
+        self._swap(source, node, function, code)
+        old = source.old.definition(code)
+        if is_reached or (source.is_saved and old and _signature(old) != _signature(node)):
+            self._evaluate_signature(scope, node, function, old)
+        return True
+
+    def _swap(self, source: Source, node: ast.FunctionDef, function: FunctionType, code: CodeType) -> None:
+        if function.__code__ is code or not source.is_saved:
+            return
+        old = source.old.definition(function.__code__)
+        if old is None or syntax.fingerprint([old.args, *old.body]) != syntax.fingerprint([node.args, *node.body]):
+            self._attempt.altered[id(function)] = function
+            self._attempt.replaced.append(code.co_qualname.replace(".<locals>", ""))
+        self._attempt.set(function, "__code__", code)
+
+    def _evaluate_signature(
+        self, scope: Scope, node: ast.FunctionDef, function: FunctionType, old: ast.FunctionDef | None
+    ) -> None:
+        names = [each.arg for each in (*old.args.posonlyargs, *old.args.args)] if old else []
+        positional = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+        self.old_defaults[function] = dict(positional) | (function.__kwdefaults__ or {})
+        made = FunctionType(function.__code__, scope.globals, closure=function.__closure__)
+        _sign(made, node, lambda expression: _evaluate(scope, expression, scope.cells(), {}))
+        for name in ("__defaults__", "__kwdefaults__", "__annotations__"):
+            self._attempt.set(function, name, getattr(made, name))
+        self._attempt.altered[id(function)] = function
+
+    def _redefine(
+        self, scope: Scope, node: ast.FunctionDef, function: Function, code: CodeType, is_retyped: bool
+    ) -> None:
+        source, attempt, old = scope.source, self._attempt, function.definition
+        closure = Closure(source, function, self._device, lambda inner, cells: _decorated(scope, inner, cells))
+        cells: Mapping[str, CellType] = ChainMap(dict(scope.cells()), closure)  # type: ignore[arg-type]
+        known = _signature_values(old)
+
+        def value(expression: ast.expr) -> Any:
+            text = syntax.fingerprint(expression)
+            if text in known and not (is_retyped and Reach(attempt).reaches(scope, syntax.reads(expression))):
+                return known[text]
+            return _evaluate(scope, expression, cells, old._enclosing_names)
+
+        python = _build(source, code, node, cells, value)
         new = Definition(python, function.kind, source.new.lines)
         new.node = node
         new.annotation_values |= old.annotation_values
-        if isinstance(function, Kernel) and (problem := _signature_problem(function, new)):
-            message = f"the signature of `{node.name}` no longer matches its running callers: {problem}"
-            attempt.obstacles[source.new.path, node.name, fingerprint(node.args)] = source.error(message, node)
-            continue
+        differs = is_retyped or syntax.fingerprint(node) != syntax.fingerprint(old.node)
+        if differs:
+            attempt.altered[id(function)] = function
+        else:
+            new.revision = old.revision
         attempt.set(function, "definition", new)
         attempt.set(function, "__wrapped__", python)
-        yield function, old, retyped or fingerprint(node) != fingerprint(old.node)
+        self.redefined.append(Redefined(function, old, differs))
 
 
-def refresh_host_functions(source: Source, attempt: Attempt) -> None:
-    """Give unchanged host functions their new code: a factory then makes new kernels, and tracebacks have new lines."""
-    for key, statement in source.new.statements.items():
-        holder = source.holder(statement.scope)
-        if statement.role is not Role.FUNCTION or key in source.held_back or holder is None:
-            continue
-        function = vars(holder).get(statement.names[0])
-        function = None if isinstance(function, Function) else inspect.unwrap(getattr(function, "__func__", function))
-        if isinstance(function, FunctionType):
-            for code, node in source.new.functions.get(function.__code__.co_qualname, ()):
-                if node is statement.node and code.co_freevars == function.__code__.co_freevars:
-                    attempt.set(function, "__code__", code)
+def _is_inside(function: Function | FunctionType, value: Any) -> bool:
+    """Whether the value is the function, or wraps it."""
+    if isinstance(value, property):
+        return function in (value.fget, value.fset, value.fdel)
+    inner = getattr(value, "__func__", value) if isinstance(value, staticmethod | classmethod) else value
+    return inner is function or (
+        callable(inner) and inspect.unwrap(inner, stop=lambda each: each is function) is function
+    )
 
 
-def define(source: Source, node: ast.FunctionDef, holder: Any) -> Any:
-    """Run a new `def` of the module or class `holder`."""
-    return _decorated(source, node, {"__class__": CellType(holder)})
+def _named(namespace: Mapping[str, Any], depth: int = 3) -> Iterator[Any]:
+    """The functions of a module and of its classes."""
+    for value in list(namespace.values()):
+        if isinstance(value, FunctionType):
+            yield value
+        elif isinstance(value, type) and depth and value.__module__ == namespace.get("__name__", value.__module__):
+            yield from _named(vars(value), depth - 1)
 
 
-def moved_positions(old: Definition, new: Definition) -> dict[Position, Position]:
-    """Where each part of a function has gone, when only comments and layout have changed."""
-    pairs = zip(_located(old.node), _located(new.node), strict=False)
-    return {old.position(before): new.position(after) for before, after in pairs}
+def _has_new_host_code(source: Source) -> bool:
+    """Whether any host function's code has changed, if only in its lines."""
+    old, new = (
+        [code for pairs in outline.functions.values() for code, node in pairs if not syntax.is_device_code(node)]
+        for outline in (source.old, source.new)
+    )
+    return source.is_saved and old != new
 
 
-def _located(node: ast.AST) -> Iterator[ast.AST]:
-    if hasattr(node, "lineno"):
-        yield node
-    for child in ast.iter_child_nodes(node):
-        if not is_inert(child):
-            yield from _located(child)
+def _is_device_def(source: Source, code: CodeType) -> bool:
+    """A kernel's earlier versions linger as plain functions."""
+    return syntax.is_device_code(source.old.definition(code))
 
 
 def _counterpart(code: CodeType, source: Source) -> tuple[CodeType, ast.FunctionDef] | None:
@@ -94,148 +191,58 @@ def _counterpart(code: CodeType, source: Source) -> tuple[CodeType, ast.Function
 
 
 def _signature_parts(node: ast.FunctionDef) -> list[ast.expr]:
-    parts = [*(each.annotation for each in node.args.args), *node.args.defaults, node.returns]
-    return [part for part in parts if part is not None]
+    annotations = (each.annotation for each in ast.walk(node.args) if isinstance(each, ast.arg))
+    return [part for part in (*annotations, *node.args.defaults, *node.args.kw_defaults, node.returns) if part]
 
 
-def _signature_problem(kernel: Kernel, new: Definition) -> str | None:
-    before, after = kernel.definition.parameters, new.parameters
-    if len(before) != len(after):
-        return f"they pass {len(before)} arguments, and it now takes {len(after)}"
-    if kernel.definition.promises_result and not new.promises_result:
-        return "they expect a result"
-    if isinstance(kernel.definition.returns, Scalar) and not isinstance(new.returns, Scalar):
-        return "they expect the result to be one number"
-    for old, now in zip(before, after, strict=True):
-        if old.name != now.name and (kernel._takes_keywords or now.name in [each.name for each in before]):
-            return f"they pass `{old.name}` where it now takes `{now.name}`"
-        taken, given = (parameter_for(kernel.__name__, each.name, each.annotation) for each in (now, old))
-        if not taken.accepts_all_of(given):
-            return f"the new type of `{now.name}` does not take all that the old one did"
-    return None
+def _signature(node: ast.FunctionDef) -> str:
+    return syntax.fingerprint([node.args, node.returns])
 
 
-class _Closure(Mapping[str, CellType]):
-    """The variables of the factory call that made a function, as far as they can still be found."""
-
-    def __init__(self, source: Source, function: Function, others: list[Function]) -> None:
-        self._source, self._function, self._others = source, function, others
-        self._factory = function.definition.code.co_qualname.rpartition(".<locals>.")[0]
-        # Kept on the function, so that an edit can stop using a variable, and a later one use it again.
-        self._cells: dict[str, CellType] = _known_cells(function)
-
-    def __getitem__(self, name: str) -> CellType:
-        if name not in self._cells:
-            cell = self._from_sibling(name) or self._from_running_factory(name) or self._from_definition(name)
-            if cell is None:
-                raise KeyError(name)
-            self._cells[name] = cell
-        return self._cells[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._cells)
-
-    def __len__(self) -> int:
-        return len(self._cells)
-
-    def _from_sibling(self, name: str) -> CellType | None:
-        siblings = [f for f in self._others if f.definition.code.co_qualname.startswith(f"{self._factory}.<locals>.")]
-        called_once = len({sibling.definition.code.co_qualname for sibling in siblings}) == len(siblings)
-        for sibling in siblings:
-            cells = _known_cells(sibling)
-            if name in cells and (called_once or _made_together(self._function, sibling)):
-                return cells[name]
-        return None
-
-    def _from_running_factory(self, name: str) -> CellType | None:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None:
-            if frame.f_code.co_qualname == self._factory and frame.f_globals is vars(self._source.module):
-                return CellType(frame.f_locals[name]) if name in frame.f_locals else None
-            frame = frame.f_back
-        return None
-
-    def _from_definition(self, name: str) -> CellType | None:
-        for _, node in self._source.new.functions.get(f"{self._factory}.<locals>.{name}", ())[-1:]:
-            if is_device_code(node):
-                cell = self._cells[name] = CellType()  # first, in case it mentions itself
-                try:
-                    cell.cell_contents = _decorated(self._source, node, self)
-                finally:
-                    del self._cells[name]
-                return cell
-        return None
-
-
-def _made_together(first: Function, second: Function) -> bool:
-    """Whether one call of a factory made both: they share a variable, or one of them calls the other."""
-    ours, theirs = _known_cells(first), _known_cells(second)
-    named = ((ours.get(second.__name__), second), (theirs.get(first.__name__), first))
-    return any(theirs.get(name) is cell for name, cell in ours.items()) or any(
-        cell is not None and cell.cell_contents is function for cell, function in named
-    )
-
-
-def _known_cells(function: Function) -> dict[str, CellType]:
-    cells: dict[str, CellType] = vars(function).setdefault("_known_cells", {})
-    cells.update(function.definition.cells)
-    return cells
-
-
-def _decorated(source: Source, node: ast.FunctionDef, cells: Mapping[str, CellType]) -> Any:
-    code = next(code for pairs in source.new.functions.values() for code, each in pairs if each is node)
-    function = _build(source, code, node, cells, None, set())
+def _decorated(scope: Scope, node: ast.FunctionDef, cells: Mapping[str, CellType]) -> Any:
+    code = next(code for pairs in scope.source.new.functions.values() for code, each in pairs if each is node)
+    function = _build(scope.source, code, node, cells, lambda expression: _evaluate(scope, expression, cells, {}))
     for decorator in reversed(node.decorator_list):
-        function = _evaluate(source, decorator, cells, {})(function)
+        function = _evaluate(scope, decorator, cells, {})(function)
     return function
 
 
-def _build(
-    source: Source,
-    code: CodeType,
-    node: ast.FunctionDef,
-    cells: Mapping[str, CellType],
-    old: Definition | None,
-    changed_names: set[str],
-) -> FunctionType:
+def _build(source: Source, code: CodeType, node: ast.FunctionDef, cells: Mapping[str, CellType], value: Any) -> Any:
     for name in code.co_freevars:
         if name not in cells:
-            use = next((n for n in ast.walk(node) if isinstance(n, ast.Name) and n.id == name), node)
-            raise _Uncaptured(_lost_local(name), source.new.position(use))
-    known = _signature_values(old) if old else {}
-
-    def value(expression: ast.expr) -> Any:
-        if fingerprint(expression) in known and not mentions(expression) & changed_names:
-            return known[fingerprint(expression)]
-        return _evaluate(source, expression, cells, old._enclosing_names if old else {})
-
-    closure = tuple(cells[name] for name in code.co_freevars)
-    function = FunctionType(code, vars(source.module), None, tuple(map(value, node.args.defaults)) or None, closure)
-    annotations = {each.arg: each.annotation for each in node.args.args} | {"return": node.returns}
-    function.__annotations__ = {name: value(each) for name, each in annotations.items() if each is not None}
-    function.__kwdefaults__ = {
-        each.arg: value(default)
-        for each, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
-        if default
-    }
+            raise source.restart(f"`{node.name}` now uses `{name}`, which the function around it has not kept", node)
+    function = FunctionType(code, vars(source.module), closure=tuple(cells[name] for name in code.co_freevars))
+    _sign(function, node, value)
     return function
+
+
+def _sign(function: FunctionType, node: ast.FunctionDef, value: Any) -> None:
+    """Give it its defaults and annotations. `value` evaluates an expression."""
+    arguments = node.args
+    function.__defaults__ = tuple(map(value, arguments.defaults)) or None
+    keywords = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+    function.__kwdefaults__ = {each.arg: value(default) for each, default in keywords if default}
+    annotations = {each.arg: each.annotation for each in (*arguments.posonlyargs, *arguments.args)}
+    is_postponed = function.__code__.co_flags & __future__.annotations.compiler_flag
+    evaluate = ast.unparse if is_postponed and not syntax.is_device_code(node) else value
+    function.__annotations__ = {
+        name: evaluate(each) for name, each in (annotations | {"return": node.returns}).items() if each is not None
+    }
 
 
 def _signature_values(definition: Definition) -> dict[str, Any]:
     """What the annotations and defaults came to, by their syntax: they may have used locals that are gone."""
     node, function = definition.node, definition.function
     annotations = {each.arg: each.annotation for each in node.args.args} | {"return": node.returns}
-    values = {fingerprint(each): definition._annotation(name) for name, each in annotations.items() if each}
-    return values | dict(zip(map(fingerprint, node.args.defaults), function.__defaults__ or (), strict=True))
+    values = {syntax.fingerprint(each): definition._annotation(name) for name, each in annotations.items() if each}
+    return values | dict(zip(map(syntax.fingerprint, node.args.defaults), function.__defaults__ or (), strict=True))
 
 
-def _evaluate(source: Source, expression: ast.expr, cells: Mapping[str, CellType], names: dict[str, Any]) -> Any:
-    local = {name: cells[name].cell_contents for name in mentions(expression) if name in cells}
+def _evaluate(scope: Scope, expression: ast.expr, cells: Mapping[str, CellType], names: dict[str, Any]) -> Any:
     try:
-        return eval(compile(ast.Expression(expression), source.new.path, "eval"), vars(source.module), names | local)
+        wanted = {node.id for node in ast.walk(expression) if isinstance(node, ast.Name)}
+        found = {name: cells[name].cell_contents if name in cells else scope.own(name) for name in wanted}
+        local = names | {name: value for name, value in found.items() if value is not ABSENT}
+        return eval(compile(ast.Expression(expression), scope.source.new.path, "eval"), scope.globals, local)
     except Exception as error:
-        raise source.error(f"{type(error).__name__}: {error}", expression) from None
-
-
-def _lost_local(name: str) -> str:
-    return f"`{name}` is one of a factory function's own locals, and no kernel kept it when the factory ran"
+        raise scope.source.error(f"{type(error).__name__}: {error}", expression) from None

@@ -1,73 +1,113 @@
-"""Applies saved files at a safe moment: all of an edit, once every kernel that it reaches has compiled, or none."""
+"""Chooses the moment for a reload, tells of its outcome, and pauses a program that fails after one."""
 
 from __future__ import annotations
 
+import ast
 import sys
 import time
-import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from types import CodeType, ModuleType
 
 from glisk.runtime import frames, session, stream
-from glisk.runtime.launch.kernel import Kernel, kernels_in_use
-from glisk.runtime.launch.variants import Family, Variant
-from glisk.runtime.reload import functions, host
-from glisk.runtime.reload.attempt import Attempt, Source
-from glisk.runtime.reload.constants import Launched, update_constants
-from glisk.runtime.reload.outline import Key, Outline, Statement, attributes
-from glisk.runtime.reload.removals import check_complete, drop_overrides
+from glisk.runtime.reload import hooks, loading, reports
+from glisk.runtime.reload.attempt import Source
+from glisk.runtime.reload.edit import Edit
+from glisk.runtime.reload.imprints import imprints
+from glisk.runtime.reload.outline import Outline
+from glisk.runtime.reload.restart import Restart
+from glisk.runtime.reload.running import Places
+from glisk.runtime.reload.scopes import contents
 from glisk.runtime.reload.watcher import WatchedFile, Watcher
 from glisk.transpiler.errors import GliskError
-from glisk.transpiler.frontend import source as source_text
-from glisk.transpiler.frontend.function import Definition, Function
-from glisk.transpiler.ir import Position
+
+# How long a save waits for the main loop to come round, before it is applied in the middle of a trip.
+_PATIENCE_SECONDS = 1.0
+_PAUSED_POLL_SECONDS = 0.02
 
 
-@dataclass
-class _Applied:
-    """What is in effect of one file."""
-
-    content: bytes
-    outline: Outline
-    running: dict[Key, Statement]
-
-
-class _Recompiled(NamedTuple):
-    kernel: Kernel
-    family: Family
-    variant: Variant
-    replaced: list[Variant]
-
-
-class _Blocked(Exception):
-    """A save has edits that only a restart can apply."""
-
-
-class Reloader(stream.Consumer):
+class Reloader(stream.Consumer, hooks.Supervisor):
     def __init__(self) -> None:
-        self._applied: dict[WatchedFile, _Applied] = {}
-        # Obstacles that the user has been told of. They no longer hold up the rest of a save.
-        self._reported: set[Hashable] = set()
-        self._pending = self._busy = False
+        self._applied: dict[WatchedFile, Outline] = {}
+        self._settled = defaultdict[ModuleType, dict[str, Hashable]](dict)
+        self._places: Places = {}
+        self.is_pending = self._busy = self._has_reloaded = self._can_restart = False
+        self._saved_at, self._frames_waited = 0.0, 0
         # Surrounds all that a reload assigns, so that a restart can tell that from what the program did.
         self.around_reload: Callable[[], AbstractContextManager[None]] = nullcontext
+        hooks.supervisor = self
+        loading.rewrite_imports()
         frames.listeners.append(self._on_frame)
         self._watcher = Watcher(self._on_save)
         self._arm()
 
+    def compile_main(self, tree: ast.Module, module: ModuleType) -> CodeType:
+        """Compile the main script, for a caller that runs it again after a `Restart`."""
+        self._can_restart = True
+        return loading.compile_module(tree, module)
+
     def start_afresh(self) -> None:
         """Forget the program's modules, which a restart is about to import again."""
         self._watcher.forget()
-        self._applied.clear()
-        self._pending = False
+        for remembered in (self._applied, self._settled, self._places):
+            remembered.clear()
+        self.is_pending, self._has_reloaded = False, True
         self._arm()
+
+    def before_call(self) -> None:
+        if self._busy:
+            return
+        if not self.is_pending:
+            self._get_ready()
+            self._disarm()
+        elif not any(window.running and window.frame for window in frames.open_windows) and not self._can_wait():
+            self._reload(is_mid_call=True)
+
+    def on_loop(self, loop: hooks.RunningLoop) -> None:
+        if loop.is_inner:
+            return
+        loop.settled = imprints({name: contents(cell) for name, cell in loop.cells.items()})
+        for file in self._watcher.files():
+            if loop.frame.f_locals is vars(file.module):
+                self._settled[file.module] = imprints(vars(file.module))
+            elif not self._settled[file.module]:
+                self._settled[file.module] |= imprints(vars(file.module))
+
+    def between_trips(self) -> None:
+        if not self._busy:
+            self._reload()
+
+    def on_error(self, error: Exception) -> bool:
+        """Hold the program, its windows still answering, until a save applies. False if it is to fail after all."""
+        if self._busy or not self._has_reloaded:
+            return False
+        with suppress(GliskError):
+            session.check_logs()  # what the failed trip's other kernels report is no news
+        failure = reports.describe_failure(error)
+        frames.overlay = f"Paused; the next good save carries on.\n{failure}"
+        reports.say(frames.overlay)
+        windows = [window for window in frames.open_windows if window.running]
+        while not (self.is_pending and self._reload_when_paused()):
+            for window in windows:
+                window._show_again()
+            if windows and not any(window.running for window in windows):
+                return False
+            time.sleep(_PAUSED_POLL_SECONDS)
+        return True
+
+    def _reload_when_paused(self) -> bool:
+        try:
+            return self._reload(stands="Not reloaded; still paused.")
+        except Exception as error:
+            return self.on_error(error)
 
     def _on_save(self) -> None:
         """Runs on the watcher's thread."""
-        self._pending = True
+        if not self.is_pending:
+            self._saved_at, self._frames_waited = time.monotonic(), 0
+        self.is_pending = True
         self._arm()
 
     def _arm(self) -> None:
@@ -76,161 +116,64 @@ class Reloader(stream.Consumer):
 
     def _disarm(self) -> None:
         stream.unsubscribe(self)
-        if self._pending:
+        if self.is_pending:
             self._arm()
 
-    def before_call(self) -> None:
-        if self._busy:
-            raise Launched
-        if not self._pending:
-            # The program's first call: outline its files now, so that the first save is as quick as the rest.
-            for file in set(self._watcher.files()).difference(self._applied):
-                with suppress(SyntaxError, GliskError):
-                    self._source(file, file.imported)
-            self._disarm()
-        elif not any(window.running and window.frame for window in frames.open_windows):
-            self._reload()
+    def _get_ready(self) -> None:
+        """At the program's first call, outline its files, so that the first save is as quick as the rest."""
+        for file in set(self._watcher.files()).difference(self._applied):
+            with suppress(SyntaxError, GliskError):
+                self._source(file, file.imported)
 
     def _on_frame(self, frame: frames.Frame) -> None:
-        if self._pending and not self._busy:
-            self._reload()
+        if self.is_pending and not self._busy:
+            self._frames_waited += 1
+            if not hooks.running or (self._frames_waited > 2 * len(frames.open_windows) and not self._can_wait()):
+                self._reload()
 
-    def _reload(self) -> None:
-        self._pending, self._busy = False, True
-        self._arm()
-        start, attempt = time.perf_counter(), Attempt()
+    def _can_wait(self) -> bool:
+        """Between a main loop's trips, no function is part of the way through its old code."""
+        return bool(hooks.running) and time.monotonic() < self._saved_at + _PATIENCE_SECONDS
+
+    def _reload(self, is_mid_call: bool = False, stands: str = "Not reloaded; the old code is still running.") -> bool:
+        self.is_pending, self._busy, start = False, True, time.perf_counter()
         try:
             with self.around_reload():
-                report = self._apply(attempt)
-        except BaseException as error:
-            attempt.roll_back()
-            if not isinstance(error, Exception):
+                edit = self._apply(is_mid_call)
+                failure = edit.run_effects()
+        except (Exception, Restart) as error:
+            if isinstance(error, Restart) and self._can_restart:
                 raise
-            frames.overlay = f"Not reloaded; the old code is still running.\n{_describe(error)}"
-            _say(frames.overlay)
+            frames.overlay = f"{stands}\n{reports.describe_refusal(error)}"
+            reports.say(frames.overlay)
+            return False
         else:
-            frames.overlay = None
-            _say(f"reloaded in {time.perf_counter() - start:.2f} s: {report}")
+            frames.overlay, self._has_reloaded = None, True
+            reports.say(f"reloaded in {time.perf_counter() - start:.2f} s: {edit.summary()}")
         finally:
             self._busy = False
             self._watcher.any_file_counts = frames.overlay is not None
             self._disarm()
+        if failure:
+            raise failure
+        return True
 
-    def _apply(self, attempt: Attempt) -> str:
-        contents = {file: file.saved for file in self._watcher.files()}
-        sources = [self._source(file, content) for file, content in contents.items()]
-        saved = [source for source in sources if source.new is not source.old]
-        for source in saved:
-            check_complete(source, sources)
-            source_text.remember(source.new.path, source.new.lines)
-        for source in sources:
-            host.hold_back_host_edits(source, attempt)
-        update_constants(sources, attempt)
-        for source in saved:
-            drop_overrides(source, attempt)
-        redefined = [each for source in sources for each in functions.redefine(source, attempt)]
-        for source in saved:
-            functions.refresh_host_functions(source, attempt)
-        if not self._reported.issuperset(attempt.obstacles):
-            self._reported = set(attempt.obstacles)
-            raise _Blocked(_list_obstacles(attempt, "Restart to apply this. Later saves will apply everything else."))
-        for function, old, differs in redefined:
-            if not differs:
-                function.definition.revision = old.revision
-        compiled = _recompile(attempt, {function for function, _, differs in redefined if differs})
-
-        # Nothing can fail from here on.
-        _follow_lines([(old, function.definition) for function, old, differs in redefined if not differs])
-        for kernel, family, variant, replaced in compiled:
-            kernel._adopt(family, variant, replaced)
-        session.current().forget_launches()
-        for (file, content), source in zip(contents.items(), sources, strict=True):
-            running = {key: each for key, each in source.new.statements.items() if key not in source.held_back}
-            running |= {key: each for key, each in source.running.items() if key in source.held_back}
-            self._applied[file] = _Applied(content, source.new, running)
-        self._reported = set(attempt.obstacles)
-        return _summary(attempt, compiled)
+    def _apply(self, is_mid_call: bool) -> Edit:
+        sources = {file: self._source(file, file.saved) for file in self._watcher.files()}
+        edit = Edit(list(sources.values()), self._settled, is_mid_call)
+        self._places = edit.apply(self._places)
+        self._applied |= {file: source.new for file, source in sources.items()}
+        return edit
 
     def _source(self, file: WatchedFile, content: bytes) -> Source:
+        is_main = file.module is sys.modules.get("__main__")
         if file not in self._applied:
-            outline = Outline(file.path, file.imported)
-            self._applied[file] = _Applied(file.imported, outline, outline.statements)
-        applied = self._applied[file]
-        new = applied.outline if content == applied.content else Outline(file.path, content)
-        return Source(file.module, applied.outline, new, applied.running)
+            self._applied[file] = Outline(file.path, file.imported, is_main)
+        old = self._applied[file]
+        return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main))
 
 
 @cache
 def watch() -> Reloader:
     """Start watching the program's files, for as long as the process lasts."""
     return Reloader()
-
-
-def _recompile(attempt: Attempt, changed: set[Function]) -> list[_Recompiled]:
-    holders = {(id(each), name) for holder, name in attempt.changed for each in (holder, vars(holder))}
-    # What is read through an instance has no one holder.
-    of_classes = {name for holder, name in attempt.changed if isinstance(holder, type)}
-
-    def is_stale(kernel: Kernel, variant: Variant) -> bool:
-        used = {kernel, *variant.functions}
-        if not (changed.isdisjoint(used) and holders.isdisjoint(variant.names)):
-            return True
-        return bool(of_classes) and any(of_classes & attributes(f.definition.node) for f in used)
-
-    compiled = []
-    for kernel in sorted(kernels_in_use(), key=lambda kernel: kernel.definition.code.co_firstlineno):
-        if kernel in changed:
-            attempt.note(kernel, "_parameters", kernel._parameters)
-            attempt.note(kernel, "_repeats", kernel._repeats)
-            kernel._prepare()
-        for family in list(kernel._families.values()):
-            stale = [variant for variant in family.variants if is_stale(kernel, variant)]
-            templates = {position: recall() for position, recall in family.templates.items()}
-            if stale and family.key in kernel._families:  # or one of those has just died
-                match = kernel._compile(family.key, templates, stale[0].first_call(), family.changing)
-                compiled.append(_Recompiled(kernel, family, match.variant, stale))
-    return compiled
-
-
-def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
-    """Keep the errors that compiled kernels raise pointing at the right lines."""
-    families = [family for kernel in kernels_in_use() for family in list(kernel._families.values())]
-    variants = [variant for family in families for variant in family.variants]
-    logs = [plan.log for variant in variants for plan in variant.plans if plan.log]
-    moves = {a: b for old, new in redefined if logs for a, b in functions.moved_positions(old, new).items()}
-    for log in logs:
-        for message in (*log.reports.messages, *log.reports.warnings):
-            if message.position is not None and (now := log.position(message)) is not None:
-                log.moved[message.position] = moves.get(now, now)
-
-
-def _summary(attempt: Attempt, compiled: Sequence[_Recompiled]) -> str:
-    names = ", ".join(dict.fromkeys(each.kernel.__name__ for each in compiled))
-    lines = [f"compiled {names}" if compiled else "nothing to compile"]
-    constants = dict.fromkeys(name for holder, name in attempt.changed if not callable(getattr(holder, name)))
-    if constants and not compiled:
-        lines.append(f"No kernel in use reads {', '.join(constants)}, and host code that has run is not run again.")
-    if attempt.outdated:
-        lines.append(f"Host code made {', '.join(attempt.outdated)} from the old values; that needs a restart.")
-    if attempt.obstacles:
-        lines.append(_list_obstacles(attempt, "This is still waiting for a restart."))
-    return "\n".join(lines)
-
-
-def _list_obstacles(attempt: Attempt, advice: str) -> str:
-    return "\n".join([*map(str, attempt.obstacles.values()), advice])
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, GliskError | _Blocked):
-        return str(error)
-    if isinstance(error, SyntaxError) and error.filename and error.lineno and error.text:
-        text, column = error.text.rstrip(), max((error.offset or 1) - 1, 0)
-        end = (error.end_offset or 0) - 1 if error.end_lineno == error.lineno else len(text)
-        position = Position(error.filename, error.lineno, column, max(end, column + 1), text)
-        return str(GliskError(f"{type(error).__name__}: {error.msg}", position))
-    return "".join(traceback.format_exception_only(error)).rstrip()
-
-
-def _say(text: str) -> None:
-    print(f"Glisk: {text}", file=sys.stderr, flush=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
@@ -243,7 +244,7 @@ def test_each_kind_of_edit_compiles_only_what_depends_on_it(start):
         ("extra.py", [("-x", "-2 * x")], "plain", {"plain": -16}),
     ]:
         before = program.ask(COUNTS)
-        assert f"compiled {kernel}\n" in program.edit(*pairs, file=file), pairs
+        assert re.search(f"compiled {kernel}[;\n]", program.edit(*pairs, file=file)), pairs
         expected |= values
         assert program.ask("values()") == expected, pairs
         assert [name for name, count in program.ask(COUNTS).items() if count != before[name]] == [kernel]
@@ -278,8 +279,7 @@ def test_a_bad_save_changes_nothing_and_a_later_one_works(program):
     for text, wanted in [
         (program.edited(good, ("return pull(x)", "return pull(x")), "    return pull(x\n               ^"),
         ("\0", "main.py cannot be read as Python"),
-        (program.edited(good, ("count * 2", "count * 3")), "keeps its shape and type"),
-        (program.edited(good, ("plain(x: ti.i32) -> ti.i32", "plain(x: ti.i32) -> ti.math.vec2")), "one number"),
+        (program.edited(good, ("N = 4", "N = 9"), ("x + step", "x @ step")), "x @ step"),
         (program.edited(good, ("SCALE = 2", "SCALE = 9"), ("return pull(x)", "return pull(x) @ 2")), "pull(x) @ 2"),
         (program.edited(good, ("values[0]", "values[1]")), "values[1]"),  # only one specialisation fails
         (program.edited(good, ("SCALE = 2", "SCALE = 2 // 0")), "ZeroDivisionError"),
@@ -287,28 +287,22 @@ def test_a_bad_save_changes_nothing_and_a_later_one_works(program):
         (program.edited(good, ("def constants", "def renamed")), "`constants` is no longer defined"),
         (program.edited(good).partition("    return state[None]")[0], "half-written"),
         ("", "half-written"),
-        (program.edited(good, ("N = 4", "N = 8")), "`N` sets the shape"),
-        (program.edited(good, ("ti.field(ti.i32, ())", "ti.field(ti.i32, 3)")), "`state` is already allocated"),
-        (program.edited(good, ("bonus = 7", "bonus = 8")), "factory function `make`"),
-        (program.edited(good, ("step + bonus", "step + spare")), "`spare` is one of a factory function's own locals"),
-        (program.edited(good, ("imported(x: ti.i32)", "imported(x: ti.i32, y: ti.i32)")), "signature of `imported`"),
-        (program.edited(good, ("imported(x: ti.i32)", "imported(x: ti.math.vec2)")), "signature of `imported`"),
-        (program.edited(good, ("answer = str(error)", "answer = None")), "host code"),
-        (program.edited(good, ("plain(1)", "plain(2)")), "`values` is host code"),
+        (program.edited(good, ("ti.field(ti.i32, ())", "ti.field(ti.i32, 3)")), "state[None]"),
+        # Without `glisk run`, nothing can replace the running loop, or restart the program.
+        (program.edited(good, ("imported(x: ti.i32)", "imported(x: ti.i32, y: ti.i32)")), "`imported` takes other"),
+        (program.edited(good, ("answer = str(error)", "answer = None")), "glisk run --watch"),
     ]:
         said = program.save(text)
         assert "Not reloaded" in said and wanted in said
         assert wanted in program.ask("sys.modules['glisk.runtime.frames'].overlay")
-        assert program.ask("[values(), SCALE, TWICE, N]") == [START, 2, 4, 4]
+        assert program.ask("[values(), SCALE, TWICE, N, cells.shape]") == [START, 2, 4, 4, [8]]
     program.save(MAIN.replace(*good))
     assert program.ask("[plain(1), sys.modules['glisk.runtime.frames'].overlay]") == [2, None]
 
 
-def test_an_edit_that_needs_a_restart_does_not_block_later_ones(program):
-    assert "Not reloaded" in program.edit(("N = 4", "N = 8"), ("bonus = 7", "bonus = 8"))
-    said = program.edit(("SCALE = 2", "SCALE = 1"), ("x + step", "step"))
-    assert "waiting for a restart" in said and "made history from the old values" in said
-    assert program.ask("[values(), N, history]") == [START | {"constants": 212, "made": [17, 27]}, 4, [2, 0]]
+def test_a_factory_runs_again_and_a_list_is_built_again(program):
+    program.edit(("bonus = 7", "bonus = 8"), ("SCALE = 2", "SCALE = 1"), ("plain(1)", "plain(2)"))
+    assert program.ask("[values(), history]") == [START | {"plain": 102, "constants": 212, "made": [19, 29]}, [1, 0]]
 
 
 def test_the_ways_that_editors_save(program):
@@ -338,7 +332,7 @@ def test_with_a_window_a_reload_waits_for_the_frame(program):
     program.moment = "gui.show()"
     program.ask(program.moment)
     (program.folder / "main.py").write_text(MAIN.replace("x + 100", "x + 1"))
-    while not program.ask("sys.modules['glisk.runtime.reload.reloader'].watch()._pending"):
+    while not program.ask("sys.modules['glisk.runtime.reload.reloader'].watch().is_pending"):
         time.sleep(0.02)
     assert program.ask("[plain(1), gui.show(), plain(1)]") == [101, None, 2]
 
@@ -413,7 +407,7 @@ if __name__ == "__main__":
 
 def test_a_program_inside_main_with_tables_types_and_dataclasses(start, tmp_path):
     (tmp_path / "déjà vu" / "nested.py").write_text(NESTED)
-    program = start("nested.py")
+    program = start("-m", "glisk", "run", "--watch", "nested.py")
     assert program.ask("values(5)") == [1, 10, 1]
     for file, pair, expected in [
         ("nested.py", ("[1, 2, 3]", "[1, 2, 7]"), [2, 10, 1]),
@@ -423,9 +417,12 @@ def test_a_program_inside_main_with_tables_types_and_dataclasses(start, tmp_path
         ("physics.py", ("DRAG = 1", "DRAG = 6"), [2.5, 8, 6]),
         ("nested.py", (", DRAG", ", DRAG + unused"), [2.5, 8, 1006]),
     ]:
-        assert "compiled values\n" in program.edit(pair, file=file), pair
+        assert "compiled values" in program.edit(pair, file=file), pair
         assert program.ask("values(5)") == expected
-    assert "`SIZE` sets the shape" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
+    before = program.ask("tick()")
+    assert "is now i32 of shape (5,)" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
+    assert program.ask("[solver.width, solver.x.shape, solver.x[4]]") == [5, [5], 0]
+    assert program.ask("tick()") > before
 
 
 STATEFUL = """\

@@ -1,0 +1,101 @@
+"""Giving a live array another size or type. It stays the same object, so that all that holds it follows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glisk.runtime.arrays.fields import Field, NumericField, StructField
+from glisk.runtime.arrays.ndarrays import Ndarray
+from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.launch.variants import forget_description
+from glisk.runtime.reload.attempt import Attempt
+
+Array = Field | Ndarray
+
+
+def storages(array: Any) -> list[Storage]:
+    """Its memory. A field that is not yet placed has none."""
+    if isinstance(array, StructField):
+        return [storage for member in array._members.values() for storage in storages(member)]
+    if isinstance(array, NumericField):
+        return [array._allocated.storage] if hasattr(array, "_allocated") else storages(getattr(array, "_whole", None))
+    return [array._storage] if isinstance(array, Ndarray) else []
+
+
+def can_become(old: Any, new: Any) -> bool:
+    """Whether they are arrays of one kind, which Python can turn into each other."""
+    if isinstance(old, StructField) and isinstance(new, StructField):
+        return True
+    return any(isinstance(old, kind) and isinstance(new, kind) for kind in (NumericField, Ndarray))
+
+
+def become(old: Any, new: Any, name: str, attempt: Attempt) -> None:
+    """Give `old` the size and type of `new`, which has just been made, and is not to be used again."""
+    before, overlaps = _describe(old), len(old.shape) == len(new.shape)
+    start = "as the new code set it" if any(storage.placed for storage in storages(new)) else "zero"
+    if _take_over(old, new, attempt):
+        outcome = f"what overlaps is kept, and the rest is {start}" if overlaps else f"it is all {start}"
+        attempt.notes.append(f"`{name}` was {before}, and is now {_describe(old)}: {outcome}.")
+
+
+def copy_overlap(source: NDArray[Any], target: NDArray[Any]) -> None:
+    if source.ndim == target.ndim:
+        shared = tuple(map(slice, np.minimum(source.shape, target.shape)))
+        with np.errstate(invalid="ignore"):
+            target[shared] = source[shared]
+
+
+def _take_over(old: Any, new: Any, attempt: Attempt) -> bool:
+    """False if the two are alike already."""
+    if isinstance(old, StructField):
+        shared = [name for name, member in new._members.items() if can_become(old._members.get(name), member)]
+        differs = [_take_over(old._members[name], new._members[name], attempt) for name in shared]
+        is_alike = list(old._members) == shared == list(new._members) and not any(differs)
+        members = new._members | {name: old._members[name] for name in shared}
+        _replace(old, StructField(new._type, members, new._name), attempt)
+        return not is_alike
+    source, target = old._contents, new._contents
+    if (source.type, source.shape) == (target.type, target.shape):
+        return False
+    if len(source.shape) == len(target.shape):
+        data = target.read()
+        # Elements are matched by their indices, and then a scalar is the first component of a vector.
+        first = np.maximum(source.type.starts, target.type.starts)
+        parts = (_from(first - each.type.starts, values) for each, values in ((source, source.read()), (target, data)))
+        copy_overlap(*(part.reshape(*part.shape, *[1] * (len(first) + 2 - part.ndim)) for part in parts))
+        target.write(data)
+    _replace(old, new, attempt)
+    return True
+
+
+def _from(start: Any, values: NDArray[Any]) -> NDArray[Any]:
+    key: Any = (*(slice(int(index), None) for index in start), ...)
+    part: NDArray[Any] = values[key]
+    return part
+
+
+def _replace(old: Any, new: Any, attempt: Attempt) -> None:
+    def assume(kind: type, state: dict[str, Any]) -> None:
+        old.__class__ = kind
+        vars(old).clear()
+        vars(old).update(state)
+        forget_description(old)
+
+    kind, state = type(old), dict(vars(old))
+    attempt.on_failure(lambda: assume(kind, state))
+    assume(type(new), vars(new))
+    attempt.altered[id(old)] = old
+
+
+def _describe(array: Any) -> str:
+    return f"{_element(array)} of shape {array.shape}"
+
+
+def _element(array: Any) -> str:
+    if isinstance(array, NumericArray):
+        return str(array._element)
+    return f"{{{', '.join(f'{name}: {_element(member)}' for name, member in array._members.items())}}}"

@@ -1,0 +1,81 @@
+"""Carrying state from a variable's old value into the one that its statement has just made.
+
+An allocation's identity is the variable that the statement sets, and the way from there to the array: through items,
+attributes and closures. An array that is made again under the same identity is the old array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+from types import FunctionType
+from typing import Any
+
+from glisk.runtime import frames
+from glisk.runtime.reload import arrays
+from glisk.runtime.reload.attempt import ABSENT, Attempt
+from glisk.runtime.reload.constructions import constructions
+from glisk.runtime.reload.scopes import cells_of, contents
+from glisk.transpiler.frontend.function import Function
+
+_MAX_ITEMS = 4096
+
+
+class Carrier:
+    def __init__(self, attempt: Attempt, existing: Container[object], set_up_like: Callable[[Any, Any], bool]) -> None:
+        """`set_up_like(old, new)` gives an old instance the arguments of a new one, if it can."""
+        self._attempt, self._existing, self._set_up_like = attempt, existing, set_up_like
+        self._carried: dict[int, Any] = {}
+
+    def carry(self, old: Any, new: Any, name: str) -> Any:
+        """The value to use: `old`, brought up to date, or else `new`, holding the arrays of `old`."""
+        if id(new) not in self._carried:
+            self._carried[id(new)] = new
+            if old is not new and old is not ABSENT:
+                self._carried[id(new)] = self._carry(old, new, name)
+                self._carried[-id(new)] = new  # keeps its `id` from being used again
+        return self._carried[id(new)]
+
+    def _carry(self, old: Any, new: Any, name: str) -> Any:
+        if arrays.can_become(old, new):
+            memory = arrays.storages(new)
+            if not memory or any(storage in self._existing for storage in memory):
+                return new  # not an allocation, but another name for an array
+            arrays.become(old, new, name, self._attempt)
+            return old
+        if type(old) is not type(new):
+            return new
+        if id(new) in constructions and self._set_up_like(old, new):
+            return old
+        if isinstance(new, list | tuple) and len(new) <= _MAX_ITEMS:
+            items = [self.carry(a, b, f"{name}[{k}]") for k, (a, b) in enumerate(zip(old, new, strict=False))]
+            if any(item is not made for item, made in zip(items, new, strict=False)):
+                return getattr(new, "_make", type(new))([*items, *new[len(items) :]])
+        elif isinstance(new, dict) and len(new) <= _MAX_ITEMS:
+            new.update({key: self.carry(old[key], new[key], f"{name}[{key!r}]") for key in new if key in old})
+        elif isinstance(new, Function | FunctionType):
+            before = cells_of(old)
+            for variable, cell in cells_of(new).items():
+                if variable in before and (value := contents(cell)) is not ABSENT:
+                    cell.cell_contents = self.carry(contents(before[variable]), value, variable)
+        elif self._is_programs(new):
+            shared = [attribute for attribute in vars(new) if attribute in vars(old)]
+            vars(new).update({each: self.carry(vars(old)[each], vars(new)[each], f"{name}.{each}") for each in shared})
+        elif any(arrays.storages(part) for part in getattr(new, "__dict__", {}).values()):
+            self._attempt.notes.append(f"`{name}` has been made again, with new arrays.")
+        return new
+
+    def _is_programs(self, value: Any) -> bool:
+        """A library's objects are made afresh, arrays and all: there is no knowing what they take for granted."""
+        modules = {source.module.__name__ for source in self._attempt.sources.values()} | {"types"}
+        return type(value).__module__ in modules and hasattr(value, "__dict__")
+
+
+def parts(value: Any) -> list[Any]:
+    """The value, or the items of a container."""
+    if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS:
+        return list(value.values() if isinstance(value, dict) else value)
+    return [value]
+
+
+def holds_window(value: Any) -> bool:
+    return any(part is window for window in frames.open_windows for part in parts(value))

@@ -1,0 +1,142 @@
+"""Compiling, before an edit takes effect, every specialisation in use that it changes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from glisk.runtime import session, stream
+from glisk.runtime.arrays import trees
+from glisk.runtime.launch.arguments import parameter_for
+from glisk.runtime.launch.kernel import Kernel, kernels_in_use
+from glisk.runtime.launch.variants import Family, Match, Variant
+from glisk.runtime.reload import syntax
+from glisk.runtime.reload.attempt import Attempt
+from glisk.runtime.reload.functions import Functions, Redefined
+from glisk.transpiler.errors import GliskError
+from glisk.transpiler.frontend.function import Definition
+from glisk.transpiler.ir import Position
+
+
+class _Compiled(NamedTuple):
+    kernel: Kernel
+    family: Family
+    variant: Variant
+
+
+class Kernels:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._compiled: list[_Compiled] = []
+        # The kernels that take other arguments now, and so can only be compiled when they are called.
+        self.resigned: list[Kernel] = []
+        self._in_use = [(kernel, family) for kernel, family in _families() if _match(family)]
+
+    def compile(self, functions: Functions) -> None:
+        """Raises if any fails. The old specialisations stay until `commit`."""
+        edited = {each.function: each.old for each in functions.redefined if each.differs}
+        for kernel in kernels_in_use():
+            if kernel in edited:
+                self._prepare(kernel, edited[kernel])
+        for kernel, family in self._in_use:
+            is_called = kernel not in functions.removed and kernel._families.get(family.key) is family
+            if is_called and (kernel in edited or not _match(family)):
+                self._compile(kernel, family)
+
+    def commit(self, redefined: Sequence[Redefined]) -> list[str]:
+        """Gives the names of those that have been compiled."""
+        _follow_lines([(each.old, each.function.definition) for each in redefined if not each.differs])
+        for each in redefined:
+            if each.differs and isinstance(each.function, Kernel):
+                fresh = {family.key: family for kernel, family, _ in self._compiled if kernel is each.function}
+                for key in each.function._families.keys() - fresh.keys():
+                    del each.function._families[key]
+        for kernel, family, variant in self._compiled:
+            kernel._adopt(family, variant, family.variants)
+        session.current().forget_launches()
+        return list(dict.fromkeys(each.kernel.__name__ for each in self._compiled))
+
+    def _prepare(self, kernel: Kernel, old: Definition) -> None:
+        for name in ("_parameters", "_repeats"):
+            self._attempt.set(kernel, name, getattr(kernel, name))
+        kernel._prepare()
+        if not _takes_the_same(kernel, old):
+            self._attempt.set(kernel, "_families", {})
+            self.resigned.append(kernel)
+
+    def _compile(self, kernel: Kernel, family: Family) -> None:
+        try:
+            match = kernel._compile(family.key, _templates(family), family.variants[0].first_call(), family.changing)
+        except GliskError:
+            # Its callers have been edited too, and may no longer pass such arguments.
+            has_own_arguments = len(kernel.definition.parameters) > kernel.definition.is_method
+            if not (has_own_arguments and self._attempt.replaced):
+                raise
+        else:
+            self._compiled.append(_Compiled(kernel, family, match.variant))
+
+
+def simulated_memory() -> set[stream.Memory]:
+    """The fields that kernels write to; and every ndarray, since any of them may be given to one that does."""
+    memory = set(session.current().storages).difference(trees.root._tree.storages)
+    for _, family in _families():
+        if match := _match(family):
+            first = len(match.variant.first_call().arrays)
+            written = match.variant.plan.code.written
+            memory.update(storage for slot, storage in enumerate(match.captured, first) if slot in written)
+    return memory
+
+
+def _families() -> list[tuple[Kernel, Family]]:
+    kernels = sorted(kernels_in_use(), key=lambda kernel: kernel.definition.code.co_firstlineno)
+    return [(kernel, family) for kernel in kernels for family in list(kernel._families.values())]
+
+
+def _templates(family: Family) -> dict[int, Any]:
+    return {position: recall() for position, recall in family.templates.items()}
+
+
+def _match(family: Family) -> Match | None:
+    """What the specialisation that was last used would be launched with, if it suits Python's values now."""
+    variant = family.variants[0]
+    return variant.match(_templates(family), variant.first_call())
+
+
+def _takes_the_same(kernel: Kernel, old: Definition) -> bool:
+    before, after = (
+        [parameter_for(kernel.__name__, each.name, each.annotation) for each in definition.parameters]
+        for definition in (old, kernel.definition)
+    )
+    return len(before) == len(after) and all(new.accepts_all_of(was) for was, new in zip(before, after, strict=True))
+
+
+def _follow_lines(redefined: Sequence[tuple[Definition, Definition]]) -> None:
+    """Keep the errors that compiled kernels raise pointing at the right lines."""
+    variants = [variant for _, family in _families() for variant in family.variants]
+    logs = [plan.log for variant in variants for plan in variant.plans if plan.log]
+    shifted = [(old, new) for old, new in redefined if logs and _text(old) != _text(new)]
+    moves = {before: after for old, new in shifted for before, after in _moved_positions(old, new).items()}
+    for log in logs:
+        for message in (*log.reports.messages, *log.reports.warnings):
+            if message.position is not None and (now := log.position(message)) is not None:
+                log.moved[message.position] = moves.get(now, now)
+
+
+def _text(definition: Definition) -> tuple[int, Sequence[str]]:
+    node = definition.node
+    return node.lineno, definition.lines[node.lineno - 1 : node.end_lineno]
+
+
+def _moved_positions(old: Definition, new: Definition) -> dict[Position, Position]:
+    """Where each part of a function has gone, when only comments and layout have changed."""
+    pairs = zip(_located(old.node), _located(new.node), strict=False)
+    return {old.position(before): new.position(after) for before, after in pairs}
+
+
+def _located(node: ast.AST) -> Iterator[ast.AST]:
+    if hasattr(node, "lineno"):
+        yield node
+    for child in ast.iter_child_nodes(node):
+        if not syntax.is_inert(child):
+            yield from _located(child)
