@@ -17,6 +17,7 @@ _lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch 
 if _typing.TYPE_CHECKING:  # These load on first use.
     from glisk import algorithms, lang, math, profiler, simt, tools, types, ui
     from glisk.runtime.export import export
+    from glisk.runtime.program.program import program
     from glisk.runtime.ui.gui import GUI, hex_to_rgb, rgb_to_hex
     from glisk.transpiler.library import eig, polar_decompose, randn, solve, svd, sym_eig
 else:
@@ -30,6 +31,7 @@ else:
 
 __all__ = [
     "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
-    "export", "GUI", "hex_to_rgb", "rgb_to_hex", "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
+    "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
+    "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip
 __all__ += _core.__all__

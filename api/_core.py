@@ -62,6 +62,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 _SUBMODULES = ("math", "profiler", "simt", "tools", "types", "ui")
 _LAZY = {
     "export": "glisk.runtime.export",
+    "program": "glisk.runtime.program.program",
     **dict.fromkeys(("GUI", "hex_to_rgb", "rgb_to_hex"), "glisk.runtime.ui.gui"),
     **dict.fromkeys(("eig", "polar_decompose", "randn", "solve", "svd", "sym_eig"), "glisk.transpiler.library"),
 }

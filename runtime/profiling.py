@@ -49,7 +49,7 @@ class Times:
 
 
 class Profile(stream.Consumer):
-    wants_times = True
+    wants_times = wants_plain_calls = True
 
     def __init__(self) -> None:
         # Profile every session, and not only one begun with `kernel_profiler=True`.

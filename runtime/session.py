@@ -61,6 +61,8 @@ class Session:
         self.kernels: WeakSet[Launcher] = WeakSet()
         self.unplaced: WeakSet[Unplaced] = WeakSet()
         self.logs = Logs()
+        # How often `forget_launches` has been called.
+        self.moves = 0
         self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
 
     @cached_property
@@ -87,6 +89,7 @@ class Session:
 
     def forget_launches(self) -> None:
         """Call when an array has moved or been freed, or a kernel has been replaced."""
+        self.moves += 1
         for kernel in self.kernels:
             kernel.forget_launches()
 

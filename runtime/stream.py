@@ -217,6 +217,8 @@ class Consumer:
 
     # Whether launches are to run a dispatch at a time, each under a timer.
     wants_times = False
+    # Whether programs are to run as plain Python. Otherwise it may see launches that the device decides to skip.
+    wants_plain_calls = False
 
     def before_call(self) -> None:
         """A kernel has been called, but neither its code nor its arguments have been looked at."""

@@ -19,6 +19,8 @@ class Compilation:
     options: Options
     target: Target
     assumptions: Assumptions = field(default_factory=Assumptions)
+    # Code for every thread of every task to begin with, which may `Exit`.
+    gate: ir.Block = ()
     # The optional passes that have changed something.
     applied: set[str] = field(default_factory=set)
     # The tasks that `simplify` has nothing left to do to.

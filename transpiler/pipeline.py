@@ -19,6 +19,7 @@ from glisk.transpiler.lower.addresses import lay_out
 from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
 from glisk.transpiler.lower.driver_load import keep_loops_rolled, refuse_overload, spill_local_arrays
+from glisk.transpiler.lower.gate import add_gate
 from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.lower.loop_limit import needs_a_probe, probe_loop_limit
@@ -130,6 +131,7 @@ LOWERING = (
     Pass("slices",     Stage.THREADS,  each(ir.Task, slice_serial_task)),
     Pass("veil",       Stage.THREADS,  each(ir.Task, keep_loops_rolled)),
     Pass("loop_limit", Stage.THREADS,  each(ir.Task, probe_loop_limit)),
+    Pass("gate",       Stage.THREADS,  each(ir.Task, add_gate)),
     Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
     Pass("spill",      Stage.SILENT,   each(ir.Task, spill_local_arrays)),
@@ -180,13 +182,17 @@ def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[B
 
 
 def compile_kernel(
-    kernel: ir.Kernel, options: Options, target: Target, scalars: Sequence[int | float] | None = None
+    kernel: ir.Kernel,
+    options: Options,
+    target: Target,
+    scalars: Sequence[int | float] | None = None,
+    gate: ir.Block = (),
 ) -> CompiledKernel:
     """Given a launch's `scalars`, by slot, the result may leave checks to the host: see its `conditions`.
 
     With an empty sequence it suits every launch. With None it is for another host, and so gives no warnings.
     """
-    compilation = Compilation(options, target, Assumptions(scalars))
+    compilation = Compilation(options, target, Assumptions(scalars), gate)
     if options.verify:
         verify(kernel.body, "the front end")
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)

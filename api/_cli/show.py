@@ -40,6 +40,8 @@ def main(options: argparse.Namespace) -> None:
 class _Finder(stream.Consumer):
     """Stops the program at the first launch of the kernel called `name`."""
 
+    wants_plain_calls = True
+
     def __init__(self, name: str) -> None:
         self._name = name
         self.found: stream.Launch | None = None

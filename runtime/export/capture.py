@@ -26,6 +26,8 @@ def _lines_in_progress() -> dict[FrameType, int]:
 
 
 class Capture(stream.Consumer):
+    wants_plain_calls = True
+
     def __init__(self, compiler: Compiler) -> None:
         self.steps: list[Step] = []
         # Where the frame starts in `steps`; None if the program has no main loop.

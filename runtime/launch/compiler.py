@@ -18,11 +18,15 @@ from glisk.transpiler.target import Target
 
 
 def compile_kernel(
-    kernel: ir.Kernel, options: Options, target: Target, scalars: Sequence[int | float] | None = None
+    kernel: ir.Kernel,
+    options: Options,
+    target: Target,
+    scalars: Sequence[int | float] | None = None,
+    gate: ir.Block = (),
 ) -> CompiledKernel:
     from glisk.transpiler import pipeline
 
-    return pipeline.compile_kernel(kernel, options, target, scalars)
+    return pipeline.compile_kernel(kernel, options, target, scalars, gate)
 
 
 def sources(compiled: CompiledKernel, target: str) -> list[str]:

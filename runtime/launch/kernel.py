@@ -17,8 +17,8 @@ from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.config import suggest
 from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
 from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
-from glisk.runtime.launch.plan import Plan
-from glisk.runtime.launch.repeats import Repeats, Unsuited
+from glisk.runtime.launch.plan import Buffers, Plan
+from glisk.runtime.launch.repeats import Repeat, Repeats, Unsuited
 from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
 from glisk.runtime.launch.variants import Family, Key, Match, Variant, with_most_of
@@ -116,12 +116,7 @@ class Kernel(Function):
             if not _consumers and (repeat := self._repeats.launches.get(self._repeats.ids(arguments))):
                 with suppress(Unsuited):
                     return repeat.run(arguments)
-        call = Call()
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            parameter.collect(argument, call)
-        key = _key(call)
-        family = self._families.get(key)
-        match = family and family.match(arguments, call) or self._specialise(key, arguments, call)
+        call, match = self._match(parameters, arguments)
         variant, scalars = match.variant, [*call.values, *match.scalars]
         plan = variant.plan_for(scalars)
         if call.hosts:
@@ -135,6 +130,37 @@ class Kernel(Function):
         finally:
             if call.hosts:
                 unstage(call, plan, variant.staging)
+
+    def _match(self, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> tuple[Call, Match]:
+        call = Call()
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            parameter.collect(argument, call)
+        key = _key(call)
+        family = self._families.get(key)
+        return call, family and family.match(arguments, call) or self._specialise(key, arguments, call)
+
+    def line_up(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[tuple[Parameter, Any]]:
+        """Each parameter, with its argument."""
+        return list(zip(self._parameters or self._prepare(), self._bind(arguments, keywords), strict=True))
+
+    def repeat_for(self, arguments: Sequence[Any]) -> tuple[Repeat, list[int | float]]:
+        """The earlier launch that a call would repeat, and its scalars. Raises `Unsuited` if there is none."""
+        repeat = self._repeats.launches.get(self._repeats.ids(arguments))
+        if repeat is None:
+            raise Unsuited
+        return repeat.resolve(arguments)
+
+    def look_up(self, arguments: Sequence[Any]) -> tuple[Plan, list[int | float], list[Storage], Buffers]:
+        """What a call without NumPy arrays would launch."""
+        call, match = self._match(self._parameters or self._prepare(), arguments)
+        scalars, arrays = [*call.values, *match.scalars], call.arrays + match.captured
+        plan = match.variant.plan_for(scalars)
+        buffers = plan.bind(arrays)
+        with suppress(Unsuited):
+            if self.repeat_for(arguments)[0].plan is plan:
+                return plan, scalars, arrays, buffers
+        self._repeats.remember(plan, buffers, arguments, match)
+        return plan, scalars, arrays, buffers
 
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)

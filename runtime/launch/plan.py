@@ -44,9 +44,9 @@ class Plan:
         self.session, self.device, self.code = session, session.device, code
         self.used = frozenset(compiled.arrays)
         self.seeded = compiled.seeded
-        self._scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
+        self.scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
         reports = compiled.reports
-        self.log = reports and session.logs.open(compiled.name, reports, self._scratch[reports.log])
+        self.log = reports and session.logs.open(compiled.name, reports, self.scratch[reports.log])
         # Whether a call must wait, for a result or for what the kernel reports.
         self.answers = code.trace.result is not None or bool(reports and _is_urgent(reports, session))
         # Held from such a launch until its answer is read, since every call answers in the same scratch arrays.
@@ -55,7 +55,7 @@ class Plan:
         self.suits = _condition_test(compiled.conditions) if compiled.conditions else None
         pools = list({b.offsets: b for task in compiled.tasks for b in task.bindings if b.offsets}.values())
         # Arrays are numbered by slot, and scratch arrays back from the end.
-        numbers = {array: number for number, array in enumerate(self._scratch, -len(self._scratch))}
+        numbers = {array: number for number, array in enumerate(self.scratch, -len(self.scratch))}
 
         def number(array: ir.Array) -> int:
             return numbers[array] if array.slot is None else array.slot
@@ -70,7 +70,7 @@ class Plan:
 
     def bind(self, arrays: Sequence[Storage]) -> Buffers:
         """Bring the arrays to the device, given the one for each slot."""
-        storages = [*arrays, *self._scratch.values()]
+        storages = [*arrays, *self.scratch.values()]
         offsets = self._pool(storages) if self._pools else ()
         spans = [
             [storages[k].pool_span if pooled else storages[k].placed or storages[k].span for k, pooled in bindings]
@@ -87,10 +87,12 @@ class Plan:
 
     def launch(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> Any:
         """Run the kernel, and give its result."""
+        return self.run(stream.submit, self.command(scalars, arrays, buffers))
+
+    def command(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> stream.Launch:
         seeds = self.draw_seeds() if self.seeded else ()
         dispatches = self.dispatches(scalars, seeds, buffers)
-        command = stream.Launch(self.code, scalars, arrays, self._scratch, seeds, self.device, dispatches)
-        return self.run(stream.submit, command)
+        return stream.Launch(self.code, scalars, arrays, self.scratch, seeds, self.device, dispatches)
 
     def run(self, send: Callable[[T], None], work: T) -> Any:
         if not self.answers:
@@ -115,7 +117,7 @@ class Plan:
         return Storage(self.session, size, f"`{array.name}`")
 
     def _read(self, array: ir.Array) -> NDArray[Any]:
-        return self._scratch[array].read(0, array.element.size, array.element.scalar.numpy)
+        return self.scratch[array].read(0, array.element.size, array.element.scalar.numpy)
 
 
 def _is_urgent(reports: Reports, session: Session) -> bool:

@@ -48,6 +48,15 @@ class Repeat:
 
     def run(self, arguments: Sequence[Any]) -> Any:
         """`Plan.launch`, for when the stream has no consumer to build a command for."""
+        self, values = self.resolve(arguments)
+        plan = self.plan
+        dispatches = plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers)
+        if plan.answers or plan.log:
+            return plan.run(plan.device.launch, dispatches)
+        return plan.device.launch(dispatches)
+
+    def resolve(self, arguments: Sequence[Any]) -> tuple[Repeat, list[int | float]]:
+        """This launch or an older one, whichever suits Python's values, and the scalars to run it with."""
         supplied: Sequence[int | float] | None = ()
         while (read := self.read) is not None and (supplied := read(arguments, self.bound)) is None:
             if self.older is None:
@@ -65,10 +74,7 @@ class Repeat:
             values[slots] = matrix.components(arguments[position])
         if plan.suits is not None and not plan.suits(values):
             raise Unsuited
-        dispatches = plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers)
-        if plan.answers or plan.log:
-            return plan.run(plan.device.launch, dispatches)
-        return plan.device.launch(dispatches)
+        return self, values
 
 
 class Repeats:

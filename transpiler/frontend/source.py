@@ -45,7 +45,7 @@ def read_lines(code: CodeType, namespace: dict[str, object]) -> Lines:
     if len(versions) == 1:
         return versions[0]
     texts = itertools.chain(reversed(versions), _patches(lines))
-    return next((text for text in texts if _defines(text, code)), lines)
+    return next((text for text in texts if defines(text, code)), lines)
 
 
 def _patches(lines: Lines) -> Iterator[Lines]:
@@ -128,7 +128,8 @@ def _compile_as_body(lines: Sequence[str]) -> object:
     return None
 
 
-def _defines(lines: Sequence[str], code: CodeType) -> bool:
+def defines(lines: Sequence[str], code: CodeType) -> bool:
+    """Whether the text compiles to this very code."""
     pending = [_compile_as_body(lines) if code.co_filename == "<magic-timeit>" else _compile(lines)]
     while pending:
         candidate = pending.pop()
@@ -143,7 +144,7 @@ def _typed_lines(code: CodeType) -> Lines:
     """Source that never was in a file. Only a text that compiles to the very same code is trusted."""
     # A factory may run long after the `exec` that defined it.
     for lines in itertools.chain(reversed(_typed), typed.candidates(code)):
-        if (code.co_name, code.co_firstlineno) in _definitions(lines) and _defines(lines, code):
+        if (code.co_name, code.co_firstlineno) in _definitions(lines) and defines(lines, code):
             if lines not in _typed:
                 _typed.append(lines)
             return lines

@@ -1,0 +1,129 @@
+"""Runs steps on the host: one generated function, which gathers dispatches into long lists."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from glisk.runtime import stream
+from glisk.runtime.devices.base import Dispatch
+from glisk.runtime.program import steps
+from glisk.runtime.program.sites import Bound
+from glisk.runtime.program.steps import Expression, Input, Literal, Register, Step
+from glisk.runtime.session import Session
+
+# So many dispatches are sent together, so that the device works while a long loop goes on.
+_BATCH = 1024
+# fmt: off
+_SPELLINGS: dict[object, str] = {
+    operator.add: "({} + {})", operator.sub: "({} - {})", operator.mul: "({} * {})", operator.truediv: "({} / {})",
+    operator.lt: "({} < {})", operator.le: "({} <= {})", operator.gt: "({} > {})", operator.ge: "({} >= {})",
+    operator.eq: "({} == {})", operator.ne: "({} != {})", operator.mod: "({} % {})", operator.not_: "(not {})",
+    steps.fitted: "{}",
+}
+# fmt: on
+
+
+class Outcome(NamedTuple):
+    exit: int
+    registers: Sequence[Any]
+    # What a kernel has raised at that exit's statement.
+    error: Exception | None = None
+
+
+class _Left(Exception):
+    pass
+
+
+class _Failed(Exception):
+    """Sending or waiting has raised its `__cause__`, so the statement must not be run again."""
+
+
+class HostCode:
+    """With `announces`, each launch goes through the stream by itself, for its consumers to see."""
+
+    def __init__(self, session: Session, compiled: steps.Compiled, inputs: Sequence[Any], announces: bool) -> None:
+        self._session, self._exits, self._announces = session, compiled.exits, announces
+        self._scope: dict[str, Any] = {"send": self._send, "answer": self._answer, "Failed": _Failed}
+        self._scope |= {"Left": _Left, "submit": stream.submit, "launch": session.device.launch}
+        self._habits = {step.call: inputs[step.call].habits for step in compiled.launches}
+        names = "".join(f"r{each.number}, " for each in compiled.registers)
+        lines = [
+            "def run(inputs):",
+            f" [{', '.join(f'i{k}' for k in range(len(inputs)))}] = inputs",
+            f" {names.replace(',', ' =')}error = None",
+            " queue, at = [], 0",
+            " try:",
+            *self._block(compiled.steps, "  "),
+            " except Failed as failure: error = failure.__cause__",
+            " except Exception: pass",
+            " finally: send(queue, inputs)",
+            f" return at, ({names}), error",
+        ]
+        exec("\n".join(lines), self._scope)
+        self._run: Callable[[Sequence[Any]], Any] = self._scope["run"]
+
+    def run(self, inputs: Sequence[Any]) -> Outcome:
+        return Outcome(*self._run(inputs))
+
+    def _send(self, queue: list[Dispatch], inputs: Sequence[Any]) -> None:
+        if queue:
+            dispatches = queue[:]
+            queue.clear()
+            self._session.device.launch(dispatches)
+            for number in self._habits:
+                if log := inputs[number].plan.log:
+                    self._session.logs.unread[log] = None
+
+    def _answer(self, queue: list[Dispatch], inputs: Sequence[Any], bound: Bound | None, *last: Any) -> Any:
+        try:
+            self._send(queue, inputs)
+            return bound and bound.plan.run(*last)
+        except Exception as error:
+            raise _Failed from error
+
+    def _block(self, block: Sequence[Step], indent: str) -> Iterator[str]:
+        if not block:
+            yield f"{indent}pass"
+        for step in block:
+            if isinstance(step, steps.Loop):
+                yield f"{indent}while True:"
+                yield from self._block(step.body, f"{indent} ")
+                yield f"{indent} if len(queue) >= {_BATCH}: answer(queue, inputs, None)"
+            elif isinstance(step, steps.Branch):
+                yield f"{indent}at = {step.exit}"
+                yield f"{indent}if {self._spell(step.condition)}:"
+                yield from self._block(step.then, f"{indent} ")
+                yield f"{indent}else:"
+                yield from self._block(step.otherwise, f"{indent} ")
+            else:
+                yield f"{indent}at = {step.exit}; {self._line(step)}"
+
+    def _line(self, step: steps.Leave | steps.Assign | steps.Launch) -> str:
+        if isinstance(step, steps.Leave):
+            return "raise Left"
+        if isinstance(step, steps.Assign):
+            return f"{self._list(step.targets)} = {self._list(step.values)}"
+        habits, bound = self._habits[step.call], f"i{step.call}"
+        answer = f"{self._spell(step.result) if step.result else '_'} = answer(queue, inputs, {bound}"
+        if self._announces:
+            line = Literal(self._exits[step.exit].line, object)
+            return f"{answer}, submit, {bound}.command_for({self._list([line, *step.scalars])}))"
+        dispatches = f"{bound}.dispatches"
+        if step.scalars or habits.draws:
+            dispatches += f"_for({self._list(step.scalars)})"
+        return f"{answer}, launch, {dispatches})" if habits.waits else f"queue += {dispatches}"
+
+    def _list(self, expressions: Sequence[Expression]) -> str:
+        return ", ".join(map(self._spell, expressions))
+
+    def _spell(self, expression: Expression) -> str:
+        if isinstance(expression, Register | Input):
+            return f"{'r' if isinstance(expression, Register) else 'i'}{expression.number}"
+        name = f"c{len(self._scope)}"
+        self._scope[name] = expression.value if isinstance(expression, Literal) else expression.function
+        if isinstance(expression, Literal):
+            return name
+        operands = list(map(self._spell, expression.operands))
+        return _SPELLINGS.get(expression.function, f"{name}({', '.join(operands)})").format(*operands)
