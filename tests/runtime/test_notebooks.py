@@ -15,7 +15,7 @@ from PIL import Image
 
 jupyter_client = pytest.importorskip("jupyter_client")
 
-ENVIRONMENT = os.environ | {"GLISK_HEADLESS": "1", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": ""}
+ENVIRONMENT = os.environ | {"GLISK_HEADLESS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 ANSWER = "@ti.func\ndef twice(x):\n    return 2 * x\n\n@ti.kernel\ndef answer() -> int:\n    return twice({})\n\n"
 
 
@@ -198,9 +198,7 @@ SCRIPT = f"import glisk as ti\n{ANSWER.format(21)}print(answer())\n"
 
 @pytest.mark.parametrize("way", ["-c", "redirected", "piped", "console"])
 def test_a_script_that_is_in_no_file(tmp_path, way):
-    (tmp_path / "script").write_text("# padding\n" * 2000 * (way == "redirected") + SCRIPT)
-    if way == "piped" and sys.platform != "linux":
-        pytest.skip("only glibc's buffer is read")
+    (tmp_path / "script").write_text(SCRIPT)
     with open(tmp_path / "script") as file:
         if way == "-c":
             result = python(tmp_path, "-c", SCRIPT)
@@ -211,10 +209,43 @@ def test_a_script_that_is_in_no_file(tmp_path, way):
     assert "42" in result.stdout.split(), result.stderr
 
 
-def test_a_long_piped_script_is_told_what_to_do(tmp_path):
-    result = python(tmp_path, "-", input=SCRIPT + "# padding\n" * 20000)
-    assert "cannot find the source of `answer` in <stdin>, line 6" in result.stderr
-    assert "python - < file.py" in result.stderr
+AWKWARD = """\
+import glisk as ti
+print(f"{1 + 1!r:>{3}}" "-" f"{[4][0]}", b"bytes")  # a comment
+
+try:
+    @ti.data_oriented
+    class Body:
+        @ti.kernel
+        def weigh(self, n: int) -> int:
+            'The sum of the odd numbers.'
+            total = (0 +
+                     0)
+
+            for i in range(n):
+                if i % 2 == 0: continue
+                total += i
+            print(f"{total} {{in all}}")
+            return total
+finally:
+    pass
+Body().weigh(6)
+
+@ti.kernel
+def broken():
+    x = [1,
+         2]
+
+    # the line below is wrong
+    x[0] = missing
+broken()
+"""
+
+
+def test_a_piped_script_keeps_its_meaning_and_its_line_numbers(tmp_path):
+    result = python(tmp_path, "-u", "-", input=AWKWARD)
+    assert result.stdout.splitlines() == ["  2-4 b'bytes'", "9 {in all}"], result.stderr
+    assert "<stdin>:28:" in result.stderr and "x[0] = missing" in result.stderr
 
 
 def test_exec_finds_its_text(ti, tmp_path):
@@ -239,8 +270,15 @@ def test_exec_finds_its_text(ti, tmp_path):
     assert names["indented"]() == 9
 
 
-def test_exec_of_a_text_that_nothing_holds_says_so(ti):
+def test_exec_of_a_text_that_nothing_holds(ti):
     names = {"ti": ti}
-    exec(ANSWER.format(1234), names)
-    with pytest.raises(ti.TaichiCompilationError, match=r"(?s)source of `answer`.*Put the text in a variable"):
-        names["answer"]()
+    twins = "@ti.kernel\ndef pick(a: int, b: int) -> int:\n    return {}\nkernels.append(pick)\n"
+    exec("kernels = []\n" + twins.format("a - b") + twins.format("b - a"), names)
+    assert [kernel(5, 3) for kernel in names["kernels"]] == [2, -2]
+
+
+def test_a_text_that_is_gone_says_so(ti):
+    names = {}
+    exec(f"def late() -> int:\n    return {2 * 617}", names)
+    with pytest.raises(ti.TaichiCompilationError, match=r"(?s)source of `late` in <string>, line 1.*Keep the text"):
+        ti.kernel(names["late"])()

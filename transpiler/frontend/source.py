@@ -15,7 +15,7 @@ from types import CodeType
 from typing import Any
 
 from glisk.transpiler.errors import CompilationError
-from glisk.transpiler.frontend import autoreload, typed
+from glisk.transpiler.frontend import autoreload, tokens, typed
 
 Lines = typed.Lines
 
@@ -25,8 +25,8 @@ _versions: dict[str, list[Lines]] = {}
 _typed: deque[Lines] = deque(maxlen=32)
 
 _ADVICE = {
-    "<string>": "Python does not keep what `exec` is given. Put the text in a variable first: `exec(text)`.",
-    "<stdin>": "Python keeps 4 KB of a piped script, or none with `-u`. Run the file, or `python - < file.py`.",
+    "<string>": "Python drops what `exec` was given. Keep the text in a variable, or define the kernel in a file.",
+    "<stdin>": "Python drops what it has read and run. Put the code in a file.",
 }
 
 
@@ -148,4 +148,5 @@ def _typed_lines(code: CodeType) -> Lines:
             if lines not in _typed:
                 _typed.append(lines)
             return lines
-    return ()
+    text = tokens.rebuilt_text(code)
+    return typed.split(text) if text else ()

@@ -5,10 +5,8 @@ All of it is only a candidate, until it has compiled to the very code in questio
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import os
-import platform
 import sys
 import textwrap
 import tokenize
@@ -25,8 +23,6 @@ def candidates(code: CodeType) -> Iterator[Lines]:
     for text in _texts(code):
         if "def" in text and code.co_name in text:
             yield split(text)
-    if code.co_filename == "<stdin>":
-        yield from _read_by_python(code)
     for statement in _history(code.co_name):
         yield from _with_repeats(statement)
 
@@ -37,6 +33,9 @@ def split(text: str) -> Lines:
 
 def _texts(code: CodeType) -> Iterator[str]:
     yield from sys.orig_argv
+    if code.co_filename == "<stdin>":
+        with suppress(OSError, AttributeError):  # unless it is a file
+            yield os.pread(0, os.fstat(0).st_size, 0).decode(errors="replace")
     paths = []
     for value in _callers_values():
         if isinstance(value, str | bytes):
@@ -62,24 +61,6 @@ def _callers_values() -> Iterator[object]:
                 if isinstance(value, list | tuple | dict) and type(value).__module__ == "builtins":
                     yield from list(itertools.islice(value.values() if isinstance(value, dict) else value, 100))
         frame = frame.f_back
-
-
-def _read_by_python(code: CodeType) -> Iterator[Lines]:
-    """The script of `python -`: its file if it was redirected, or else what C's buffer still holds of the pipe."""
-    with suppress(OSError, AttributeError):
-        yield split(os.pread(0, os.fstat(0).st_size, 0).decode(errors="replace"))
-    if platform.libc_ver()[0] == "glibc":
-        start, end = ctypes.POINTER(_GlibcFile).in_dll(ctypes.CDLL(None), "stdin").contents.buffer
-        if start:
-            lines = split(ctypes.string_at(start, end - start).partition(b"\0")[0].decode(errors="replace"))
-            # Whatever was in that memory before follows the script's last line.
-            yield from (lines[:count] for count in range(len(lines), code.co_firstlineno, -1))
-
-
-class _GlibcFile(ctypes.Structure):
-    """The start of `FILE`, as `bits/types/struct_FILE.h` declares it."""
-
-    _fields_ = [("flags", ctypes.c_int), ("cursors", ctypes.c_void_p * 6), ("buffer", ctypes.c_void_p * 2)]
 
 
 def _history(name: str) -> Iterator[Lines]:
