@@ -54,6 +54,8 @@ class _Target(NamedTuple):
 
     read: Callable[[], object]
     write: Callable[[object], object] | None = None
+    # Whether it is a variable that an object or a container of the kernel's holds.
+    is_held: bool = False
 
 
 def run_assignment(frame: Frame, node: ast.Assign) -> None:
@@ -89,7 +91,7 @@ def _assign(frame: Frame, target: ast.expr, value: object) -> None:
         for each, part in zip(target.elts, unpack(settled(value), len(target.elts), starred), strict=True):
             _assign(frame, each.value if isinstance(each, ast.Starred) else each, part)
     else:
-        read, write = _target(frame, target)
+        read, write, _ = _target(frame, target)
         if write is None:
             _store(read(), value, target)
         else:
@@ -123,7 +125,7 @@ def _attribute_target(frame: Frame, owner: object, name: str) -> _Target:
         return target
     if isinstance(owner, Struct | Matrix) or id(owner) not in frame.tracer.objects.origins:
         return _Target(target.read)
-    return _Target(target.read) if native.is_variable(holders.contents(owner).get(name)) else target
+    return _Target(target.read, is_held=True) if native.is_variable(holders.contents(owner).get(name)) else target
 
 
 def _item_target(frame: Frame, container: PythonValue, key: PythonValue) -> _Target:
@@ -138,7 +140,9 @@ def _item_target(frame: Frame, container: PythonValue, key: PythonValue) -> _Tar
         return _Target(target.read)
     frame.tracer.objects.note_change(container)
     is_there = key in container if isinstance(container, dict) else True
-    return _Target(target.read) if is_there and (is_runtime(key) or _has_places(container[key])) else target
+    if is_there and (is_runtime(key) or _has_places(container[key])):
+        return _Target(target.read, is_held=not is_runtime(key))
+    return target
 
 
 def _has_places(value: object) -> bool:
@@ -150,9 +154,11 @@ def _is_users(method: object) -> bool:
 
 
 def run_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
-    (read, write), operation = _target(frame, node.target), OPERATORS[type(node.op)]
+    (read, write, is_held), operation = _target(frame, node.target), OPERATORS[type(node.op)]
     place, in_place = read(), _IN_PLACE[operation]
     changes_itself = not isinstance(place, Operand) and hasattr(type(place), f"__{in_place}__")
+    # In `a.count -= a.add(4)`, Python reads the count before the call, and assigns to whatever `a` holds after it.
+    may_be_rebound = is_held and may_assign(node.value) and _is_own_variable(frame, place)
     if write is not None or changes_itself:
         before = pinned(place) if isinstance(place, Expr) else place
         result = native.run(frame, getattr(operator, in_place), [before, settled(evaluate(frame, node.value))])
@@ -160,11 +166,16 @@ def run_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
             write(result)
         elif result is not place:
             _store(place, result, node.target)
-    elif operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place:
+    elif operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place and not may_be_rebound:
         place._update(operation, evaluate(frame, node.value), f"`{operation}=`")
     else:
         before = settled(place)
-        _store(place, binary(frame, operation, before, evaluate(frame, node.value)), node.target)
+        result = binary(frame, operation, before, evaluate(frame, node.value))
+        _store(read() if may_be_rebound else place, result, node.target)
+
+
+def _is_own_variable(frame: Frame, value: object) -> bool:
+    return isinstance(value, Expr) and value._is_place and not any(map(frame.tracer.is_shared, value._places))
 
 
 def run_annotated_assignment(frame: Frame, node: ast.AnnAssign) -> None:
