@@ -1,13 +1,11 @@
 """Run a program, written for Glisk or for Taichi."""
 
 import argparse
-import ast
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from types import CodeType, ModuleType
 
 from glisk._cli.program import Stop, UsageError, add_program_argument, run_program
 from glisk.runtime import frames
@@ -66,12 +64,7 @@ def run_watched(path: Path, arguments: Sequence[str]) -> None:
 
     reloader, restarter = watch(), Restarter()
     reloader.around_reload = restarter.editing
-
-    def prepare(tree: ast.Module, module: ModuleType) -> CodeType:
-        restarter.prepare(tree, module)
-        return reloader.compile_main(tree, module)
-
-    restarter.run(lambda: run_program(path, arguments, prepare), before_restart=reloader.start_afresh)
+    restarter.run(lambda: run_program(path, arguments, reloader.compile_main), before_restart=reloader.start_afresh)
 
 
 class FrameLimit:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from types import CellType, FrameType, FunctionType
 from typing import Any
@@ -54,6 +54,9 @@ class RunningLoop:
         self.items: Iterator[Any] | None = None
         self.item: Any = None
         self.is_between_trips = False
+        # For a restart: the item of the latest trip, and what to do when that trip is over.
+        self.begun: Any = None
+        self.after_trip: Callable[[], None] | None = None
 
     def take_save(self) -> None:
         self.is_between_trips = True
@@ -76,11 +79,14 @@ def _run_loop(trip: FunctionType, is_for: bool) -> tuple[Any] | None:
         outcome = None
         while outcome is None:
             try:
+                if loop.after_trip:
+                    loop.after_trip()
                 # The next item first: it may be long in coming, as a line of input is.
                 if loop.items is not None:
                     loop.item = next(loop.items, END)
                 if supervisor.is_pending and is_followed:
                     loop.take_save()
+                loop.begun = loop.item
                 outcome = ENDED if loop.item is END else loop.trip("trip", loop.item)
             except Exception as error:
                 if not (is_followed and supervisor.on_error(error)):

@@ -250,3 +250,38 @@ def test_a_stopped_run_is_freed_and_its_modules_are_imported_afresh(start, tmp_p
         program.restart()
         assert program.ask("helper.LEVEL, helper.calls") == [level, 2]
     assert program.ask("gc.collect() * 0 + sum(type(each).__name__ == 'Simulation' for each in gc.get_objects())") == 1
+
+
+@pytest.mark.parametrize("show", ["gui.show()", "pass"])
+@pytest.mark.parametrize("header", ["while True", "for n in range(10**6)"])
+def test_a_save_restarts_between_trips_so_that_no_step_is_lost_or_taken_twice(start, header, show):
+    program = start(f"""
+        @ti.kernel
+        def add(x: ti.template()):
+            x[None] += 1
+        def main():
+            before, after, gui, seen = ti.field(ti.i32, ()), ti.field(ti.i32, ()), ti.GUI("Test", 16), []
+            {header}:
+                add(before)
+                {show}
+                add(after)
+                seen.append({"n" if "for" in header else "len(seen)"})
+                if len(seen) > 1:
+                    obey()
+        main()
+    """)
+    trips = 2
+
+    def save(words, *pairs):
+        nonlocal trips
+        program.ask("0")
+        program.save(*pairs)
+        while words not in program.said():
+            program.advance(1)
+            trips += 1
+            assert program.ask("before[None], after[None], seen") == [trips, trips, list(range(trips))]
+
+    save("reloaded", ("\n    " + header, "\n    added = ti.field(ti.i32, ())\n    " + header))
+    program.ask("added.fill(5)")
+    save("restarted", ("ti.init()", "ti.init(random_seed=1)"))
+    assert program.ask("added[None]") == 5

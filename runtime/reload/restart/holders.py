@@ -9,10 +9,10 @@ import numbers
 import random
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import PurePath
-from types import FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CellType, FrameType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ import numpy as np
 from glisk.runtime import frames
 from glisk.runtime.arrays.fields import StructField
 from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.reload.hooks import RunningLoop
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct
 
@@ -74,12 +75,14 @@ def variables(thing: object, modules: frozenset[str]) -> dict[Any, object]:
             return dict(enumerate(thing))
         case FrameType():
             return _without_specials(thing.f_locals)
+        case RunningLoop():
+            return _without_specials(_filled(thing.cells.items()))
         case StructField():
             return dict(thing._members)
         case NumericArray():
             return {name: twin for name in ("grad", "dual") if (twin := vars(thing).get(name)) is not None}
         case FunctionType() if thing.__module__ in modules:
-            return _captured(thing)
+            return _filled(zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True))
         case ModuleType():
             return _attributes(thing) if thing.__name__ in modules else {}
         case type():
@@ -101,6 +104,9 @@ def assign(thing: Any, name: Any, value: object) -> None:
                 thing.f_locals[name] = value
                 if sys.version_info < (3, 13):  # where `f_locals` is only a copy
                     ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(thing), ctypes.c_int(0))
+        case RunningLoop():
+            if name in thing.cells:
+                thing.cells[name].cell_contents = value
         case FunctionType():
             if name in thing.__code__.co_freevars and thing.__closure__:
                 thing.__closure__[thing.__code__.co_freevars.index(name)].cell_contents = value
@@ -127,9 +133,9 @@ def _without_specials(found: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in found.items() if not (name.startswith("__") and name.endswith("__"))}
 
 
-def _captured(function: FunctionType) -> dict[str, object]:
+def _filled(cells: Iterable[tuple[str, CellType]]) -> dict[str, object]:
     found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+    for name, cell in cells:
         with suppress(ValueError):  # not yet assigned
             found[name] = cell.cell_contents
     return found

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from types import FrameType, ModuleType
-from typing import Any
+from types import FrameType
 
 from glisk.runtime.reload import originals
+from glisk.runtime.reload.hooks import RunningLoop
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -21,15 +22,6 @@ class Loop:
     path: str
     node: ast.For | ast.While
     function: str
-
-    def count_in(self, running: Iterable[FrameType]) -> float | None:
-        """The number in the variable of a `for`, or in the first of several."""
-        variables = next((frame.f_locals for frame in running if frame.f_code.co_name == self.function), {})
-        match self.node:
-            case ast.For(target=ast.Name(id=name) | ast.Tuple(elts=[ast.Name(id=name), *_])):
-                if isinstance(count := variables.get(name), numbers.Real):
-                    return float(count)
-        return None
 
     def successor(self) -> Loop | None:
         """The loop most like this one, in the program as it was last imported."""
@@ -41,27 +33,23 @@ class Loop:
         return max(reversed(_loops(self.path)), key=likeness, default=None)
 
 
-class Count:
-    """Lets a `for` loop of the main script skip the numbers that its last run went through."""
+def number_reached(loop: RunningLoop) -> float | None:
+    """The number that a `for` loop was last given, alone or first in a tuple."""
+    return _number(loop.begun)
 
-    def __init__(self, loop: Loop, tree: ast.Module, module: ModuleType) -> None:
-        """An iterator cannot be reached once its loop runs, so the loop's own is wrapped before it is compiled."""
-        self._done: list[float] = []
-        for node in ast.walk(tree):
-            if isinstance(node, ast.For) and node.lineno == loop.node.lineno:
-                call = ast.Call(ast.Name("__carry_on__", ast.Load()), [node.iter], [])
-                node.iter = ast.fix_missing_locations(ast.copy_location(call, node.iter))
-        vars(module)["__carry_on__"] = self._remaining
 
-    def skip(self, first: float, last: float) -> None:
-        self._done = sorted([first, last])
+def skip_to(loop: RunningLoop, reached: float | None) -> bool:
+    """Make a `for` loop go on from after that number. False if it does not count."""
+    if loop.items is None or reached is None or (first := number_reached(loop)) is None:
+        return False
+    low, high = sorted([first, reached])
+    loop.items = itertools.dropwhile(lambda item: (n := _number(item)) is not None and low <= n <= high, loop.items)
+    return True
 
-    def _remaining(self, items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
-            if not (self._done and self._done[0] <= (item[0] if isinstance(item, tuple) else item) <= self._done[1]):
-                self._done = []
-                yield item
-        self._done = []
+
+def _number(item: object) -> float | None:
+    first = item[0] if isinstance(item, tuple) and item else item
+    return float(first) if isinstance(first, numbers.Real) else None
 
 
 def source_line(frame: FrameType, number: int) -> bytes:

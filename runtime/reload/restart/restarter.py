@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from glisk.runtime import frames, session, stream
-from glisk.runtime.reload import originals
+from glisk.runtime.reload import hooks, originals
 from glisk.runtime.reload.restart import Restart
 from glisk.runtime.reload.restart.effects import Effects
-from glisk.runtime.reload.restart.loops import Count, Loop, running_loop, source_line, users_frames
+from glisk.runtime.reload.restart.loops import Loop, number_reached, running_loop, skip_to, source_line, users_frames
 from glisk.runtime.reload.restart.process import Process, program_modules
 from glisk.runtime.reload.restart.state import Baseline, Changes
 from glisk.transpiler.errors import GliskError
@@ -36,7 +36,8 @@ class _Stopped:
 
     changes: Changes
     loop: Loop
-    reached: float | None  # the number that a `for` loop's variable holds
+    reached: list[float | None]  # for each running loop, outermost first, its number if it counts
+    between_trips: bool
     had_frames: bool
     lines: list[bytes]  # the text of those that it stopped in, outermost first
     randomness: tuple[Any, Any, Any]
@@ -46,7 +47,6 @@ class Restarter(stream.Consumer):
     def __init__(self) -> None:
         self._effects = Effects(_say)
         self._stopped: _Stopped | None = None
-        self._count: Count | None = None
         self._began = time.perf_counter()
         self._start_run()
 
@@ -74,12 +74,6 @@ class Restarter(stream.Consumer):
             frames.rehearsal = None
             self._effects.settle()
 
-    def prepare(self, tree: ast.Module, module: ModuleType) -> None:
-        """Call with the main script, before it is compiled."""
-        if self._stopped and self._stopped.reached is not None and self._stopped.loop.path == module.__file__:
-            if loop := self._stopped.loop.successor():
-                self._count = Count(loop, tree, module)
-
     @contextmanager
     def editing(self) -> Iterator[None]:
         """Surrounds a reload, whose assignments are the source's doing, and which may end in a `Restart`."""
@@ -93,7 +87,6 @@ class Restarter(stream.Consumer):
     def _start_run(self) -> None:
         self._baseline: Baseline | None = None
         self._loop: Loop | None = None
-        self._count = None
         self._has_frames = False
         self._calls = 0
         self._sites: set[tuple[int, ...]] = set()
@@ -129,11 +122,16 @@ class Restarter(stream.Consumer):
                 _say(str(error))
             stack = list(traceback.walk_tb(restart.__traceback__))
             running = users_frames(frame for frame, _ in stack)
-            lines = [source_line(frame, number) for frame, number in stack if frame in running]
-            randomness = session.current().seeds.getstate(), random.getstate(), np.random.get_state()
-            changes = self._baseline.changes(_roots(running))
+            held = (value for frame, _ in stack if frame.f_globals is vars(hooks) for value in frame.f_locals.values())
+            loops = list(dict.fromkeys(value for value in held if isinstance(value, hooks.RunningLoop)))
             self._stopped = _Stopped(
-                changes, self._loop, self._loop.count_in(running), self._has_frames, lines, randomness
+                self._baseline.changes(_roots(running, loops)),
+                self._loop,
+                reached=list(map(number_reached, loops)),
+                between_trips=bool(loops) and loops[-1].frame is running[-1],
+                had_frames=self._has_frames,
+                lines=[source_line(frame, number) for frame, number in stack if frame in running],
+                randomness=(session.current().seeds.getstate(), random.getstate(), np.random.get_state()),
             )
         frames.hand_over_windows()
 
@@ -146,7 +144,7 @@ class Restarter(stream.Consumer):
             if loop is not self._loop:
                 self._note(running, loop)
         elif self._is_time_to_resume(self._stopped, running, loop):
-            self._resume(self._stopped, running, loop)
+            self._resume_soon(self._stopped, loop)
         self._calls += 1
         if self._calls > _CALLS_OF_A_MAIN_LOOP and self._stopped is None:
             stream.unsubscribe(self)
@@ -155,6 +153,8 @@ class Restarter(stream.Consumer):
         """With no frames, that is at the call where the last run stopped, or else as the loop comes round."""
         if (stopped.had_frames and frames.open_windows) or loop is not stopped.loop.successor():
             return False
+        if stopped.between_trips:
+            return True
         site = tuple(frame.f_lineno for frame in running)
         is_repeat = site in self._sites
         self._sites.add(site)
@@ -164,39 +164,49 @@ class Restarter(stream.Consumer):
         )
 
     def _on_frame(self) -> bool:
-        """Whether to hide the frame: a restarted loop has drawn its first from the set-up's state."""
+        """Whether to hide the frame: a restarted loop draws its first from the set-up's state."""
         running, stopped = _running(), self._stopped
         loop = next(filter(None, map(running_loop, running)), None)
         if loop is None:
             return False
-        frames.rehearsal, self._has_frames = None, True
-        stream.unsubscribe(self)
-        frames.close_unclaimed_windows()
+        self._has_frames = True
         if stopped:
-            self._resume(stopped, running, loop)
+            self._resume_soon(stopped, loop)
         else:
             self._note(running, loop)
         return stopped is not None
 
     def _note(self, running: list[FrameType], loop: Loop) -> None:
         self._effects.settle()
-        inner = next(index for index, frame in reversed(list(enumerate(running))) if running_loop(frame))
-        self._baseline = Baseline(_roots(running[: inner + 1]), frozenset(program_modules()))
+        depth = max((index for index, frame in enumerate(running) if running_loop(frame)), default=len(running))
+        self._baseline = Baseline(_roots(running[: depth + 1], hooks.running), frozenset(program_modules()))
         self._loop, self._calls = loop, 0
         self._effects.end_of_set_up()
+        if self._has_frames:
+            frames.rehearsal = None
+            stream.unsubscribe(self)
+            frames.close_unclaimed_windows()
 
-    def _resume(self, stopped: _Stopped, running: list[FrameType], loop: Loop) -> None:
+    def _resume_soon(self, stopped: _Stopped, loop: Loop) -> None:
+        """Now, or at the end of this trip if that is where the last run stopped."""
+        if stopped.between_trips and hooks.running:
+            hooks.running[: len(stopped.reached)][-1].after_trip = lambda: self._resume(stopped, loop)
+        else:
+            self._resume(stopped, loop)
+
+    def _resume(self, stopped: _Stopped, loop: Loop) -> None:
+        running = _running()
         self._note(running, loop)
-        count = loop.count_in(running)
-        summary, *notes = stopped.changes.put_into(_roots(running), frozenset(program_modules()))
-        if self._count and count is not None and stopped.reached is not None:
-            self._count.skip(count, stopped.reached)
-        elif isinstance(loop.node, ast.For):
+        summary, *notes = stopped.changes.put_into(_roots(running, hooks.running), frozenset(program_modules()))
+        counts = [skip_to(*each) for each in zip(hooks.running, stopped.reached, strict=False)]
+        if isinstance(loop.node, ast.For) and not any(counts):
             notes.append(f"the `for` loop on line {loop.node.lineno} goes through its items again")
         session.current().seeds.setstate(stopped.randomness[0])
         random.setstate(stopped.randomness[1])
         np.random.set_state(stopped.randomness[2])
         self._stopped = None
+        for each in hooks.running:
+            each.after_trip = None
         if stopped.had_frames:
             frames.close_unclaimed_windows()
         _say("\n  ".join([f"restarted in {time.perf_counter() - self._began:.2f} s: {summary}", *notes]))
@@ -207,8 +217,10 @@ def _running() -> list[FrameType]:
     return users_frames(frame for frame, _ in traceback.walk_stack(sys._getframe()))[::-1]
 
 
-def _roots(running: Iterable[FrameType]) -> dict[str, object]:
-    functions = {f"{frame.f_code.co_name}()": frame for frame in running if frame.f_code.co_name != "<module>"}
+def _roots(running: Iterable[FrameType], loops: Iterable[hooks.RunningLoop]) -> dict[str, object]:
+    # A loop has all of its function's variables, with those that edits have added.
+    calls = [*((frame, frame) for frame in running), *((loop.frame, loop) for loop in loops if not loop.is_inner)]
+    functions = {f"{frame.f_code.co_name}()": call for frame, call in calls if frame.f_code.co_name != "<module>"}
     windows = {f"window {window.title!r}": window for window in frames.open_windows}
     return {**program_modules(), **functions, **windows}
 
