@@ -9,11 +9,19 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from glisk.runtime.frames import Handover
 from glisk.runtime.reload.outline import Outline
-from glisk.runtime.reload.restart import Restart
 from glisk.transpiler.errors import GliskError
 
 ABSENT: Any = object()
+
+
+class Restart(Handover):
+    """Unwinds the program, past any `except Exception` of its own, so that `glisk run --watch` can start it again."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 @dataclass(eq=False)

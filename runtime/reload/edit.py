@@ -11,14 +11,13 @@ import numpy as np
 from glisk.runtime import session
 from glisk.runtime.launch.kernel import kernels_in_use
 from glisk.runtime.reload import loading, syntax
-from glisk.runtime.reload.attempt import Attempt, Source
+from glisk.runtime.reload.attempt import Attempt, Restart, Source
 from glisk.runtime.reload.effects import Effects
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.instances import Instances
 from glisk.runtime.reload.kernels import Kernels, simulated_memory
 from glisk.runtime.reload.removals import check_complete, drop_overrides
 from glisk.runtime.reload.replay import Replay
-from glisk.runtime.reload.restart import Restart
 from glisk.runtime.reload.running import Places, Running, SetUp
 from glisk.runtime.reload.scopes import Scope
 from glisk.transpiler.frontend import source as source_text

@@ -13,11 +13,10 @@ from types import CodeType, ModuleType
 
 from glisk.runtime import frames, session, stream
 from glisk.runtime.reload import hooks, loading, reports
-from glisk.runtime.reload.attempt import Source
+from glisk.runtime.reload.attempt import Restart, Source
 from glisk.runtime.reload.edit import Edit
 from glisk.runtime.reload.imprints import imprints
 from glisk.runtime.reload.outline import Outline
-from glisk.runtime.reload.restart import Restart
 from glisk.runtime.reload.running import Places
 from glisk.runtime.reload.scopes import contents
 from glisk.runtime.reload.watcher import WatchedFile, Watcher

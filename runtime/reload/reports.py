@@ -6,7 +6,7 @@ import linecache
 import sys
 import traceback
 
-from glisk.runtime.reload.restart import Restart
+from glisk.runtime.reload.attempt import Restart
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.ir import Position
 

@@ -12,7 +12,7 @@ CONSOLE = """\
 import json
 import sys
 
-from glisk.runtime.reload.restart import Restart
+from glisk.runtime.reload.attempt import Restart
 
 
 def obey():

@@ -18,7 +18,7 @@ import numpy as np
 
 from glisk.runtime import frames, session, stream
 from glisk.runtime.reload import hooks, originals
-from glisk.runtime.reload.restart import Restart
+from glisk.runtime.reload.attempt import Restart
 from glisk.runtime.reload.restart.effects import Effects
 from glisk.runtime.reload.restart.loops import Loop, number_reached, running_loop, skip_to, source_line, users_frames
 from glisk.runtime.reload.restart.process import Process, program_modules
