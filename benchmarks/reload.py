@@ -13,65 +13,102 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from calls import bump, init_idle, microseconds
-from memory import growth
+from memory import resident_mb
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import glisk as ti
 import glisk.demos
 from glisk._cli.program import run_program
+from glisk._cli.run import run_watched
 from glisk.runtime import frames
-from glisk.runtime.launch.kernel import kernels_in_use
 from glisk.runtime.reload.reloader import watch
 
 DEMO = Path(glisk.demos.__file__).with_name("sph.py").read_text(encoding="utf-8")
 PRESSURE, COLOUR = "ti.max(density - 1, 0)", "mix(vec3(0.05, 0.3, 0.8), vec3(0.15, 0.75, 0.95)"
-SMALL = "import glisk as ti\n@ti.kernel\ndef answer() -> ti.i32:\n    return {}\n"
+EDITS = {
+    "a kernel": (PRESSURE, "ti.max(density - {}, 0)"),
+    "a method": ("self.time += self.dt", "self.time += {} * self.dt"),
+    "the main loop": ("frames += 1", "frames += int({})"),
+    "a setting": ("self.dt = 0.35", "self.dt = 0.35 / {}"),
+}
+RELOADS = 500
+SMALL = """
+import glisk as ti
+
+@ti.data_oriented
+class Model:
+    def __init__(self):
+        self.rate = {0}
+        self.x = ti.field(float, {1})
+
+    @ti.kernel
+    def move(self, by: float):
+        self.x[0] += self.rate + by + {0}
+
+    def step(self):
+        self.move({0})
+
+def main():
+    model, gui = Model(), ti.GUI("Memory", 8)
+    while gui.running:
+        model.step()
+        last = {0}
+        gui.show()
+
+main()
+"""
+EMPTY_LOOP = """
+import time
+start = time.perf_counter()
+for _ in range(10**6):
+    pass
+print(f"{time.perf_counter() - start:.2f}")
+"""
 
 # Each `yield` waits for a frame.
 Script = Iterator[None]
 
 
-def compiled() -> int:
-    return sum(kernel.variants for kernel in kernels_in_use())
-
-
-def play(path: Path, script: Script, on_frame: Callable[[frames.Frame], None] = lambda frame: None) -> None:
-    """Run a copy of the demo, advancing `script` after every frame, until the script ends."""
+def play(path: Path, text: str, script: Script, on_frame: Callable[[frames.Frame], None] = lambda frame: None) -> None:
+    """Run a program, advancing `script` after every frame, until the script ends."""
 
     def advance(frame: frames.Frame) -> None:
         on_frame(frame)
         if next(script, "ended"):
             frames.close_windows()
 
-    path.write_text(DEMO, encoding="utf-8")
-    watch()
+    path.write_text(text, encoding="utf-8")
     frames.listeners.append(advance)
-    run_program(path, [])
+    run_watched(path, [])
 
 
 def saved(path: Path, text: str) -> Script:
     """Save, and wait for the first frame that the new code has drawn."""
-    before = compiled()
-    path.write_text(text, encoding="utf-8")
-    while compiled() == before:
+    reloader = watch()
+    before = reloader.count
+    path.with_suffix(".new").write_text(text, encoding="utf-8")
+    path.with_suffix(".new").replace(path)
+    while reloader.count == before:
         assert frames.overlay is None, frames.overlay
         yield
-    yield
 
 
 def latency(path: Path) -> None:
     def script() -> Script:
         yield from [None] * 30
-        seconds = []
-        for _ in range(9):
-            start = time.perf_counter()
-            # A constant that no driver's cache has seen.
-            yield from saved(path, DEMO.replace(PRESSURE, f"ti.max(density - {1 + time.time() % 1 / 100}, 0)"))
-            seconds.append(time.perf_counter() - start)
         print(f"{ti.device_info().name}: seconds from a save to the first new frame")
-        print(f"first {seconds[0]:.3f}, median {statistics.median(seconds):.3f}, worst {max(seconds):.3f}")
+        text = DEMO
+        for name, (old, new) in EDITS.items():
+            seconds = []
+            for _ in range(9):
+                start = time.perf_counter()
+                edited = text.replace(old, new.format(1 + time.time() % 1 / 100))  # new to any driver's cache
+                yield from saved(path, edited)
+                seconds.append(time.perf_counter() - start)
+            text = edited
+            print(f"{name:14}first {seconds[0]:.3f}, median {statistics.median(seconds):.3f}, worst {max(seconds):.3f}")
 
-    play(path, script())
+    play(path, DEMO, script())
 
 
 def launch(path: Path) -> None:
@@ -80,22 +117,22 @@ def launch(path: Path) -> None:
     plain = microseconds(lambda: bump(x, 0.5))
     watch()
     print(f"microseconds a call outside the driver: {plain:.2f}, and {microseconds(lambda: bump(x, 0.5)):.2f} watching")
+    path.write_text(EMPTY_LOOP)
+    for name, run in (("plain", run_program), ("watched", run_watched)):
+        print(f"microseconds a trip of an empty main loop, {name}: ", end="")
+        run(path, [])
 
 
 def memory(path: Path) -> None:
-    path.write_text(SMALL.format(0))
-    answer, numbers = run_program(path, []).answer, iter(range(1, 10**6))
-    ti.init(hot_reload=True)
+    """Each save edits a kernel, a method, a setting, an array's size and the main loop."""
 
-    def reload() -> None:
-        number = next(numbers)
-        path.with_suffix(".new").write_text(SMALL.format(number))
-        path.with_suffix(".new").replace(path)
-        while answer() != number:
-            time.sleep(0.005)
+    def script() -> Script:
+        for number in range(1, RELOADS + 1):
+            yield from saved(path, SMALL.format(number, 100_000 + number % 7))
+            if number in (RELOADS // 10, RELOADS // 2, RELOADS):
+                print(f"{resident_mb():.1f} MB after {number} reloads")
 
-    print(f"{'':44}{'cycles':>8}{'MB early':>10}{'MB at end':>10}")
-    growth("reload", reload, 500)
+    play(path, SMALL.format(0, 100_000), script())
 
 
 def film(path: Path, target: Path) -> None:
@@ -122,7 +159,7 @@ def film(path: Path, target: Path) -> None:
             ImageDraw.Draw(picture).text((6, 277), caption[0], font=ImageFont.load_default(11))
             pictures.append(picture.quantize(16, Image.Quantize.FASTOCTREE))
 
-    play(path, script(), keep)
+    play(path, DEMO, script(), keep)
     pictures[0].save(target, save_all=True, append_images=pictures[1:], duration=100, loop=0)
 
 

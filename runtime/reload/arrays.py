@@ -35,11 +35,17 @@ def can_become(old: Any, new: Any) -> bool:
 
 def become(old: Any, new: Any, name: str, attempt: Attempt) -> None:
     """Give `old` the size and type of `new`, which has just been made, and is not to be used again."""
-    before, overlaps = _describe(old), len(old.shape) == len(new.shape)
+    before, shape, element = _describe(old), old.shape, _element(old)
     start = "as the new code set it" if any(storage.placed for storage in storages(new)) else "zero"
-    if _take_over(old, new, attempt):
-        outcome = f"what overlaps is kept, and the rest is {start}" if overlaps else f"it is all {start}"
-        attempt.notes.append(f"`{name}` was {before}, and is now {_describe(old)}: {outcome}.")
+    if not _take_over(old, new, attempt):
+        return
+    if len(shape) != len(old.shape):
+        outcome = f"nothing overlaps, so it is all {start}"
+    elif element == _element(old) and all(now <= was for was, now in zip(shape, old.shape, strict=True)):
+        outcome = "what overlaps is kept"
+    else:
+        outcome = f"what overlaps is kept, and the rest is {start}"
+    attempt.resized.setdefault(f"{_describe(old)}, from {before}; {outcome}.", []).append(f"`{name}`")
 
 
 def copy_overlap(source: NDArray[Any], target: NDArray[Any]) -> None:

@@ -60,6 +60,7 @@ class Attempt:
         # The variables that have new values, as the program spells them, and whatever else there is to say.
         self.assigned: list[str] = []
         self.defined: list[str] = []
+        self.resized: dict[str, list[str]] = {}
         self.notes: list[str] = []
         # What cannot be undone, and so waits until the reload has succeeded: the program's statements, and our own.
         self.effects: list[Callable[[], None]] = []

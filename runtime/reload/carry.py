@@ -19,21 +19,25 @@ from glisk.transpiler.frontend.function import Function
 
 _MAX_ITEMS = 4096
 
+# Takes an old value, a new one and their name, and gives the one to use.
+Carry = Callable[[Any, Any, str], Any]
+
 
 class Carrier:
-    def __init__(self, attempt: Attempt, existing: Container[object], set_up_like: Callable[[Any, Any], bool]) -> None:
-        """`set_up_like(old, new)` gives an old instance the arguments of a new one, if it can."""
+    def __init__(
+        self, attempt: Attempt, existing: Container[object], set_up_like: Callable[[Any, Any, Carry], bool]
+    ) -> None:
+        """`set_up_like` gives an old instance the arguments of a new one, if it can."""
         self._attempt, self._existing, self._set_up_like = attempt, existing, set_up_like
-        self._carried: dict[int, Any] = {}
+        # By `id`, each new value that has been met, and the one to use for it.
+        self._carried: dict[int, tuple[Any, Any]] = {}
 
     def carry(self, old: Any, new: Any, name: str) -> Any:
         """The value to use: `old`, brought up to date, or else `new`, holding the arrays of `old`."""
-        if id(new) not in self._carried:
-            self._carried[id(new)] = new
-            if old is not new and old is not ABSENT:
-                self._carried[id(new)] = self._carry(old, new, name)
-                self._carried[-id(new)] = new  # keeps its `id` from being used again
-        return self._carried[id(new)]
+        if id(new) not in self._carried and old is not new and old is not ABSENT:
+            self._carried[id(new)] = new, new  # first, in case it holds itself
+            self._carried[id(new)] = new, self._carry(old, new, name)
+        return self._carried.get(id(new), (new, new))[1]
 
     def _carry(self, old: Any, new: Any, name: str) -> Any:
         if arrays.can_become(old, new):
@@ -44,7 +48,7 @@ class Carrier:
             return old
         if type(old) is not type(new):
             return new
-        if id(new) in constructions and self._set_up_like(old, new):
+        if id(new) in constructions and self._set_up_like(old, new, self.carry):
             return old
         if isinstance(new, list | tuple) and len(new) <= _MAX_ITEMS:
             items = [self.carry(a, b, f"{name}[{k}]") for k, (a, b) in enumerate(zip(old, new, strict=False))]

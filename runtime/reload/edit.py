@@ -15,7 +15,7 @@ from glisk.runtime.reload.attempt import Attempt, Restart, Source
 from glisk.runtime.reload.effects import Effects
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.instances import Instances
-from glisk.runtime.reload.kernels import Kernels, simulated_memory
+from glisk.runtime.reload.kernels import Kernels
 from glisk.runtime.reload.removals import check_complete, drop_overrides
 from glisk.runtime.reload.replay import Replay
 from glisk.runtime.reload.running import Places, Running, SetUp
@@ -70,8 +70,9 @@ class Edit:
             "defined": attempt.defined,
         }
         parts = [f"{verb} {', '.join(dict.fromkeys(names))}" for verb, names in done.items() if names]
-        first = "; ".join(parts) or "nothing to compile"
-        return "\n  ".join([first, *dict.fromkeys(attempt.notes)])
+        first = "; ".join(parts) or ("nothing to compile" if not attempt.resized else "changed arrays")
+        resized = [f"{', '.join(dict.fromkeys(names))}: {change}" for change, names in attempt.resized.items()]
+        return "\n  ".join([first, *resized, *dict.fromkeys(attempt.notes)])
 
     def _try(self, places: Places) -> tuple[Running, Functions, Kernels]:
         attempt, saved = self._attempt, [source for source in self._sources if source.is_saved]
@@ -80,8 +81,8 @@ class Edit:
             source_text.remember(source.new.path, source.new.lines)
             loading.give_hooks(source.module)
         kernels, functions, running = Kernels(attempt), Functions(attempt), Running(attempt, places)
-        effects = Effects(attempt, simulated_memory)
-        instances = Instances(attempt, functions, effects, set(session.current().storages))
+        effects = Effects(attempt, kernels.simulated_memory)
+        instances = Instances(attempt, functions, effects)
         functions.swap_host_code()
         for source in saved:
             drop_overrides(source, attempt)

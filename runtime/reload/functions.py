@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from glisk.runtime.reload import syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
 from glisk.runtime.reload.closures import Closure
-from glisk.runtime.reload.reach import Reach
+from glisk.runtime.reload.reach import Reach, host_function
 from glisk.runtime.reload.rewriting import is_trip
 from glisk.runtime.reload.scopes import CallScope, Scope, cells_of
 from glisk.transpiler.frontend.function import Definition, Function, live_functions
@@ -71,6 +71,14 @@ class Functions:
         """Run a `def`."""
         return _decorated(scope, node, scope.cells())
 
+    def adopt_class(self, scope: Scope, made: type) -> None:
+        """A class that has just been defined gets the `__init__` that follows its instances."""
+        init = vars(made).get("__init__")
+        if isinstance(init, FunctionType):
+            for code, _ in scope.source.new.functions.get(init.__qualname__, ()):
+                if (code.co_firstlineno, code.co_freevars) == (init.__code__.co_firstlineno, init.__code__.co_freevars):
+                    init.__code__ = code
+
     def _live(self, source: Source) -> Iterator[Function | FunctionType]:
         namespace = vars(source.module)
         device = [each for each in self._device if each.definition.function.__globals__ is namespace]
@@ -96,7 +104,7 @@ class Functions:
             return False
         self._swap(source, node, function, code)
         old = source.old.definition(code)
-        if is_reached or (source.is_saved and old and _signature(old) != _signature(node)):
+        if is_reached or (old and _signature(old) != _signature(node)):
             self._evaluate_signature(scope, node, function, old)
         return True
 
@@ -104,7 +112,7 @@ class Functions:
         if function.__code__ is code or not source.is_saved:
             return
         old = source.old.definition(function.__code__)
-        if old is None or syntax.fingerprint([old.args, *old.body]) != syntax.fingerprint([node.args, *node.body]):
+        if old is None or syntax.fingerprint(old) != syntax.fingerprint(node):
             self._attempt.altered[id(function)] = function
             self._attempt.replaced.append(code.co_qualname.replace(".<locals>", ""))
         self._attempt.set(function, "__code__", code)
@@ -162,8 +170,8 @@ def _is_inside(function: Function | FunctionType, value: Any) -> bool:
 def _named(namespace: Mapping[str, Any], depth: int = 3) -> Iterator[Any]:
     """The functions of a module and of its classes."""
     for value in list(namespace.values()):
-        if isinstance(value, FunctionType):
-            yield value
+        if function := host_function(value):
+            yield function
         elif isinstance(value, type) and depth and value.__module__ == namespace.get("__name__", value.__module__):
             yield from _named(vars(value), depth - 1)
 
@@ -195,6 +203,7 @@ def _signature_parts(node: ast.FunctionDef) -> list[ast.expr]:
     return [part for part in (*annotations, *node.args.defaults, *node.args.kw_defaults, node.returns) if part]
 
 
+@syntax.remembered
 def _signature(node: ast.FunctionDef) -> str:
     return syntax.fingerprint([node.args, node.returns])
 

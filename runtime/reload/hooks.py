@@ -70,7 +70,7 @@ def _run_loop(trip: FunctionType, is_for: bool) -> tuple[Any] | None:
     """Gives `(value,)` if the function around the loop is to return."""
     loop = RunningLoop(trip, sys._getframe(1))
     loop.items = iter(trip("items", None)) if is_for else None
-    is_followed = threading.current_thread() is threading.main_thread()
+    is_followed = is_main_thread()
     if is_followed:
         loop.driver = sys._getframe()
         supervisor.on_loop(loop)
@@ -100,6 +100,10 @@ def _run_loop(trip: FunctionType, is_for: bool) -> tuple[Any] | None:
 
 
 run_for, run_while = partial(_run_loop, is_for=True), partial(_run_loop, is_for=False)
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def hide_own_frames() -> None:

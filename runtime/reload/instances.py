@@ -11,6 +11,7 @@ from typing import Any
 
 from glisk.runtime.reload import syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
+from glisk.runtime.reload.carry import Carry
 from glisk.runtime.reload.constructions import Construction, constructions
 from glisk.runtime.reload.effects import Effects
 from glisk.runtime.reload.functions import Functions
@@ -22,8 +23,8 @@ from glisk.runtime.reload.statements import Role, Statement, statements
 
 
 class Instances:
-    def __init__(self, attempt: Attempt, functions: Functions, effects: Effects, existing: set[Any]) -> None:
-        self.context = Context(attempt, functions, effects, self, existing)
+    def __init__(self, attempt: Attempt, functions: Functions, effects: Effects) -> None:
+        self.context = Context(attempt, functions, effects, self)
         self._attempt = attempt
         # Those made before this reload, and not yet brought up to date.
         self._waiting = {each: None for made in list(constructions.values()) for each in made if each.is_finished}
@@ -62,11 +63,14 @@ class Instances:
         self.update(instance)
         return True
 
-    def set_up_like(self, old: object, new: object) -> bool:
+    def set_up_like(self, old: object, new: object, carry: Carry) -> bool:
         ours, theirs = constructions.get(id(old)), constructions[id(new)]
         if not ours or ours[0] not in self._waiting or theirs[0] in self._waiting:
             return False
-        given = {name: old if value is new else value for name, value in theirs[0].arguments().items()}
+        before, now = ours[0].arguments(), theirs[0].arguments()
+        given = {
+            name: old if each is new else carry(before.get(name, ABSENT), each, name) for name, each in now.items()
+        }
         self._replay(ours[0], given, follows_defaults=False)
         self.update(old)
         return True
@@ -122,7 +126,7 @@ class Instances:
                 continue
             is_edited = old is not node and syntax.fingerprint(old) != syntax.fingerprint(node)
             hidden = syntax.local_names(node)
-            names = [each for each in source.new.reads(node) if each.partition(".")[0] not in hidden]
+            names = [each for each in syntax.reads(node) if each.partition(".")[0] not in hidden]
             if is_edited or Reach(self._attempt).reaches(Scope(source), names):
                 kinds = [kind, *kind.__subclasses__()]
                 if any(type(each) in kinds and id(each) not in constructions for each in gc.get_referrers(*kinds)):

@@ -11,7 +11,7 @@ from glisk.runtime.arrays import trees
 from glisk.runtime.launch.arguments import parameter_for
 from glisk.runtime.launch.kernel import Kernel, kernels_in_use
 from glisk.runtime.launch.variants import Family, Match, Variant
-from glisk.runtime.reload import syntax
+from glisk.runtime.reload import arrays, syntax
 from glisk.runtime.reload.attempt import Attempt
 from glisk.runtime.reload.functions import Functions, Redefined
 from glisk.transpiler.errors import GliskError
@@ -31,7 +31,13 @@ class Kernels:
         self._compiled: list[_Compiled] = []
         # The kernels that take other arguments now, and so can only be compiled when they are called.
         self.resigned: list[Kernel] = []
-        self._in_use = [(kernel, family) for kernel, family in _families() if _match(family)]
+        self._in_use = [(kernel, family, match) for kernel, family in _families() if (match := _match(family))]
+        self._written = [array for _, _, match in self._in_use for array in _written(match)]
+
+    def simulated_memory(self) -> set[stream.Memory]:
+        """The fields that kernels write to; and every ndarray, since any of them may be given to one that does."""
+        others = set(session.current().storages).difference(trees.root._tree.storages)
+        return others.union(*map(arrays.storages, self._written))
 
     def compile(self, functions: Functions) -> None:
         """Raises if any fails. The old specialisations stay until `commit`."""
@@ -39,7 +45,7 @@ class Kernels:
         for kernel in kernels_in_use():
             if kernel in edited:
                 self._prepare(kernel, edited[kernel])
-        for kernel, family in self._in_use:
+        for kernel, family, _ in self._in_use:
             is_called = kernel not in functions.removed and kernel._families.get(family.key) is family
             if is_called and (kernel in edited or not _match(family)):
                 self._compile(kernel, family)
@@ -77,15 +83,11 @@ class Kernels:
             self._compiled.append(_Compiled(kernel, family, match.variant))
 
 
-def simulated_memory() -> set[stream.Memory]:
-    """The fields that kernels write to; and every ndarray, since any of them may be given to one that does."""
-    memory = set(session.current().storages).difference(trees.root._tree.storages)
-    for _, family in _families():
-        if match := _match(family):
-            first = len(match.variant.first_call().arrays)
-            written = match.variant.plan.code.written
-            memory.update(storage for slot, storage in enumerate(match.captured, first) if slot in written)
-    return memory
+def _written(match: Match) -> list[object]:
+    """The arrays that a specialisation reaches by itself, and writes to."""
+    first, slots = len(match.variant.first_call().arrays), match.variant.plan.code.written
+    memory = {storage for slot, storage in enumerate(match.captured, first) if slot in slots}
+    return [array for array in match.reached if not memory.isdisjoint(arrays.storages(array))]
 
 
 def _families() -> list[tuple[Kernel, Family]]:

@@ -18,22 +18,22 @@ from glisk.transpiler.ir import Position
 class Outline:
     """Raises SyntaxError if the file is not Python."""
 
-    def __init__(self, path: str, content: bytes, is_main: bool) -> None:
-        self.path, self.content, self._is_main = path, content, is_main
+    def __init__(self, path: str, content: bytes, is_main: bool, previous: Outline | None = None) -> None:
+        self.path, self.content, self.is_main = path, content, is_main
+        self._answers: syntax.Answers = {}
         try:
             self.lines = decode_lines(content)
-            self.tree = ast.parse("".join(self.lines), path)
+            self.tree = syntax.parse(self.lines, path, previous._answers if previous else {}, self._answers)
         except (SyntaxError, ValueError) as error:
             if getattr(error, "text", None):
                 raise
             raise GliskError(f"{path} cannot be read as Python: {error}") from None
-        self.code = rewriting.compile_rewritten(ast.parse("".join(self.lines), path), path)
+        self.code = rewriting.compile_rewritten(syntax.parse(self.lines, path, {}, self._answers), path)
         self._bodies: dict[ast.FunctionDef, list[Statement]] = {}
-        self._reads: dict[ast.FunctionDef, frozenset[str]] = {}
 
     @functools.cached_property
     def statements(self) -> list[Statement]:
-        return statements(self.tree.body, self._is_main)
+        return statements(self.tree.body, self.is_main)
 
     @functools.cached_property
     def functions(self) -> dict[str, list[tuple[CodeType, ast.FunctionDef]]]:
@@ -68,10 +68,10 @@ class Outline:
             self._bodies[function] = statements(function.body)
         return self._bodies[function]
 
-    def reads(self, function: ast.FunctionDef) -> frozenset[str]:
-        if function not in self._reads:
-            self._reads[function] = syntax.reads(function)
-        return self._reads[function]
+    def warm_up(self) -> None:
+        """Ask now what a reload will, so that the first is as quick as the rest."""
+        for node in syntax.all_statements(self.tree.body):
+            syntax.fingerprint(node), syntax.reads(node), syntax.bound_names([node])
 
     def definition(self, code: CodeType) -> ast.FunctionDef | None:
         """The `def` of code that comes from this version, or from one with the same statements."""

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from glisk.runtime.reload import syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt
 from glisk.runtime.reload.scopes import CallScope, Scope, class_of
 from glisk.transpiler.frontend.function import Function, Kind
@@ -43,7 +44,7 @@ class Reach:
             return False
         if isinstance(value, MethodType):
             value, owner = value.__func__, value.__self__
-        if (function := _host_function(value)) is None:
+        if (function := host_function(value)) is None:
             return id(class_of(value) or value) in attempt.changed
         source = attempt.sources.get(id(function.__globals__))
         if source is None or (id(function), id(owner)) in self._seen:
@@ -52,10 +53,10 @@ class Reach:
         if id(value) in attempt.altered or id(function) in attempt.altered:
             return True
         node = source.new.definition(function.__code__)
-        return node is not None and self.reaches(CallScope.of(source, function, owner), source.new.reads(node))
+        return node is not None and self.reaches(CallScope.of(source, function, owner), syntax.reads(node))
 
 
-def _host_function(value: Any) -> FunctionType | None:
+def host_function(value: Any) -> FunctionType | None:
     """The plain function that calling the value, or getting the property, runs."""
     if isinstance(value, Function):
         return value.definition.function if value.kind is Kind.PYFUNC else None
@@ -64,4 +65,4 @@ def _host_function(value: Any) -> FunctionType | None:
         inner = value.__func__
     elif callable(value) and not isinstance(value, type):
         inner = getattr(value, "__dict__", {}).get("__wrapped__")
-    return _host_function(inner) if inner else value if isinstance(value, FunctionType) else None
+    return host_function(inner) if inner else value if isinstance(value, FunctionType) else None

@@ -9,14 +9,16 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 
-from glisk.runtime import frames, session, stream
+from glisk.runtime import frames, stream
 from glisk.runtime.reload import hooks, loading, reports
 from glisk.runtime.reload.attempt import Restart, Source
 from glisk.runtime.reload.edit import Edit
 from glisk.runtime.reload.imprints import imprints
 from glisk.runtime.reload.outline import Outline
+from glisk.runtime.reload.pause import is_expected, pause
+from glisk.runtime.reload.rewriting import is_trip
 from glisk.runtime.reload.running import Places
 from glisk.runtime.reload.scopes import contents
 from glisk.runtime.reload.watcher import WatchedFile, Watcher
@@ -24,7 +26,6 @@ from glisk.transpiler.errors import GliskError
 
 # How long a save waits for the main loop to come round, before it is applied in the middle of a trip.
 _PATIENCE_SECONDS = 1.0
-_PAUSED_POLL_SECONDS = 0.02
 
 
 class Reloader(stream.Consumer, hooks.Supervisor):
@@ -32,7 +33,9 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self._applied: dict[WatchedFile, Outline] = {}
         self._settled = defaultdict[ModuleType, dict[str, Hashable]](dict)
         self._places: Places = {}
-        self.is_pending = self._busy = self._has_reloaded = self._can_restart = False
+        self.is_pending = self._busy = self._can_restart = False
+        # How many saves have taken effect, in place or by a restart.
+        self.count = 0
         self._saved_at, self._frames_waited = 0.0, 0
         # Surrounds all that a reload assigns, so that a restart can tell that from what the program did.
         self.around_reload: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -52,7 +55,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self._watcher.forget()
         for remembered in (self._applied, self._settled, self._places):
             remembered.clear()
-        self.is_pending, self._has_reloaded = False, True
+        self.is_pending = False
+        self.count += 1
         self._arm()
 
     def before_call(self) -> None:
@@ -69,7 +73,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             return
         loop.settled = imprints({name: contents(cell) for name, cell in loop.cells.items()})
         for file in self._watcher.files():
-            if loop.frame.f_locals is vars(file.module):
+            if loop.frame.f_globals is vars(file.module) and loop.frame.f_code.co_name == "<module>":
                 self._settled[file.module] = imprints(vars(file.module))
             elif not self._settled[file.module]:
                 self._settled[file.module] |= imprints(vars(file.module))
@@ -79,28 +83,21 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             self._reload()
 
     def on_error(self, error: Exception) -> bool:
-        """Hold the program, its windows still answering, until a save applies. False if it is to fail after all."""
-        if self._busy or not self._has_reloaded:
+        if self._busy or not self.count or is_expected(error, self._tree_of):
             return False
-        with suppress(GliskError):
-            session.check_logs()  # what the failed trip's other kernels report is no news
-        failure = reports.describe_failure(error)
-        frames.overlay = f"Paused; the next good save carries on.\n{failure}"
-        reports.say(frames.overlay)
-        windows = [window for window in frames.open_windows if window.running]
-        while not (self.is_pending and self._reload_when_paused()):
-            for window in windows:
-                window._show_again()
-            if windows and not any(window.running for window in windows):
-                return False
-            time.sleep(_PAUSED_POLL_SECONDS)
-        return True
+        while True:
+            try:
+                return pause(error, lambda: self.is_pending and self._reload(stands="Not reloaded; still paused."))
+            except Exception as later:  # from a statement that the save added
+                error = later
 
-    def _reload_when_paused(self) -> bool:
-        try:
-            return self._reload(stands="Not reloaded; still paused.")
-        except Exception as error:
-            return self.on_error(error)
+    def _tree_of(self, frame: FrameType) -> ast.Module | None:
+        """A loop's trips run the newest code, and the calls around them that which was imported."""
+        for file in self._watcher.files():
+            if vars(file.module) is frame.f_globals:
+                is_newest = is_trip(frame.f_code) and file in self._applied
+                return self._applied[file].tree if is_newest else ast.parse(file.imported)
+        return None
 
     def _on_save(self) -> None:
         """Runs on the watcher's thread."""
@@ -119,10 +116,10 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             self._arm()
 
     def _get_ready(self) -> None:
-        """At the program's first call, outline its files, so that the first save is as quick as the rest."""
+        """At the program's first call, outline its files."""
         for file in set(self._watcher.files()).difference(self._applied):
             with suppress(SyntaxError, GliskError):
-                self._source(file, file.imported)
+                self._source(file, file.imported).old.warm_up()
 
     def _on_frame(self, frame: frames.Frame) -> None:
         if self.is_pending and not self._busy:
@@ -132,7 +129,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
 
     def _can_wait(self) -> bool:
         """Between a main loop's trips, no function is part of the way through its old code."""
-        return bool(hooks.running) and time.monotonic() < self._saved_at + _PATIENCE_SECONDS
+        is_patient = time.monotonic() < self._saved_at + _PATIENCE_SECONDS or not hooks.is_main_thread()
+        return bool(hooks.running) and is_patient
 
     def _reload(self, is_mid_call: bool = False, stands: str = "Not reloaded; the old code is still running.") -> bool:
         self.is_pending, self._busy, start = False, True, time.perf_counter()
@@ -141,13 +139,14 @@ class Reloader(stream.Consumer, hooks.Supervisor):
                 edit = self._apply(is_mid_call)
                 failure = edit.run_effects()
         except (Exception, Restart) as error:
-            if isinstance(error, Restart) and self._can_restart:
+            if isinstance(error, Restart) and self._can_restart and hooks.is_main_thread():
                 raise
             frames.overlay = f"{stands}\n{reports.describe_refusal(error)}"
             reports.say(frames.overlay)
             return False
         else:
-            frames.overlay, self._has_reloaded = None, True
+            frames.overlay = None
+            self.count += 1
             reports.say(f"reloaded in {time.perf_counter() - start:.2f} s: {edit.summary()}")
         finally:
             self._busy = False
@@ -169,7 +168,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         if file not in self._applied:
             self._applied[file] = Outline(file.path, file.imported, is_main)
         old = self._applied[file]
-        return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main))
+        return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main, old))
 
 
 @cache

@@ -17,8 +17,9 @@ from glisk.runtime.reload.statements import Role, Statement, statements
 
 def check_complete(source: Source, sources: Sequence[Source]) -> None:
     """Raise if the file looks half-written: it has lost its end, or a name that is still in use."""
-    before, after = source.old.tree.body[-1:], source.new.tree.body[-1:]
-    if before and _is_action(before[0]) and not (after and _is_action(after[0])):
+    before, after = ([*map(_is_action, outline.tree.body)] for outline in (source.old, source.new))
+    may_be_cut = source.new.is_main or source.old.content.startswith(source.new.content)
+    if may_be_cut and any(before[-1:]) and not any(after[-1:]) and sum(after) < sum(before):
         raise source.error("the file ends before its host code does, as if it were half-written", None)
     gone = _names(source.old) - _names(source.new)
     variables = {name for scope, name in gone if not scope and "." not in name}

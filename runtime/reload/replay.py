@@ -16,10 +16,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from glisk.runtime import stream
+from glisk.runtime import session, stream
 from glisk.runtime.reload import arrays, effects, syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt
-from glisk.runtime.reload.carry import Carrier, holds_window, parts
+from glisk.runtime.reload.carry import Carrier, Carry, holds_window, parts
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.guard import ArrayGuard, Overwrites, Unrepeatable, inside_python
 from glisk.runtime.reload.imprints import imprint
@@ -37,7 +37,7 @@ class Instances(Protocol):
 
     def call_again(self, scope: Scope, call: ast.Call, instance: object) -> bool: ...
 
-    def set_up_like(self, old: object, new: object) -> bool: ...
+    def set_up_like(self, old: object, new: object, carry: Carry) -> bool: ...
 
 
 @dataclass
@@ -48,8 +48,6 @@ class Context:
     functions: Functions
     effects: effects.Effects
     instances: Instances
-    # The memory that there was before the reload.
-    existing: Container[stream.Memory]
 
 
 class Replay:
@@ -70,6 +68,8 @@ class Replay:
         self._done: set[Statement] = set()
         # The variables that are part of the way through being made again, each with its live value.
         self._open: dict[str, Any] = {}
+        # For each of those, the memory that there was before: all else is what its statements have allocated.
+        self._existing: dict[str, set[stream.Memory]] = {}
         self._abandoned: set[str] = set()
         assigned = {name for each in new if each.role is Role.ASSIGNMENT for name in each.names}
         self._sets = {each: self._variables_set(each, assigned) for each in (*old, *new)}
@@ -155,8 +155,15 @@ class Replay:
         elif earlier is not None:
             return
         self._attempt.on_failure(lambda: self._scope.set(name, value))
-        self._execute(statement)
-        self._bind(name, self._scope.own(name), node)
+        try:
+            self._execute(statement, _memory())
+        except Overwrites:
+            raise self._source.restart(f"the class `{name}` changes arrays as it is defined", node) from None
+        made = self._scope.own(name)
+        self._scope.set(name, value)
+        self._bind(name, made, node)
+        if isinstance(made, type):
+            self._context.functions.adopt_class(self._scope, made)
 
     def _make(self, statement: Statement) -> None:
         """Run it, after any earlier statements that set a variable which has more than one value on the way."""
@@ -176,7 +183,7 @@ class Replay:
                 if self._statements.index(writer) < position:
                     self._make(writer)
         try:
-            self._execute(statement)
+            self._execute(statement, set.intersection(*(self._existing[name] for name in names)))
         except Overwrites:
             self._abandon(statement)
             return
@@ -212,6 +219,7 @@ class Replay:
         if name in self._open:
             return
         self._open[name] = live = self._scope.own(name)
+        self._existing[name] = _memory()
         if holds_window(live) and "*" not in statement.names:
             raise self._source.restart(f"`{name}` is a window that is already open", statement.node)
         if isinstance(live, enum.Enum) and self._scope.holder(name) is type(live):
@@ -220,8 +228,8 @@ class Replay:
         if name in self._arguments:
             self._scope.set(name, self._arguments[name])
 
-    def _execute(self, statement: Statement) -> None:
-        node, existing = statement.node, self._context.existing
+    def _execute(self, statement: Statement, existing: Container[stream.Memory]) -> None:
+        node = statement.node
         try:
             if statement.role is Role.IMPORT:
                 if self._is_edited(statement):
@@ -264,7 +272,7 @@ class Replay:
         # If the old statement made nothing, the live value belongs to another.
         old = self._earlier.get(self._writers.get(name, [statement])[0])
         if old is None or any(isinstance(node, ast.Call) for node in ast.walk(old.node)):
-            made = Carrier(self._attempt, context.existing, context.instances.set_up_like).carry(live, made, name)
+            made = Carrier(self._attempt, self._existing[name], context.instances.set_up_like).carry(live, made, name)
         if made is live:
             return
         before, after = imprint(live), imprint(made)
@@ -297,6 +305,10 @@ class Replay:
         is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef) or before is ABSENT
         (attempt.defined if is_definition else attempt.assigned).append(name)
         _follow_default(holder, last, attempt)
+
+
+def _memory() -> set[stream.Memory]:
+    return set(session.current().storages)
 
 
 def _members(statement: Statement) -> list[ast.AnnAssign]:

@@ -54,6 +54,7 @@ def main_loops(tree: ast.Module) -> set[syntax.Loop]:
         node: syntax.mentions(node)
         for node in syntax.all_statements(tree.body)
         if isinstance(node, ast.FunctionDef) and not syntax.is_device_code(node)
+        if "program" not in map(syntax.last_name, node.decorator_list)
     }
     words = set(_FRAME_WORDS)
     while more := {node.name for node, names in functions.items() if names & words} - words:
@@ -64,7 +65,7 @@ def main_loops(tree: ast.Module) -> set[syntax.Loop]:
     def found(body: list[ast.stmt], takes_any: bool) -> Iterator[syntax.Loop]:
         for node in body:
             if isinstance(node, syntax.Loop):
-                if (takes_any or syntax.mentions(node) & words) and _can_move([node]):
+                if (takes_any or syntax.mentions(node) & words) and _can_move(node):
                     yield node
                     yield from found(node.body, False)
             elif not isinstance(node, _DEFINITIONS):
@@ -79,16 +80,17 @@ def ending(block: list[ast.stmt], loop: syntax.Loop, loops: set[syntax.Loop]) ->
     defines = (
         isinstance(node, ast.FunctionDef | ast.ClassDef) or node in loops for node in syntax.own_statements(rest)
     )
-    return rest if _can_move(rest) and not any(defines) else []
+    return rest if all(map(_can_move, rest)) and not any(defines) else []
 
 
 def _called(node: ast.AST) -> Iterator[str]:
     return filter(None, (syntax.last_name(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)))
 
 
-def _can_move(body: list[ast.stmt]) -> bool:
-    """Whether the statements would mean the same in a function of their own."""
-    for node in (node for statement in body for node in syntax.own_nodes(statement)):
+@syntax.remembered
+def _can_move(statement: ast.stmt) -> bool:
+    """Whether it would mean the same in a function of its own."""
+    for node in syntax.own_nodes(statement):
         match node:
             case ast.Yield() | ast.YieldFrom() | ast.alias(name="*"):
                 return False

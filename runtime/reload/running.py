@@ -168,8 +168,7 @@ class Running:
             raise source.restart(f"{name} is running, and its code around or after this line has changed", new)
         variables = frozenset(name for each in statements([new]) for name in each.alters)
         if code.co_name == "<module>":
-            is_main = source.module.__name__ == "__main__"
-            ran, to_run = (statements(each, is_main) for each in (old_before, new_before))
+            ran, to_run = (statements(each, source.new.is_main) for each in (old_before, new_before))
             self.modules[id(frame.f_globals)] = SetUp(Scope(source), ran, to_run, variables)
             return
         cells = loop.cells if loop else {name: CellType(value) for name, value in frame.f_locals.items()}

@@ -37,7 +37,7 @@ class Statement:
                 return name + syntax.fingerprint([*self.node.bases, *self.node.keywords, *self.node.decorator_list])
         return syntax.fingerprint(self.node)
 
-    @functools.cached_property
+    @property
     def reads(self) -> frozenset[str]:
         return syntax.reads(self.node)
 
@@ -58,7 +58,7 @@ class Statement:
     @functools.cached_property
     def alters(self) -> frozenset[str]:
         """What an effect visibly changes: by assigning to it or to an item, or by calling a method for no result."""
-        return frozenset(_altered(self.node) if self.role is Role.EFFECT else ())
+        return _altered(self.node) if self.role is Role.EFFECT else frozenset()
 
 
 def statements(body: Sequence[ast.stmt], is_main: bool = True) -> list[Statement]:
@@ -128,13 +128,15 @@ def _assigned(node: ast.AST) -> list[str] | None:
     return None if None in found else [name for names in found for name in names or ()]
 
 
-def _altered(statement: ast.stmt) -> Iterator[str]:
+@syntax.remembered
+def _altered(statement: ast.stmt) -> frozenset[str]:
+    names: set[str | None] = {*syntax.bound_names([statement])}
     for node in syntax.own_nodes(statement):
         match node:
             case ast.Subscript(value=part, ctx=ast.Store()) | ast.Expr(value=ast.Call(func=ast.Attribute(value=part))):
                 while isinstance(part, ast.Subscript):
                     part = part.value
-                yield from filter(None, [syntax.dotted(part)])
+                names.add(syntax.dotted(part))
             case ast.Attribute(ctx=ast.Store()):
-                yield from filter(None, [syntax.dotted(node)])
-    yield from syntax.bound_names([statement])
+                names.add(syntax.dotted(node))
+    return frozenset(filter(None, names))

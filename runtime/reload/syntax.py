@@ -3,12 +3,41 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
 
 DEVICE_DECORATORS = frozenset({"kernel", "func", "pyfunc", "real_func"})
 
+T = TypeVar("T")
+# By the text of a statement, what has been asked of it.
+Answers = dict[Hashable, dict[object, Any]]
 Loop = ast.For | ast.While
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
+
+
+def parse(lines: Sequence[str], path: str, known: Answers, answers: Answers) -> ast.Module:
+    """Each statement gets a place in `answers`, which starts with what is `known` of one that had the same text."""
+    tree = ast.parse("".join(lines), path)
+    for node in all_statements(tree.body):
+        text = node.col_offset, node.end_col_offset, *lines[first_line(node) - 1 : node.end_lineno]
+        vars(node)["answers"] = answers.setdefault(text, known.get(text, {}))
+    return tree
+
+
+def remembered(question: Callable[[Any], T]) -> Callable[[Any], T]:
+    """A save leaves most statements as they were, and walking them all again would take longer than compiling."""
+
+    @functools.wraps(question)
+    def ask(node: Any) -> T:
+        answers: dict[object, T] | None = getattr(node, "answers", None)
+        if answers is None:
+            return question(node)
+        if question not in answers:
+            answers[question] = question(node)
+        return answers[question]
+
+    return ask
 
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
@@ -21,6 +50,8 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 def blocks(node: ast.AST) -> list[list[ast.stmt]]:
     """The lists of statements directly inside a statement."""
+    if "body" not in node._fields and not isinstance(node, ast.Match):
+        return []
     parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
     return [block for part in parts for name in ("body", "orelse", "finalbody") if (block := getattr(part, name, None))]
 
@@ -37,16 +68,22 @@ def own_statements(body: list[ast.stmt]) -> list[ast.stmt]:
     return [*body, *(each for node in inner for block in blocks(node) for each in own_statements(block))]
 
 
-def local_names(function: ast.AST) -> set[str]:
+@remembered
+def local_names(function: ast.AST) -> frozenset[str]:
     inside = list(ast.walk(function))
     assigned = {node.id for node in inside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     defined = {node.name for node in inside[1:] if isinstance(node, ast.FunctionDef)}
-    return assigned | defined | {node.arg for node in inside if isinstance(node, ast.arg)}
+    return frozenset(assigned | defined | {node.arg for node in inside if isinstance(node, ast.arg)})
 
 
 def bound_names(body: list[ast.stmt]) -> set[str]:
     """The variables that these statements bind in their own scope."""
-    nodes = [node for statement in body for node in own_nodes(statement)]
+    return set().union(*map(_bound_by, body))
+
+
+@remembered
+def _bound_by(statement: ast.stmt) -> frozenset[str]:
+    nodes = list(own_nodes(statement))
     hidden = {each for node in nodes if isinstance(node, ast.comprehension) for each in ast.walk(node.target)}
     names = set()
     for node in nodes:
@@ -57,7 +94,7 @@ def bound_names(body: list[ast.stmt]) -> set[str]:
                 names.add(node.asname or node.name.partition(".")[0])
             case _ if bound := getattr(node, "name", None) or getattr(node, "rest", None):
                 names.add(bound)  # a definition, an exception, or part of a pattern
-    return names
+    return frozenset(names)
 
 
 def dotted(node: ast.AST) -> str | None:
@@ -67,6 +104,7 @@ def dotted(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+@remembered
 def reads(node: ast.AST) -> frozenset[str]:
     """Each name that is read, with the attributes that follow it."""
 
@@ -87,8 +125,8 @@ def given(tree: ast.AST, callees: set[str]) -> set[str]:
     return {name for each in arguments if (name := dotted(each))}
 
 
-def first_line(node: ast.FunctionDef) -> int:
-    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
+def first_line(node: ast.stmt) -> int:
+    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 def last_name(node: ast.AST) -> str | None:
@@ -96,9 +134,10 @@ def last_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
 
 
-def mentions(tree: ast.AST) -> set[str]:
+@remembered
+def mentions(tree: ast.AST) -> frozenset[str]:
     """The variables and attributes that appear."""
-    return {name for node in ast.walk(tree) if (name := last_name(node))}
+    return frozenset(filter(None, map(last_name, ast.walk(tree))))
 
 
 def is_device_code(node: object) -> bool:
@@ -114,9 +153,12 @@ def fingerprint(node: object) -> str:
     if isinstance(node, list):
         parts = (each.name if isinstance(each, ast.FunctionDef) else each for each in node if not is_inert(each))
         return f"[{','.join(map(fingerprint, parts))}]"
-    if isinstance(node, ast.AST):
-        return f"{type(node).__name__}({','.join(fingerprint(value) for _, value in ast.iter_fields(node))})"
-    return repr(node)
+    return _spelt(node) if isinstance(node, ast.AST) else repr(node)
+
+
+@remembered
+def _spelt(node: ast.AST) -> str:
+    return f"{type(node).__name__}({','.join(fingerprint(value) for _, value in ast.iter_fields(node))})"
 
 
 def header(node: ast.stmt) -> str:

@@ -420,7 +420,7 @@ def test_a_program_inside_main_with_tables_types_and_dataclasses(start, tmp_path
         assert "compiled values" in program.edit(pair, file=file), pair
         assert program.ask("values(5)") == expected
     before = program.ask("tick()")
-    assert "is now i32 of shape (5,)" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
+    assert "i32 of shape (5,), from i32 of shape (4,)" in program.edit(("SIZE = 3", "SIZE = 4"), file="nested.py")
     assert program.ask("[solver.width, solver.x.shape, solver.x[4]]") == [5, [5], 0]
     assert program.ask("tick()") > before
 

@@ -362,7 +362,7 @@ def test_arrays_keep_what_overlaps_through_changes_of_size_type_and_members(star
     assert "shape" not in program.edit(("N = 7", "N = 8"), file="sizes.py")
 
     said = program.edit(("N = 2", "N = 3"))
-    assert "`grid` was i32 of shape (2, 3), and is now i32 of shape (3, 3): what overlaps is kept" in said
+    assert "`grid`: i32 of shape (3, 3), from i32 of shape (2, 3); what overlaps is kept, and the rest is zero." in said
     contents = "[each.to_numpy().tolist() for each in (*holder, placed)]"
     assert program.ask(contents) == [[[0, 1, 2], [3, 4, 5], [0, 0, 0]], [[3, 3], [3, 3], [0, 0]], [5, 5, 0]]
     assert program.ask("[total(), bump()]") == [915, 23]
@@ -379,6 +379,51 @@ def test_arrays_keep_what_overlaps_through_changes_of_size_type_and_members(star
     program.edit(("    spin: ti.i32", "    charge: ti.f32\n    spin: ti.f32"))
     members = program.ask("{name: values.tolist() for name, values in particles.to_numpy().items()}")
     assert members == {"mass": [4, 4], "charge": [0, 0], "spin": [4, 4]}
+
+
+def test_arrays_that_are_swapped_aliased_or_passed_in_stay_apart(start):
+    program = start("""
+        N = 2
+        class Holder:
+            def __init__(self, given):
+                self.given = given
+        def listed(*arrays):
+            return list(arrays)
+        def seed():
+            a.fill(1), b.fill(2)
+            return 0
+        a, b = ti.field(ti.i32, N), ti.field(ti.i32, N)
+        pair, holder, seeded = listed(a, b), Holder(ti.field(ti.i32, N)), seed()
+        chosen = listed(a)[0]
+        while True:
+            answer()
+    """)
+    program.ask("pair.reverse(), a.fill(5), holder.given.fill(7)")
+    assert "`seeded` keeps its value" in program.edit(("N = 2", "N = 3"))
+    contents = "[each.to_numpy().tolist() for each in (*pair, holder.given)]"
+    assert program.ask(contents) == [[2, 2, 0], [5, 5, 0], [7, 7, 0]]
+    program.edit(("chosen = listed(a)", "c = ti.field(ti.i32, 9)\nchosen = listed(c)"))
+    assert program.ask("[a.shape, chosen is c]") == [[3], True]
+
+
+def test_a_class_added_by_one_save_is_followed_by_the_next_and_kernels_can_make_instances(start):
+    program = start("""
+        class Point:
+            def __init__(self, x):
+                self.x = x
+        @ti.kernel
+        def run(x: int) -> int:
+            return Point(x).x
+        crowd = [Point(k) for k in range(100)]
+        while True:
+            answer()
+    """)
+    assert program.ask("run(3)") == 3
+    program.edit(("crowd =", "class New:\n    def __init__(self):\n        self.y = 1\nnew = New()\ncrowd ="))
+    program.edit(("self.y = 1", "self.y = 2"))
+    assert program.ask("new.y") == 2
+    program.save(("self.x = x", "self.x = x + 1"))
+    assert "a live `Point` cannot be set up again" in program.hear("restarting")
 
 
 def test_a_broken_save_leaves_arrays_instances_and_the_loop_as_they_were(start):
@@ -446,6 +491,20 @@ def test_an_exception_after_an_edit_pauses_the_program_until_a_good_save(start, 
     program.hear("reloaded in", nudge=False)
     program.process.stdin.write("total[None]\n"), program.process.stdin.flush()
     assert next(filter(None, map(json.loads, program.process.stdout))) > before
+
+
+def test_an_exception_that_the_program_waits_for_still_ends_its_loop(start):
+    program = start("""
+        def main():
+            while True:
+                answer()
+        try:
+            main()
+        except ZeroDivisionError:
+            print(7)
+    """)
+    program.edit(("        answer()", "        answer(); edited = True"))
+    assert program.ask("1 / 0") == 7
 
 
 def test_an_exception_before_any_edit_ends_the_program(start):
