@@ -86,13 +86,17 @@ class Arithmetic(Builder):
         if not isinstance(expression, Apply):
             return self._leaf(expression)
         if expression.function is fitted:
-            number, lowest, highest = expression.operands
-            assert isinstance(lowest, Literal) and isinstance(highest, Literal)
-            value = self.compute(number)
-            real = self.cast(value, f64)
-            self._hazards += [self.op(ops.LT, real, float(lowest.value)), self.op(ops.GT, real, float(highest.value))]
-            return value
+            number, wanted = expression.operands
+            assert isinstance(wanted, Literal)
+            return self._fitted(self.compute(number), wanted.value)
         return self.cast(self._apply(expression, list(map(self.compute, expression.operands)), scalar), scalar)
+
+    def _fitted(self, value: Value, scalar: Scalar) -> Value:
+        real = self.cast(value, f64)
+        highest = float(np.finfo(scalar.numpy).max if scalar.is_float else scalar.max)
+        lowest = -highest if scalar.is_float else float(scalar.min)
+        self._hazards += [self.op(ops.LT, real, lowest), self.op(ops.GT, real, highest)]
+        return self.cast(real if scalar.is_float else value, scalar)
 
     def _apply(self, expression: Apply, operands: list[Value], scalar: Scalar) -> Value:
         function, first = expression.function, operands[0]

@@ -248,16 +248,15 @@ class Evaluator(Memory):
                 if not isinstance(parameter, ScalarParameter) or issubclass(kind, float) > parameter.scalar.is_float:
                     raise Untraceable
                 varied.append(Varied(len(call.values), parameter))
-                limits = (Literal(each, type(each)) for each in (parameter.lowest, parameter.highest))
-                scalars.append(Apply(steps.fitted, (argument, *limits), kind))
+                scalars.append(Apply(steps.fitted, (argument, Literal(parameter.scalar, Scalar)), kind))
                 argument = self.constant(0)
             given.append(known := self._known(argument))
-            if issubclass(kind, np.ndarray) and isinstance(parameter, ArrayParameter):
-                raise Untraceable
             if not isinstance(parameter, ScalarParameter | ArrayParameter | TemplateParameter):
                 if not self.pinned(self.call(_is_detached, known)):
                     raise Untraceable
             parameter.collect(known.value, call)
+        if call.hosts:
+            raise Untraceable
         bound = self._bind(callee, given, varied)
         result = self.pinned(self.attribute_of(bound, "habits"), "==").result
         if not isinstance(result, Scalar | None):
@@ -285,5 +284,5 @@ class Evaluator(Memory):
             self.tuple_of([slot.holder, value if isinstance(value, Known) else self.constant(UNKNOWN)])
             for slot, value in zip(slots, values, strict=True)
         ]
-        site = self.sites.setdefault((*varied, *slots), Site(varied, [slot.access for slot in slots]))
+        site = self.sites.setdefault((*varied, *slots, *stored), Site(varied, [slot.access for slot in slots]))
         return self.call(Site.bind, self.constant(site), kernel, self.tuple_of(arguments), *stored)

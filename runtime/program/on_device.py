@@ -1,6 +1,6 @@
 """Runs steps on the device, so that no condition waits for the host.
 
-Registers are words of one array, and the steps between launches are one-thread tasks. The word `_BLOCK` names the
+Registers are words of one array, and the steps between launches are one-thread tasks. The word `BLOCK` names the
 block of steps that is live, and every task does nothing unless that is its own. So the host can issue trips ahead,
 and look now and then whether the device has left.
 """
@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import count
 from threading import Lock
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, ref
+from weakref import ref
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,35 +26,31 @@ from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.logs import Log
 from glisk.runtime.program import steps
 from glisk.runtime.program.arithmetic import LARGEST, Arithmetic, is_exact, scalar_for
+from glisk.runtime.program.gates import (
+    BLOCK,
+    DRAWS,
+    FIRST_REGISTER,
+    HAS_FAILED,
+    TRIPS,
+    WORDS,
+    gated_plan,
+    packed,
+    unpacked,
+    word_at,
+    words_array,
+)
 from glisk.runtime.program.on_host import Outcome
-from glisk.runtime.program.sites import Bound
 from glisk.runtime.program.steps import Input, Register, Step
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
 from glisk.transpiler.frontend.state.context import Dependencies
 from glisk.transpiler.frontend.trace import Trace
 from glisk.transpiler.ir import Place, Value, ops
-from glisk.transpiler.ir.builder import Builder
-from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import ArrayType, Scalar, f64, i32, i64
+from glisk.transpiler.ir.types import i32, i64
 from glisk.transpiler.reports import FAILED
 
-# `_BLOCK` is -1 - the exit, once the device has left. `_DRAWS` counts the launches that have used their seeds.
-_BLOCK, _TRIPS, _DRAWS, _FAILED, _FIRST_REGISTER = range(5)
-_WORDS = 1024
-_FEWEST_TRIPS, _MOST_TRIPS = 4, 256
-
-
-def _words(slot: int) -> ir.Array:
-    return ir.Array(ArrayType(i64, (_WORDS,)), "registers", (ir.integer(_WORDS),), slot)
-
-
-def _word(array: ir.Array, number: int) -> Place:
-    return Place(array, (ir.integer(number),))
-
-
-def _unpacked(b: Builder, word: Value, scalar: Scalar) -> Value:
-    return b.op(ops.BIT_CAST, word, attribute=f64) if scalar is f64 else word
+# Of one batch, and before a loop leaves of its own accord.
+_FEWEST_TRIPS, _MOST_TRIPS, _LONGEST_RUN = 4, 256, 4096
 
 
 def suits_the_device(session: Session, compiled: steps.Compiled, inputs: Sequence[Any]) -> bool:
@@ -72,39 +68,8 @@ def suits_the_device(session: Session, compiled: steps.Compiled, inputs: Sequenc
         if prints or is_wide or plan.seeded and step in conditional:
             return False
     capabilities = session.device.capabilities
-    fits = _FIRST_REGISTER + len(compiled.registers) + len(inputs) <= _WORDS
+    fits = FIRST_REGISTER + len(compiled.registers) + len(inputs) <= WORDS
     return capabilities.float64 and capabilities.int64 and fits and all(map(is_exact, steps.expressions(body)))
-
-
-# For each kernel's plan, its gated ones.
-_gated: WeakKeyDictionary[Plan, dict[object, Plan]] = WeakKeyDictionary()
-
-
-def _gated_plan(bound: Bound, registers: Sequence[Register]) -> Plan:
-    """The kernel, with one more scalar for its block and one more array for the registers, from which it takes some."""
-    taken = tuple(zip((each.slot for each in bound.varied), registers, strict=True))
-    plans = _gated.setdefault(bound.plan, {})
-    plan = plans.get(taken)
-    if plan is not None and (plan.suits is None or plan.suits(bound.scalars)):
-        return plan
-    session, code = bound.plan.session, bound.plan.code
-    assert bound.arrays is not None
-    words, block = _words(len(bound.arrays)), ir.Param(i32, len(code.params), name="block")
-    b = Rewriter(session.options.fast_math)
-    for slot, register in taken:
-        param = code.params[slot]
-        number = _unpacked(b, b.load(_word(words, _FIRST_REGISTER + register.number)), scalar_for(register.kind))
-        b.values[param] = b.cast(number, param.type.scalar).label(param.name)
-    b.replay(code.trace.kernel.body)
-    kernel = replace(code.trace.kernel, body=b.close())
-    b = Rewriter()
-    with b.when(b.op(ops.NE, b.cast(b.load(_word(words, _BLOCK)), i32), block)):
-        b.emit(ir.Exit())
-    scalars = [*bound.scalars, 0] if plan is None else ()
-    compiled = compile_kernel(kernel, session.options, session.device.target, scalars, gate=b.close())
-    code = replace(code, trace=replace(code.trace, kernel=kernel), compiled=compiled, params=[*code.params, block])
-    plans[taken] = plan = Plan(session, code)
-    return plan
 
 
 class _Item(NamedTuple):
@@ -122,15 +87,12 @@ class _Layout:
 
     def __init__(self, code: DeviceCode, plans: dict[steps.Launch, Plan]) -> None:
         self._code, self._plans = code, plans
-        self._words, self._blocks = _words(0), count(1)
+        self._words, self._blocks = words_array(0), count(1)
         self._items: list[_Item] = []
         self._begin()
 
-    def items(self, block: Sequence[Step], is_trip: bool = False) -> list[_Item]:
+    def items(self, block: Sequence[Step]) -> list[_Item]:
         self._steps(block, 0)
-        if is_trip:
-            with self._live(0):
-                self._count(_TRIPS)
         self._end()
         items, self._items = self._items, []
         return items
@@ -138,12 +100,12 @@ class _Layout:
     def _begin(self) -> None:
         self._b = Arithmetic(self._read, self._code.session.device.capabilities.software)
         self._arrays, self._is_needed = [self._code.memory], False
-        self._block = self._b.variable("block", self._b.cast(self._b.load(_word(self._words, _BLOCK)), i32))
+        self._block = self._b.variable("block", self._b.cast(self._b.load(word_at(self._words, BLOCK)), i32))
 
     def _end(self) -> None:
         if self._is_needed:
             b, session = self._b, self._code.session
-            b.store(_word(self._words, _BLOCK), b.cast(b.load(self._block), i64))
+            b.store(word_at(self._words, BLOCK), b.cast(b.load(self._block), i64))
             kernel = ir.Kernel(self._code.compiled.name, b.close(), self._code.compiled.position)
             options = replace(session.options, fast_math=False, check_out_of_bound=False, debug=False)
             compiled = compile_kernel(kernel, replace(options, raises_at_once=False), session.device.target, ())
@@ -158,16 +120,17 @@ class _Layout:
     def _go(self, condition: Value, block: int, otherwise: int) -> None:
         self._b.store(self._block, self._b.op(ops.SELECT, condition, ir.integer(block), ir.integer(otherwise)))
 
-    def _count(self, word: int) -> None:
-        self._b.store(_word(self._words, word), self._b.op(ops.ADD, self._b.load(_word(self._words, word)), 1))
+    def _count(self, word: int) -> Value:
+        place = word_at(self._words, word)
+        self._b.store(place, total := self._b.op(ops.ADD, self._b.load(place), 1))
+        return total
 
     def _read(self, leaf: Register | Input) -> Value:
-        word = self._b.load(_word(self._words, self._code.word_of(leaf)))
-        return _unpacked(self._b, word, scalar_for(leaf.kind))
+        word = self._b.load(word_at(self._words, self._code.word_of(leaf)))
+        return unpacked(self._b, word, scalar_for(leaf.kind))
 
     def _write(self, register: Register, value: Value) -> None:
-        word = self._b.op(ops.BIT_CAST, value, attribute=i64) if value.type is f64 else value
-        self._b.store(_word(self._words, self._code.word_of(register)), word)
+        self._b.store(word_at(self._words, self._code.word_of(register)), packed(self._b, value))
 
     def _borrowed(self, array: ir.Array, plan: Plan) -> ir.Array:
         """A kernel's own scratch array, as one of this task's."""
@@ -184,7 +147,10 @@ class _Layout:
             elif isinstance(step, steps.Leave):
                 with self._live(number):
                     self._b.store(self._block, ir.integer(-1 - step.exit))
-            elif isinstance(step, steps.Assign):
+            elif isinstance(step, steps.Loop):  # stands for the end of its body
+                with self._live(number):
+                    self._go(self._b.op(ops.LT, self._count(TRIPS), _LONGEST_RUN), number, -1 - step.exit)
+            else:
                 with self._live(number):
                     values, hazard = list(map(self._b.compute, step.values)), self._b.take_hazard()
                     self._go(hazard, -1 - step.exit, number)
@@ -212,7 +178,7 @@ class _Layout:
         b, result = self._b, plan.code.trace.result
         with self._live(number):
             if plan.seeded:
-                self._count(_DRAWS)
+                self._count(DRAWS)
             if step.result and isinstance(result, ir.Array):
                 self._write(
                     step.result, b.cast(b.load(Place(self._borrowed(result, plan))), scalar_for(step.result.kind))
@@ -220,9 +186,9 @@ class _Layout:
             # Python would wait here, and so hear of any kernel that has failed.
             for other in dict.fromkeys(self._plans.values()) if plan.answers else ():
                 if other.log:
-                    with b.when(b.truth(b.load(_word(self._borrowed(other.log.reports.log, other), FAILED)))):
+                    with b.when(b.truth(b.load(word_at(self._borrowed(other.log.reports.log, other), FAILED)))):
                         b.store(self._block, ir.integer(-1 - step.exit))
-                        b.store(_word(self._words, _FAILED), ir.const(i64, 1))
+                        b.store(word_at(self._words, HAS_FAILED), ir.const(i64, 1))
 
 
 class _Ready(NamedTuple):
@@ -241,16 +207,16 @@ class DeviceCode:
     def __init__(self, session: Session, compiled: steps.Compiled, plans: dict[steps.Launch, Plan]) -> None:
         self.session, self.compiled, self._registers = session, compiled, compiled.registers
         name, body = compiled.name, compiled.steps
-        self.memory = Storage(session, 8 * _WORDS, f"the registers of `{name}`")
+        self.memory = Storage(session, 8 * WORDS, f"the registers of `{name}`")
         self._inputs = list(dict.fromkeys(each for each in steps.expressions(body) if isinstance(each, Input)))
         first, repeated = list(body), list[Step]()
         if isinstance(loop := first[-1], steps.Loop):
             # Begun at a launch, a trip needs one task, and not two, where it meets the next.
             turn = next((k for k, step in enumerate(loop.body) if isinstance(step, steps.Launch)), 0)
-            first, repeated = [*first[:-1], *loop.body[:turn]], [*loop.body[turn:], *loop.body[:turn]]
+            first, repeated = [*first[:-1], *loop.body[:turn]], [*loop.body[turn:], loop, *loop.body[:turn]]
         layout = _Layout(self, plans)
         self._first = layout.items(first)
-        self._trip = layout.items(repeated, is_trip=True) if repeated else []
+        self._trip = layout.items(repeated) if repeated else []
         self._lock = Lock()
         # How many trips the last two runs took.
         self._history = 0, 0
@@ -259,17 +225,17 @@ class DeviceCode:
 
     @staticmethod
     def plans(compiled: steps.Compiled, inputs: Sequence[Any]) -> dict[steps.Launch, Plan]:
-        return {step: _gated_plan(inputs[step.call], step.scalars) for step in compiled.launches}
+        return {step: gated_plan(inputs[step.call], step.scalars) for step in compiled.launches}
 
     def word_of(self, leaf: Register | Input) -> int:
         after = leaf.number if isinstance(leaf, Register) else len(self._registers) + self._inputs.index(leaf)
-        return _FIRST_REGISTER + after
+        return FIRST_REGISTER + after
 
     def takes(self, inputs: Sequence[Any]) -> bool:
         return all(each.kind is not int or abs(inputs[each.number]) < LARGEST for each in self._inputs)
 
     def run(self, inputs: Sequence[Any]) -> Outcome:
-        used = _FIRST_REGISTER + len(self._registers)
+        used = FIRST_REGISTER + len(self._registers)
         codes = "".join("d" if issubclass(each.kind, float) else "q" for each in self._inputs)
         numbers = (x if isinstance(x := inputs[each.number], float) else int(x) for each in self._inputs)
         start = np.frombuffer(struct.pack(f"{8 * used}x{codes}", *numbers), np.int64)
@@ -278,26 +244,31 @@ class DeviceCode:
             first, trip = ready[: len(self._first)], ready[len(self._first) :]
             seeds = self.session.seeds.getstate() if any(each.plan.seeded for each in ready) else None
             self.memory.write(0, start)
-            issued, batch = 0, min(max(min(self._history), _FEWEST_TRIPS), _MOST_TRIPS)
+            issued, expected = 0, min(self._history)
             while True:
-                self._issue(() if issued else first, trip, batch)
+                # As many as last time; then a few more; then ever more, so that waits and waste both stay small.
+                wanted = (
+                    expected - issued
+                    if issued < expected
+                    else max((issued - expected) // 2, issued // 16, _FEWEST_TRIPS)
+                )
+                self._issue(() if issued else first, trip, batch := min(wanted, _MOST_TRIPS))
                 words, reporting = self._look(used)
-                if words[_BLOCK] < 0:
+                if words[BLOCK] < 0:
                     break
                 issued += batch
-                batch = min(max(issued // 2, _FEWEST_TRIPS), _MOST_TRIPS)
-            self._history = self._history[1] or int(words[_TRIPS]) + 1, int(words[_TRIPS]) + 1
+            self._history = self._history[1] or int(words[TRIPS]) + 1, int(words[TRIPS]) + 1
         if seeds is not None:  # give back those of the launches that did nothing
             self.session.seeds.setstate(seeds)
-            for _ in range(words[_DRAWS]):
+            for _ in range(words[DRAWS]):
                 ready[0].plan.draw_seeds()
-        whole, real = words[_FIRST_REGISTER:].tolist(), words[_FIRST_REGISTER:].view(np.float64).tolist()
+        whole, real = words[FIRST_REGISTER:].tolist(), words[FIRST_REGISTER:].view(np.float64).tolist()
         values = [each.kind((real if issubclass(each.kind, float) else whole)[each.number]) for each in self._registers]
         # A kernel of these steps that failed after the last wait is not heard of until the next.
         is_heard = (
-            words[_FAILED] or reporting and not any(reporting.get(each.plan.log) for each in ready if each.plan.log)
+            words[HAS_FAILED] or reporting and not any(reporting.get(each.plan.log) for each in ready if each.plan.log)
         )
-        return Outcome(-1 - int(words[_BLOCK]), values, self._failure() if is_heard else None)
+        return Outcome(-1 - int(words[BLOCK]), values, self._failure() if is_heard else None)
 
     def _look(self, count: int) -> tuple[NDArray[np.int64], dict[Log, bool]]:
         """The first words; and the logs that have something to say, which stay unread, with whether it is an error."""

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from glisk.runtime import stream
 from glisk.runtime.devices.base import Dispatch
 from glisk.runtime.program import steps
-from glisk.runtime.program.sites import Bound
+from glisk.runtime.program.sites import Bound, Varied
 from glisk.runtime.program.steps import Expression, Input, Literal, Register, Step
 from glisk.runtime.session import Session
 
-# So many dispatches are sent together, so that the device works while a long loop goes on.
+# A loop leaves after about so many launches, which are then sent, so that the device works while it goes on.
 _BATCH = 1024
 # fmt: off
 _SPELLINGS: dict[object, str] = {
@@ -48,6 +48,7 @@ class HostCode:
         self._scope: dict[str, Any] = {"send": self._send, "answer": self._answer, "Failed": _Failed}
         self._scope |= {"Left": _Left, "submit": stream.submit, "launch": session.device.launch}
         self._habits = {step.call: inputs[step.call].habits for step in compiled.launches}
+        self._varied = {step.call: inputs[step.call].varied for step in compiled.launches}
         names = "".join(f"r{each.number}, " for each in compiled.registers)
         lines = [
             "def run(inputs):",
@@ -76,10 +77,10 @@ class HostCode:
                 if log := inputs[number].plan.log:
                     self._session.logs.unread[log] = None
 
-    def _answer(self, queue: list[Dispatch], inputs: Sequence[Any], bound: Bound | None, *last: Any) -> Any:
+    def _answer(self, queue: list[Dispatch], inputs: Sequence[Any], bound: Bound, *last: Any) -> Any:
         try:
             self._send(queue, inputs)
-            return bound and bound.plan.run(*last)
+            return bound.plan.run(*last)
         except Exception as error:
             raise _Failed from error
 
@@ -88,9 +89,10 @@ class HostCode:
             yield f"{indent}pass"
         for step in block:
             if isinstance(step, steps.Loop):
-                yield f"{indent}while True:"
+                launches = sum(isinstance(each, steps.Launch) for each in steps.walk(step.body))
+                yield f"{indent}for _ in range({_BATCH // (launches or 1) or 1}):"
                 yield from self._block(step.body, f"{indent} ")
-                yield f"{indent} if len(queue) >= {_BATCH}: answer(queue, inputs, None)"
+                yield f"{indent}at = {step.exit}"
             elif isinstance(step, steps.Branch):
                 yield f"{indent}at = {step.exit}"
                 yield f"{indent}if {self._spell(step.condition)}:"
@@ -111,9 +113,24 @@ class HostCode:
             line = Literal(self._exits[step.exit].line, object)
             return f"{answer}, submit, {bound}.command_for({self._list([line, *step.scalars])}))"
         dispatches = f"{bound}.dispatches"
-        if step.scalars or habits.draws:
+        if habits.draws or habits.waits and step.scalars:
             dispatches += f"_for({self._list(step.scalars)})"
+        elif step.scalars:
+            stores = map(self._store, self._varied[step.call], step.scalars)
+            return "; ".join([f"s = {bound}.scalars", *stores, f"queue += {bound}.as_they_stand()"])
         return f"{answer}, launch, {dispatches})" if habits.waits else f"queue += {dispatches}"
+
+    def _store(self, varied: Varied, register: Register) -> str:
+        """What `Bound.take` does, with the common case written out."""
+        parameter, number = varied.parameter, self._spell(register)
+        converted = f"{self._spell(Literal(parameter.converted, object))}({number})"
+        if register.kind is parameter.plain:
+            return (
+                f"s[{varied.slot}] = {number} if {parameter.lowest} <= {number} <= {parameter.highest} else {converted}"
+            )
+        if register.kind is int and parameter.plain is float:
+            return f"s[{varied.slot}] = float({number}) if abs({number}) < {2**24} else {converted}"
+        return f"s[{varied.slot}] = {converted}"
 
     def _list(self, expressions: Sequence[Expression]) -> str:
         return ", ".join(map(self._spell, expressions))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakSet
 
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage
@@ -49,7 +51,7 @@ class Habits(NamedTuple):
 class Bound:
     """A kernel, ready to launch."""
 
-    __slots__ = ("plan", "scalars", "arrays", "buffers", "varied", "dispatches", "_numbers")
+    __slots__ = ("plan", "scalars", "arrays", "buffers", "varied", "dispatches")
 
     def __init__(
         self,
@@ -61,37 +63,34 @@ class Bound:
     ) -> None:
         self.plan, self.scalars, self.arrays, self.buffers, self.varied = plan, scalars, arrays, buffers, varied
         self.dispatches = () if varied else plan.dispatches(scalars, (0, 0), buffers)
-        self._numbers: object = None
 
     @property
     def habits(self) -> Habits:
         result = self.plan.code.trace.result
         return Habits(result.element if isinstance(result, ir.Array) else result, self.plan.answers, self.plan.seeded)
 
-    def dispatches_for(self, *numbers: Any) -> Sequence[Dispatch]:
-        self.take(numbers)
+    def as_they_stand(self) -> Sequence[Dispatch]:
+        """The dispatches for `scalars`, without seeds."""
         plan = self.plan
-        return plan.dispatches(self.scalars, plan.draw_seeds(), self.buffers) if plan.seeded else self.dispatches
+        if plan.suits is not None and not plan.suits(self.scalars):
+            raise Unsuited
+        return plan.dispatches(self.scalars, (0, 0), self.buffers)
+
+    def take(self, numbers: Sequence[Any]) -> Sequence[Dispatch]:
+        """Given the registers' values. It raises if they do not suit, and draws no seed."""
+        for (slot, parameter), value in zip(self.varied, numbers, strict=True):
+            is_plain = type(value) is parameter.plain and parameter.lowest <= value <= parameter.highest
+            self.scalars[slot] = value if is_plain else parameter.converted(value)
+        return self.as_they_stand()
+
+    def dispatches_for(self, *numbers: Any) -> Sequence[Dispatch]:
+        plan, unseeded = self.plan, self.take(numbers)
+        return plan.dispatches(self.scalars, plan.draw_seeds(), self.buffers) if plan.seeded else unseeded
 
     def command_for(self, line: stream.Line, *numbers: Any) -> stream.Launch:
         assert self.arrays is not None
         self.take(numbers)
-        command = self.plan.command(self.scalars[:], self.arrays, self.buffers)
-        command.line = line
-        return command
-
-    def take(self, numbers: tuple[Any, ...]) -> None:
-        """Put the registers' values among the scalars, or raise if they do not suit."""
-        plan, scalars = self.plan, self.scalars
-        if numbers != self._numbers:
-            self._numbers = None
-            for (slot, parameter), value in zip(self.varied, numbers, strict=False):
-                if type(value) is not parameter.plain or not parameter.lowest <= value <= parameter.highest:
-                    value = parameter.converted(value)
-                scalars[slot] = value
-            if plan.suits is not None and not plan.suits(scalars):
-                raise Unsuited
-            self.dispatches, self._numbers = plan.dispatches(scalars, (0, 0), self.buffers), numbers
+        return replace(self.plan.command(self.scalars[:], self.arrays, self.buffers), line=line)
 
 
 class Site:
@@ -99,15 +98,29 @@ class Site:
         self._varied, self._stores = varied, stores
         # Whether to find the arrays' storage too, which takes longer.
         self.needs_arrays = False
+        # The plans that do not depend on the stores whose values are unknown.
+        self._indifferent: WeakSet[Plan] = WeakSet()
 
     def bind(self, kernel: Kernel, arguments: tuple[Any, ...], *stored: tuple[object, object]) -> Bound:
         """Look the kernel up as things will be at the call: `stored` has a holder and a value for each store."""
         if not stored:
             return self._look_up(kernel, arguments)
-        pairs = list(zip(self._stores, stored, strict=True))
-        before = [(put, holder, key, get(holder, key)) for (get, put, key), (holder, _) in pairs]
+        stores = [(access, *pair) for access, pair in zip(self._stores, stored, strict=True)]
+        # Other threads could see `UNKNOWN`, so it is only put there to try a plan for the first time.
+        if self._indifferent:
+            bound = self._with([each for each in stores if each[2] is not UNKNOWN], kernel, arguments)
+            if bound.plan in self._indifferent:
+                return bound
+        bound = self._with(stores, kernel, arguments)
+        self._indifferent.add(bound.plan)
+        return bound
+
+    def _with(
+        self, stores: Sequence[tuple[Access, object, object]], kernel: Kernel, arguments: tuple[Any, ...]
+    ) -> Bound:
+        before = [(put, holder, key, get(holder, key)) for (get, put, key), holder, _ in stores]
         try:
-            for (_, put, key), (holder, value) in pairs:
+            for (_, put, key), holder, value in stores:
                 put(holder, key, value)
             return self._look_up(kernel, arguments)
         finally:

@@ -14,6 +14,7 @@ import numpy as np
 
 from glisk.runtime.program.routines import Routine, Statement
 from glisk.runtime.stream import Line
+from glisk.transpiler.ir.types import Scalar
 from glisk.transpiler.position import Position
 
 KINDS = (bool, int, float, np.bool_, np.float64)
@@ -49,8 +50,8 @@ class Apply:
 Expression = Literal | Input | Register | Apply
 
 
-def fitted(value: Any, lowest: float, highest: float) -> Any:
-    """A number on its way to a parameter with this range. The launch checks it, but the device has to do so here."""
+def fitted(value: Any, scalar: Scalar) -> Any:
+    """A number on its way to a parameter of this type. The launch checks it, but the device has to do so here."""
     return value
 
 
@@ -92,6 +93,8 @@ class Loop:
     """It comes last, and repeats until a step leaves. Swapped arrays make its body several trips long."""
 
     body: Sequence[Step]
+    # It leaves by this now and then, after a whole body, so that it sees what other threads do to Python's values.
+    exit: int
 
 
 Step = Leave | Assign | Launch | Branch | Loop

@@ -103,7 +103,8 @@ class _Tracer(Evaluator):
             self.assign(changed, everything=True)
             for state, first in seen:
                 if state == self.places:
-                    self.out[first:] = [steps.Loop(self.out[first:])]
+                    self._arrive(self.entered, self._start)
+                    self.out[first:] = [steps.Loop(self.out[first:], self.exit())]
                     return
         self._leave(self.entered, self._start)
 
@@ -117,7 +118,7 @@ class _Tracer(Evaluator):
         advance = loop.after
         kept = advance.position if isinstance(advance, Advance) else None
         for place in list(self.places):
-            if isinstance(place, Local) and place.name.startswith(".") and place.name != kept:
+            if isinstance(place, Local) and _is_made(place) and place.name != kept:
                 del self.places[place]
 
     def exit(self) -> int:
@@ -270,7 +271,7 @@ class _Tracer(Evaluator):
         """Make two sides end in one state, if they differ only in numbers."""
         (first_end, first), (second_end, second) = sides[0], sides[1]
         differing: list[State] = [{}, {}]
-        made = [place for place in first.keys() ^ second.keys() if isinstance(place, Local) and place.name[0] == "."]
+        made = [place for place in first.keys() ^ second.keys() if _is_made(place)]
         try:
             for place in first | second:
                 if place not in made:
@@ -396,6 +397,10 @@ class _Tracer(Evaluator):
         found = _launches(self.out) or self._here[1] is not loop and self._is_at_a_loop_that_launches()
         self.out, self._here = out, here
         return found
+
+
+def _is_made(place: Place) -> bool:
+    return isinstance(place, Local) and place.name.startswith((routines.PASSING, routines.HELD))
 
 
 def _launches(block: Sequence[steps.Step]) -> bool:

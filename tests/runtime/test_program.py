@@ -2,6 +2,8 @@
 
 import gc
 import math
+import threading
+import time
 import traceback
 import weakref
 from types import SimpleNamespace
@@ -321,6 +323,12 @@ def loop_in_a_helper(a, b, n):
     return until(a, b, n) + until(b, a, 2 * n)
 
 
+def may_return(a, b, n):
+    bump(a, n)
+    if first(a) + first(b) > 3:
+        return 7
+
+
 def nested_loops(a, b, n):
     counts = 0
     for i in range(n // 4):
@@ -333,7 +341,7 @@ def nested_loops(a, b, n):
 
 
 OTHERS = [counted, swapped, huge_integers, changing_kinds, swaps_sometimes, draws_sometimes, any_python]
-OTHERS += [loop_in_a_helper, nested_loops]
+OTHERS += [loop_in_a_helper, nested_loops, may_return]
 FAILING = [divides_by_zero, root_of_a_negative, overflows_an_argument, writes_outside, reads_outside]
 
 
@@ -510,6 +518,28 @@ def test_two_names_for_one_object_are_told_from_two_objects(ti):
     run(x, one, one)
     run(x, one, other)
     assert (x[0], one.count) == (5 + sum(range(6, 11)) + 5, 15)
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_another_thread_can_stop_a_loop(ti, reads):
+    state = SimpleNamespace(running=True, trips=0)
+
+    @ti.program
+    def run(x):
+        while state.running:
+            bump(x, first(x) * 0 + 1 if reads else 1)
+            state.trips += 1
+
+    def stop():
+        while type(state.trips) is not int or not state.trips:
+            time.sleep(0.01)
+        state.running = False
+
+    (x,), thread = arrays(1), threading.Thread(target=stop)
+    thread.start()
+    run(x)
+    thread.join()
+    assert x[0] == state.trips > 0
 
 
 def test_prints_come_in_order(ti, capsys):
