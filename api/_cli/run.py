@@ -21,7 +21,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--frames", type=positive, metavar="N", help="end after N frames")
     parser.add_argument("--record", type=Path, metavar="FILE", help="save the frames as .gif or .mp4, or the last .png")
     parser.add_argument("--headless", action="store_true", help="draw off screen")
-    parser.add_argument("--watch", action="store_true", help="reload kernels when their files are saved")
+    parser.add_argument("--watch", action="store_true", help="apply edits to the running program as they are saved")
     parser.add_argument("--profile", action="store_true", help="print GPU time by task, and compile time")
 
 

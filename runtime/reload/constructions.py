@@ -63,6 +63,10 @@ class Construction:
         self._arguments, self._variables = _held(arguments), _held(variables)
 
 
+def has_instances(kind: type) -> bool:
+    return any(isinstance(made[0].instance(), kind) for made in list(constructions.values()))
+
+
 class _Weak(weakref.ref[Any]):
     """Stands for an instance, which may well hold the one whose variable it is."""
 

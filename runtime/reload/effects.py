@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import nullcontext
+from types import FunctionType
 
 import numpy as np
 
 from glisk.runtime import stream
 from glisk.runtime.launch.kernel import Kernel
-from glisk.runtime.reload import syntax
+from glisk.runtime.reload import arrays, syntax
 from glisk.runtime.reload.attempt import Attempt
+from glisk.runtime.reload.carry import parts
 from glisk.runtime.reload.guard import ArrayGuard, Overwrites
-from glisk.runtime.reload.reach import Reach
-from glisk.runtime.reload.scopes import Scope
-from glisk.runtime.reload.statements import Statement
+from glisk.runtime.reload.reach import Reach, host_function
+from glisk.runtime.reload.scopes import CallScope, Scope
+from glisk.runtime.reload.statements import Role, Statement, statements
 
 _MUTABLE = (list, dict, set, np.ndarray)
 
@@ -26,7 +28,8 @@ class Effects:
     def __init__(self, attempt: Attempt, state: Callable[[], Container[stream.Memory]]) -> None:
         self._attempt, self._state = attempt, state
 
-    def consider(self, scope: Scope, statement: Statement, earlier: Statement | None) -> None:
+    def consider(self, scope: Scope, statement: Statement, earlier: Statement | None, lines: Container[int]) -> None:
+        """`lines` are those of the statements that the set-up's replay sees to."""
         source, node = scope.source, statement.node
         if earlier is None:
             if _starts_afresh(scope, node):
@@ -38,6 +41,7 @@ class Effects:
             self._defer(scope, node, is_new=False)
         elif not _is_print(node):
             self._follow(scope, statement)
+            self._check_helpers(scope, statement, lines)
 
     def consider_removal(self, scope: Scope, statement: Statement) -> None:
         if not _is_print(statement.node):
@@ -51,10 +55,32 @@ class Effects:
             return
         if _is_setting(scope, node):
             self._defer(scope, node, is_new=False)
-        elif _starts_afresh(scope, node) or any(isinstance(scope.get(name), _MUTABLE) for name in changed):
+        elif _starts_afresh(scope, node) or _makes_something(scope, statement, changed):
             raise source.restart(f"`{syntax.header(node)}` has already run with the old `{changed[0]}`", node)
         else:
             self._attempt.notes.append(f"{source.line(node)} ran with the old `{changed[0]}`, and has not run again.")
+
+    def _check_helpers(self, scope: Scope, statement: Statement, lines: Container[int]) -> None:
+        """A function that it called may have allocated an array, which would now be out of date."""
+        attempt = self._attempt
+        if not (attempt.changed or attempt.replaced):
+            return
+        for inner, function in _helpers(attempt, scope, statement.reads, set()):
+            old = inner.source.old.definition(inner.code)
+            known = set(map(syntax.fingerprint, syntax.own_statements(old.body) if old else ()))
+            for node in syntax.own_statements(function.body):
+                if not isinstance(node, ast.Assign | ast.AnnAssign) or node.lineno in lines:
+                    continue
+                names = [name for each in statements([node]) for name in each.names]
+                if not any(arrays.storages(part) for name in names for part in parts(inner.get(name))):
+                    continue
+                # There is no following its arguments and locals, so anything that it reads may have gone into them.
+                has_locals = not syntax.variables(node).isdisjoint(inner.cells().keys() - {"self"})
+                is_edited = syntax.fingerprint(node) not in known or (has_locals and _differ(old, function))
+                reads = syntax.reads(function if has_locals else node)
+                is_passed = has_locals and Reach(attempt, through_calls=False).reaches(scope, statement.reads)
+                if is_edited or is_passed or Reach(attempt).reaches(inner, reads):
+                    raise inner.source.restart(f"`{function.name}` has already allocated `{names[0]}`", node)
 
     def _defer(self, scope: Scope, node: ast.stmt, is_new: bool) -> None:
         def run() -> None:
@@ -76,6 +102,32 @@ def builds(scope: Scope, statement: Statement) -> set[str]:
         case ast.Expr(value=ast.Call(func=ast.Attribute(attr="place"), args=fields)):
             return {name for field in fields for name in syntax.reads(field)}
     return {name for name in statement.alters if isinstance(scope.get(name), _MUTABLE)}
+
+
+def _makes_something(scope: Scope, statement: Statement, changed: list[str]) -> bool:
+    """Whether it sets variables, or may fill in data that has just been made again."""
+    is_filling = any(isinstance(scope.get(name), _MUTABLE) for name in changed)
+    return is_filling or any(
+        each.role is Role.ASSIGNMENT for each in statements(syntax.own_statements([statement.node]))
+    )
+
+
+def _helpers(
+    attempt: Attempt, scope: Scope, names: Iterable[str], seen: set[FunctionType]
+) -> Iterator[tuple[CallScope, ast.FunctionDef]]:
+    """The program's functions that these names lead to, directly or not."""
+    for name in names:
+        function = host_function(scope.get(name))
+        if function and function not in seen and (source := attempt.sources.get(id(function.__globals__))):
+            seen.add(function)
+            if node := source.new.definition(function.__code__):
+                inner = CallScope.of(source, function, scope.get(name.rpartition(".")[0]) if "." in name else None)
+                yield inner, node
+                yield from _helpers(attempt, inner, syntax.reads(node), seen)
+
+
+def _differ(old: ast.FunctionDef | None, new: ast.FunctionDef) -> bool:
+    return syntax.fingerprint(old) != syntax.fingerprint(new)
 
 
 def _is_setting(scope: Scope, node: ast.stmt) -> bool:

@@ -15,7 +15,6 @@ from glisk.runtime.reload import syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt, Source
 from glisk.runtime.reload.closures import Closure
 from glisk.runtime.reload.reach import Reach, host_function
-from glisk.runtime.reload.rewriting import is_trip
 from glisk.runtime.reload.scopes import CallScope, Scope, cells_of
 from glisk.transpiler.frontend.function import Definition, Function, live_functions
 
@@ -89,7 +88,7 @@ class Functions:
         for each in found:
             if isinstance(each, FunctionType) and each.__globals__ is namespace and each not in owned:
                 code = each.__code__
-                if code.co_filename == source.new.path and not (is_trip(code) or _is_device_def(source, code)):
+                if code.co_filename == source.new.path and _is_host_def(source, code):
                     yield each
 
     def _update(self, scope: Scope, node: ast.FunctionDef, function: Function | FunctionType, code: CodeType) -> bool:
@@ -185,9 +184,12 @@ def _has_new_host_code(source: Source) -> bool:
     return source.is_saved and old != new
 
 
-def _is_device_def(source: Source, code: CodeType) -> bool:
-    """A kernel's earlier versions linger as plain functions."""
-    return syntax.is_device_code(source.old.definition(code))
+def _is_host_def(source: Source, code: CodeType) -> bool:
+    """Not so a kernel's earlier version, nor a function that stands for a part of another, as a loop's trip does."""
+    return any(
+        each.co_varnames[: each.co_argcount] == code.co_varnames[: code.co_argcount] and not syntax.is_device_code(node)
+        for each, node in source.old.functions.get(code.co_qualname, ())
+    )
 
 
 def _counterpart(code: CodeType, source: Source) -> tuple[CodeType, ast.FunctionDef] | None:

@@ -16,10 +16,11 @@ from glisk.runtime.reload.constructions import Construction, constructions
 from glisk.runtime.reload.effects import Effects
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.imprints import imprint
+from glisk.runtime.reload.outline import Outline
 from glisk.runtime.reload.reach import Reach
 from glisk.runtime.reload.replay import Context, Replay
 from glisk.runtime.reload.scopes import CallScope, Scope, class_of
-from glisk.runtime.reload.statements import Role, Statement, statements
+from glisk.runtime.reload.statements import Role, Statement
 
 
 class Instances:
@@ -103,8 +104,8 @@ class Instances:
                 attempt.mark(scope.holder(name), name)
                 if name not in reassigned or name not in before:
                     scope.set(name, value)
-        body = [*source.new.body(new), *_missing_from_helpers(scope, source.new.body(new))]
-        Replay(self.context, scope, source.old.body(old), body, arguments).run()
+        ran, to_run = (dict.fromkeys(_with_helpers(scope, *each)) for each in ((source.old, old), (source.new, new)))
+        Replay(self.context, scope, list(ran), list(to_run), arguments).run()
         attempt.on_success.append(lambda: construction.keep(arguments, scope.variables()))
 
     def _new_defaults(self, function: FunctionType, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,16 +146,17 @@ def _only_reads(scope: Scope, node: ast.expr) -> bool:
     return all(getattr(each, "__module__", None) in ("builtins", "math") and each is not open for each in called)
 
 
-def _missing_from_helpers(scope: CallScope, body: list[Statement]) -> Iterator[Statement]:
-    """The assignments to new attributes in the methods that `__init__` calls with no arguments, such as `reset`."""
+def _with_helpers(scope: CallScope, outline: Outline, init: ast.FunctionDef) -> Iterator[Statement]:
+    """Its statements, and the plain settings in the methods that it calls with no arguments, such as `reset`."""
     own = scope.code.co_varnames[0]
-    for statement in body:
+    for statement in outline.body(init):
         match statement.node:
             case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method), args=[])):
-                function = scope.get(f"{own}.{method}") if name == own else None
-                if isinstance(function, FunctionType) and (node := scope.source.new.definition(function.__code__)):
-                    hidden = syntax.local_names(node) - {own}
-                    for each in statements(node.body):
-                        is_new = all(n.startswith(f"{own}.") and scope.get(n) is ABSENT for n in each.names)
-                        if each.role is Role.ASSIGNMENT and is_new and hidden.isdisjoint(syntax.mentions(each.node)):
-                            yield each
+                helper = scope.get(f"{own}.{method}") if name == own else None
+                if not isinstance(helper, FunctionType) or helper.__globals__ is not scope.globals:
+                    pass
+                elif node := outline.definition(helper.__code__):
+                    hidden = (syntax.local_names(node) | syntax.local_names(init)) - {own}
+                    settings = (each for each in outline.body(node) if each.role is Role.ASSIGNMENT)
+                    yield from (each for each in settings if hidden.isdisjoint(syntax.variables(each.node)))
+        yield statement

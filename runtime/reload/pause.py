@@ -14,6 +14,8 @@ from glisk.runtime import frames, session
 from glisk.runtime.reload import reports, syntax
 from glisk.transpiler.errors import GliskError
 
+_HEADING = "Paused; the next good save carries on."
+_FRAMES_THAT_FIT = 3
 _POLL_SECONDS = 0.02
 
 
@@ -21,8 +23,8 @@ def pause(error: Exception, is_mended: Callable[[], bool]) -> bool:
     """Show the error, and keep the windows answering. False if the user closes them instead of mending it."""
     with suppress(GliskError):
         session.check_logs()  # what the other kernels of the failed trip report is no news
-    frames.overlay = f"Paused; the next good save carries on.\n{reports.describe_failure(error)}"
-    reports.say(frames.overlay)
+    frames.overlay = f"{_HEADING}\n{reports.describe_failure(error, _FRAMES_THAT_FIT)}"
+    reports.say(f"{_HEADING}\n{reports.describe_failure(error)}")
     windows = [window for window in frames.open_windows if window.running]
     while not is_mended():
         for window in windows:

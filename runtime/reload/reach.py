@@ -8,6 +8,7 @@ from typing import Any
 
 from glisk.runtime.reload import syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt
+from glisk.runtime.reload.constructions import has_instances
 from glisk.runtime.reload.scopes import CallScope, Scope, class_of
 from glisk.transpiler.frontend.function import Function, Kind
 
@@ -44,6 +45,9 @@ class Reach:
             return False
         if isinstance(value, MethodType):
             value, owner = value.__func__, value.__self__
+        elif isinstance(value, type) and id(value) not in attempt.changed and not has_instances(value):
+            # Live instances see to themselves, but one that is gone may have left its arrays behind.
+            value, owner = getattr(value, "__init__", None), value
         if (function := host_function(value)) is None:
             return id(class_of(value) or value) in attempt.changed
         source = attempt.sources.get(id(function.__globals__))

@@ -88,6 +88,8 @@ class Replay:
                 self._pass_function(statement)
             elif statement.role is Role.CLASS:
                 self._pass_class(statement)
+            elif "*" in statement.names:
+                self._pass_star(statement)
             elif not (names := self._sets[statement]):
                 self._pass_effect(statement)
             else:
@@ -108,11 +110,30 @@ class Replay:
 
     def _is_reached(self, statement: Statement) -> bool:
         if isinstance(statement.node, ast.ImportFrom):
-            return bool(self._attempt.changed)
+            return any(self._has_changed(alias.name) for alias in statement.node.names)
         if any(self._scope.get(name) is ABSENT for name in statement.names):
             return False  # it has yet to run, or the program has deleted what it made
         touched = {name for text in (*statement.reads, *statement.names) for name in _prefixes(text)}
         return not touched.isdisjoint(self._open) or Reach(self._attempt).reaches(self._scope, statement.reads)
+
+    def _has_changed(self, name: str) -> bool:
+        """Whether a variable of that name has, in any module."""
+        return any(name in self._attempt.changed.get(namespace, ()) for namespace in self._attempt.sources)
+
+    def _pass_star(self, statement: Statement) -> None:
+        if not (self._is_edited(statement) or self._attempt.changed):
+            return
+        before = dict(self._scope.globals)
+        try:
+            self._execute(statement, ())
+            imported = {name: value for name, value in self._scope.globals.items() if value is not before.get(name)}
+        finally:
+            self._scope.globals.update(before)
+        own = {name for each in self._statements for name in each.names}
+        for name in imported.keys() - own:
+            if name not in before or self._has_changed(name):
+                self._scope.set(name, before.get(name, ABSENT))
+                self._bind(name, imported[name], statement.node)
 
     def _pass_effect(self, statement: Statement) -> None:
         match statement.node:
@@ -120,7 +141,8 @@ class Replay:
                 instance = next(iter(self._arguments.values()), None)
                 if self._context.instances.call_again(self._scope, call, instance):
                     return
-        self._context.effects.consider(self._scope, statement, self._earlier.get(statement))
+        lines = {each.node.lineno for each in self._statements}
+        self._context.effects.consider(self._scope, statement, self._earlier.get(statement), lines)
 
     def _pass_function(self, statement: Statement) -> None:
         node, name, functions = statement.node, statement.names[0], self._context.functions
@@ -175,11 +197,9 @@ class Replay:
             return
         read = {name for text in statement.reads for name in _prefixes(text) if name in self._writers}
         later = {name for name in read if self._statements.index(self._writers[name][-1]) >= position}
-        if "*" in names:
-            names = tuple(self._scope.globals)
         for name in (*names, *sorted(later)):
             self._begin(name, statement)
-            for writer in self._writers.get(name, ()):
+            for writer in self._writers[name]:
                 if self._statements.index(writer) < position:
                     self._make(writer)
         try:
@@ -188,7 +208,7 @@ class Replay:
             self._abandon(statement)
             return
         for name in names:
-            if self._writers.get(name, [statement])[-1] is statement:
+            if self._writers[name][-1] is statement:
                 self._finish(name, statement)
 
     def _is_applied_in_place(self, statement: Statement) -> bool:
@@ -220,7 +240,7 @@ class Replay:
             return
         self._open[name] = live = self._scope.own(name)
         self._existing[name] = _memory()
-        if holds_window(live) and "*" not in statement.names:
+        if holds_window(live):
             raise self._source.restart(f"`{name}` is a window that is already open", statement.node)
         if isinstance(live, enum.Enum) and self._scope.holder(name) is type(live):
             raise self._source.restart(f"`{name}` is a member of an enum", statement.node)
@@ -269,15 +289,14 @@ class Replay:
         scope.set(name, live)
         if made is ABSENT or made is live:
             return
-        # If the old statement made nothing, the live value belongs to another.
-        old = self._earlier.get(self._writers.get(name, [statement])[0])
-        if old is None or any(isinstance(node, ast.Call) for node in ast.walk(old.node)):
+        # If the old statements made nothing, the live value belongs to another.
+        old = [self._earlier.get(each, each) for each in self._writers[name]]
+        if any(isinstance(node, ast.Call) for each in old for node in ast.walk(each.node)):
             made = Carrier(self._attempt, self._existing[name], context.instances.set_up_like).carry(live, made, name)
         if made is live:
             return
         before, after = imprint(live), imprint(made)
-        is_new = live is ABSENT or statement.role is Role.IMPORT
-        if is_new or (scope.settled[name] == before if name in scope.settled else not self._is_state(name)):
+        if live is ABSENT or (scope.settled[name] == before if name in scope.settled else not self._is_state(name)):
             if before != after:
                 self._bind(name, made, statement.node)
         elif _is_resized(live, made):

@@ -13,7 +13,7 @@ The body of each `__init__` goes inside `with __glisk__.Construction():`. Every 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -30,7 +30,7 @@ _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 def compile_rewritten(tree: ast.Module, path: str) -> CodeType:
     """The tree is used up."""
-    loops = main_loops(tree)
+    loops = main_loops(tree, _can_move)
     functions = [node for node in syntax.all_statements(tree.body) if isinstance(node, ast.FunctionDef)]
     scopes: list[ast.Module | ast.FunctionDef] = [tree, *functions]
     for scope in scopes:
@@ -48,7 +48,7 @@ def is_trip(code: CodeType) -> bool:
     return code.co_varnames[:1] == (_PART,)
 
 
-def main_loops(tree: ast.Module) -> set[syntax.Loop]:
+def main_loops(tree: ast.Module, is_suitable: Callable[[ast.stmt], bool] = bool) -> set[syntax.Loop]:
     """The loops that show frames, and the outermost ones of the module and of the functions that it ends in."""
     functions = {
         node: syntax.mentions(node)
@@ -65,7 +65,7 @@ def main_loops(tree: ast.Module) -> set[syntax.Loop]:
     def found(body: list[ast.stmt], takes_any: bool) -> Iterator[syntax.Loop]:
         for node in body:
             if isinstance(node, syntax.Loop):
-                if (takes_any or syntax.mentions(node) & words) and _can_move(node):
+                if (takes_any or syntax.mentions(node) & words) and is_suitable(node):
                     yield node
                     yield from found(node.body, False)
             elif not isinstance(node, _DEFINITIONS):

@@ -103,8 +103,9 @@ class Running:
         ]
 
     def _is_in_main_loop(self, source: Source, frame: FrameType) -> bool:
-        """A program that was not started by `glisk run` has main loops that cannot be replaced."""
-        return self._place(source, frame) in source.old.loops
+        """Not all can be replaced: some need their own frame, and some began before the watching did."""
+        place = self._place(source, frame)
+        return isinstance(place, syntax.Loop) and place in rewriting.main_loops(source.old.tree)
 
     def _loop_node(self, source: Source, loop: RunningLoop) -> syntax.Loop:
         if loop not in self._places:

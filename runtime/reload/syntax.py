@@ -140,6 +140,11 @@ def mentions(tree: ast.AST) -> frozenset[str]:
     return frozenset(filter(None, map(last_name, ast.walk(tree))))
 
 
+@remembered
+def variables(tree: ast.AST) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+
+
 def is_device_code(node: object) -> bool:
     return isinstance(node, ast.FunctionDef) and any(last_name(d) in DEVICE_DECORATORS for d in node.decorator_list)
 

@@ -167,6 +167,34 @@ def test_kernels_are_added_renamed_and_given_other_parameters_with_their_callers
         assert rate(program) == expected
 
 
+def test_a_program_follows_its_own_body_its_helpers_and_its_kernels(start):
+    program = start("""
+        total = ti.field(ti.i32, ())
+        @ti.kernel
+        def add(amount: int):
+            total[None] += amount
+        def helper():
+            add(100)
+        @ti.program
+        def step():
+            for _ in range(2):
+                add(1)
+            helper()
+        while True:
+            step()
+            answer()
+    """)
+    for pair, expected in [(("(2)", "(3)"), 103), (("(100)", "(200)"), 203), (("+= amount", "+= 2 * amount"), 406)]:
+        program.edit(pair)
+        assert rate(program) == expected
+
+
+def test_an_edit_to_a_running_loop_that_cannot_be_replaced_restarts(start):
+    program = start(COUNTER.replace("    while True:", "    def main():\n      while locals() == {}:") + "    main()")
+    program.save(("    step()", "    step(), step()"))
+    assert "which is running, has changed" in program.hear("restarting")
+
+
 def test_a_loop_inside_main_keeps_its_locals_and_gains_new_ones(start):
     program = start("""
         def main(limit):
@@ -424,6 +452,45 @@ def test_a_class_added_by_one_save_is_followed_by_the_next_and_kernels_can_make_
     assert program.ask("new.y") == 2
     program.save(("self.x = x", "self.x = x + 1"))
     assert "a live `Point` cannot be set up again" in program.hear("restarting")
+
+
+@pytest.mark.parametrize(
+    ("set_up", "outcome"),
+    [
+        (
+            "class Box:\n def __init__(self): self.make()\n def make(self): self.x = ti.field(int, N)\nx = Box().x",
+            "reloaded",
+        ),
+        ("def make():\n global x\n x = ti.field(int, N)\nmake()", "restarted"),
+        ("def make(n):\n global x\n x = ti.field(int, 1 * n)\nmake(N)", "restarted"),
+        ("if N:\n x = ti.field(int, N)\n x.fill(0)", "restarted"),
+        ("levels = []\nfor k in range(2):\n levels.append(ti.field(int, N + k))\nx = levels[0]", "reloaded"),
+    ],
+)
+def test_an_array_follows_its_size_wherever_the_set_up_allocates_it(start, set_up, outcome):
+    program = start(f"N = 2\n{set_up}\ngui = ti.GUI('Test', 8)\nwhile True:\n gui.show()\n answer()\n")
+    program.ask("x.fill(4)")
+    program.edit(("N = 2", "N = 3"), expect=f"{outcome} in")
+    assert program.ask("x.to_numpy().tolist()") == [4, 4, 0]
+
+
+def test_imported_names_follow_unless_the_program_or_the_module_has_its_own(start):
+    program = start(
+        """
+        from some import A, B
+        from every import *
+        def own():
+            return "main"
+        while True:
+            answer()
+        """,
+        some="A = 1\nB = 2\n",
+        every="C = 3\ndef own():\n    return 'other'\n",
+    )
+    program.ask("setattr(__import__('__main__'), 'B', 50)")
+    program.edit(("1", "10"), ("2", "20"), file="some.py")
+    program.edit(("C = 3", "C, D = 30, 40"), file="every.py")
+    assert program.ask("[A, B, C, D, own()]") == [10, 50, 30, 40, "main"]
 
 
 def test_a_broken_save_leaves_arrays_instances_and_the_loop_as_they_were(start):
