@@ -64,7 +64,7 @@ class Construction:
 
 
 def has_instances(kind: type) -> bool:
-    return any(isinstance(made[0].instance(), kind) for made in list(constructions.values()))
+    return any(kind in type(made[0].instance()).__mro__ for made in list(constructions.values()))
 
 
 class _Weak(weakref.ref[Any]):

@@ -20,6 +20,7 @@ from glisk.runtime.reload.removals import check_complete, drop_overrides
 from glisk.runtime.reload.replay import Replay
 from glisk.runtime.reload.running import Places, Running, SetUp
 from glisk.runtime.reload.scopes import Scope
+from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend import source as source_text
 
 
@@ -39,10 +40,12 @@ class Edit:
         attempt = self._attempt
         try:
             running, functions, kernels = self._try(places)
-        except BaseException:
+        except BaseException as error:
             attempt.roll_back()
             attempt.close()
             session.current().forget_launches()
+            if isinstance(error, Exception) and not isinstance(error, GliskError):  # not a fault that the file has
+                raise Restart(f"patching the program failed with {type(error).__name__}: {error}") from error
             raise
         self._compiled = kernels.commit(functions.redefined)
         self._resigned = [kernel.__name__ for kernel in kernels.resigned]
