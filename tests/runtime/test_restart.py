@@ -133,20 +133,23 @@ def test_a_simulation_that_the_program_made_anew_still_follows_the_source(start)
     assert program.ask("sim.rate, sim.x.to_numpy().tolist()") == [3, [103] * 5]
 
 
-def test_a_constant_that_was_reloaded_in_place_is_not_taken_for_state(start):
+def test_what_was_reloaded_in_place_is_not_taken_for_state(start):
     program = start("""
         SIZE = 1
+        table = ti.field(ti.i32, 2)
+        table.fill(1)
         gui = ti.GUI("Test", 16)
         while True:
             gui.show()
             obey()
     """)
     program.ask("0")
-    program.save(("SIZE = 1", "SIZE = 2"))
+    program.save(("SIZE = 1", "SIZE = 2"), ("fill(1)", "fill(2)"))
     while program.ask("SIZE") == 1:
         program.advance(1)
-    program.restart(("SIZE = 2", "SIZE = 3"))
-    assert program.ask("SIZE") == 3
+    assert program.ask("table[0]") == 2
+    program.restart(("SIZE = 2", "SIZE = 3"), ("fill(2)", "fill(3)"))
+    assert program.ask("SIZE, table[0]") == [3, 3]
 
 
 @pytest.mark.parametrize(
@@ -285,3 +288,24 @@ def test_a_save_restarts_between_trips_so_that_no_step_is_lost_or_taken_twice(st
     program.ask("added.fill(5)")
     save("restarted", ("ti.init()", "ti.init(random_seed=1)"))
     assert program.ask("added[None]") == 5
+
+
+def test_an_array_that_was_resized_in_place_keeps_being_state_or_source(start):
+    program = start("""
+        table, painted = ti.field(ti.i32, 2), ti.ndarray(ti.i32, 2)
+        table.fill(7)
+        records, numbers = np.zeros(1, [("age", "i4")]), (n for n in range(10**6))
+        gui = ti.GUI("Test", 16)
+        while True:
+            next(numbers)
+            gui.show()
+            obey()
+    """)
+    program.ask("painted.fill(5), records.fill(3)")
+    program.save(("ti.i32, 2", "ti.i32, 3"))
+    while program.ask("table.shape") == [2]:
+        program.advance(1)
+    program.restart(("fill(7)", "fill(8)"))
+    assert program.ask("[a.to_numpy().tolist() for a in (table, painted)]") == [[8, 8, 8], [5, 5, 0]]
+    assert program.ask("records.tolist()") == [[3]]
+    assert "starting afresh: `numbers`" in program.said()

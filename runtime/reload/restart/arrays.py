@@ -9,23 +9,47 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.runtime import stream
 from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.arrays.storage import Storage
 
 Array = NumericArray | NDArray[Any]
 
 
 def is_array(value: object) -> TypeGuard[Array]:
-    return isinstance(value, NumericArray) or (type(value) is np.ndarray and value.dtype.kind in "biufc")
+    return isinstance(value, NumericArray) or (type(value) is np.ndarray and not value.dtype.hasobject)
 
 
 def checksum(array: Array) -> int | None:
     """None for an array that has no memory: one never used, or destroyed."""
     if isinstance(array, np.ndarray):
-        return zlib.crc32(np.ascontiguousarray(array).data)
-    if "_contents" not in vars(array) or not array._is_alive:
-        return None
-    storage = array._contents.storage
-    return zlib.crc32(storage.read(0, storage.size, np.dtype(np.uint8), checks=False).data)
+        return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    memory = memory_of(array)
+    return None if memory is None else memory_checksum(memory)
+
+
+def memory_of(array: object) -> stream.Memory | None:
+    return array._contents.storage if isinstance(array, NumericArray) and "_contents" in vars(array) else None
+
+
+def memory_checksum(memory: stream.Memory) -> int | None:
+    """Straight from the device: this is no read of the program's, and raises none of its kernels' errors."""
+    if (span := memory.placed) is None:
+        initial = memory.initial if isinstance(memory, Storage) else None
+        return None if initial is None else zlib.crc32(initial.data)
+    data = np.empty(memory.size, np.uint8)
+    memory.device.read(span.buffer, span.offset, data)
+    return zlib.crc32(data.data)
+
+
+class Overwritten(stream.Consumer):
+    """Notes the checksum that each array had before it was first written."""
+
+    def __init__(self) -> None:
+        self.before: dict[stream.Memory, int | None] = {}
+
+    def on_command(self, command: stream.Command) -> None:
+        self.before |= {memory: memory_checksum(memory) for memory in command.writes if memory not in self.before}
 
 
 @dataclass(frozen=True)
@@ -43,7 +67,9 @@ class SavedArray:
     def put_into(self, array: Array) -> str | None:
         """Write the elements that both have, by index. Returns what to tell the user, unless the two are alike."""
         fresh = SavedArray.of(array)
-        if (fresh.data.ndim, len(fresh.starts)) != (self.data.ndim, len(self.starts)):
+        kinds = {fresh.data.dtype.kind, self.data.dtype.kind}
+        converts = fresh.data.dtype == self.data.dtype or kinds <= set("biuf")
+        if not converts or (fresh.data.ndim, len(fresh.starts)) != (self.data.ndim, len(self.starts)):
             return f"was {self}, is {fresh}, and starts afresh"
         is_host = isinstance(array, np.ndarray)
         if isinstance(array, np.ndarray) and not array.flags.writeable:

@@ -15,13 +15,15 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from glisk.runtime import stream
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.reload.restart import holders
-from glisk.runtime.reload.restart.arrays import SavedArray, checksum, is_array
+from glisk.runtime.reload.restart.arrays import Overwritten, SavedArray, checksum, is_array, memory_checksum, memory_of
 from glisk.transpiler.frontend.values.matrix import Matrix
 
 # A variable's name, then the indices that lead through tuples.
@@ -63,10 +65,17 @@ class Baseline:
 
     @contextmanager
     def following_edits(self) -> Iterator[None]:
-        """What is assigned inside the block comes from the source, and so is no doing of the program's."""
+        """What is assigned or written inside the block comes from the source, and so is no doing of the program's."""
         self._follow_replacements()
         before = [self._variables(thing) for thing in self._things]
-        yield
+        memories, overwritten = list(map(memory_of, self._things)), Overwritten()
+        with stream.followed_by(overwritten):
+            yield
+        for thing, place, memory in zip(self._things, self._places, memories, strict=True):
+            if memory and (memory in overwritten.before or memory is not memory_of(thing)):  # or else resized
+                earlier = overwritten.before[memory] if memory in overwritten.before else memory_checksum(memory)
+                if earlier is not None and earlier == place.contents:
+                    place.contents = checksum(thing)
         for number, old in enumerate(before):
             for name, value in self._variables(self._things[number]).items():
                 if name not in old or old[name] is not value:
@@ -80,6 +89,8 @@ class Baseline:
             thing, place = self._things[number], self._places[number]
             if is_array(thing) and checksum(thing) not in (place.contents, None):
                 changes.arrays[number] = SavedArray.of(thing)
+            if isinstance(thing, GeneratorType) and thing.gi_suspended:
+                changes.lost.append((number, _ITEMS))
             current = self._slots(thing) if number else {}
             if isinstance(thing, dict) and number and _ITEMS not in current:
                 changes.removed += [(number, key) for key in place.marks if key not in current]
