@@ -17,7 +17,7 @@ from glisk.runtime.program.steps import Apply, Expression, Literal, fitted
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Value, ops
 from glisk.transpiler.ir.builder import Builder
-from glisk.transpiler.ir.types import Scalar, f64, i64, u1
+from glisk.transpiler.ir.types import Scalar, f64, i64
 
 # Up to here every integer is a float too.
 LARGEST = 2**53
@@ -53,7 +53,9 @@ def scalar_for(kind: type) -> Scalar:
 def is_exact(expression: Expression) -> bool:
     """Whether the device can do this one operation as Python does."""
     if not isinstance(expression, Apply):
-        return not isinstance(expression, Literal) or type(expression.value) is not int or abs(expression.value) < 2**64
+        return (
+            not isinstance(expression, Literal) or type(expression.value) is not int or abs(expression.value) < LARGEST
+        )
     function, last = expression.function, expression.operands[-1]
     if function in (power, operator.pow):
         return isinstance(last, Literal) and last.value in (2, 0.5)
@@ -80,8 +82,6 @@ class Arithmetic(Builder):
     def compute(self, expression: Expression) -> Value:
         scalar = scalar_for(expression.kind)
         if isinstance(expression, Literal):
-            if scalar is i64 and abs(int(expression.value)) > LARGEST:
-                self._hazards.append(ir.const(u1, True))
             return ir.const(scalar, expression.value)
         if not isinstance(expression, Apply):
             return self._leaf(expression)

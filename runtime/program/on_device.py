@@ -218,9 +218,10 @@ class DeviceCode:
         self._first = layout.items(first)
         self._trip = layout.items(repeated) if repeated else []
         self._lock = Lock()
-        # How many trips the last two runs took.
+        # How many trips the last run began, and the last two.
+        self.trips = 0
         self._history = 0, 0
-        self._buffers: dict[int, Buffers] = {}
+        self._buffers: list[Buffers] = []
         self._watched: list[object] = []
 
     @staticmethod
@@ -234,13 +235,12 @@ class DeviceCode:
     def takes(self, inputs: Sequence[Any]) -> bool:
         return all(each.kind is not int or abs(inputs[each.number]) < LARGEST for each in self._inputs)
 
-    def run(self, inputs: Sequence[Any]) -> Outcome:
+    def run(self, inputs: Sequence[Any], ready: Sequence[_Ready]) -> Outcome:
         used = FIRST_REGISTER + len(self._registers)
         codes = "".join("d" if issubclass(each.kind, float) else "q" for each in self._inputs)
         numbers = (x if isinstance(x := inputs[each.number], float) else int(x) for each in self._inputs)
         start = np.frombuffer(struct.pack(f"{8 * used}x{codes}", *numbers), np.int64)
         with self._lock:
-            ready = self._bind(inputs)
             first, trip = ready[: len(self._first)], ready[len(self._first) :]
             seeds = self.session.seeds.getstate() if any(each.plan.seeded for each in ready) else None
             self.memory.write(0, start)
@@ -257,7 +257,8 @@ class DeviceCode:
                 if words[BLOCK] < 0:
                     break
                 issued += batch
-            self._history = self._history[1] or int(words[TRIPS]) + 1, int(words[TRIPS]) + 1
+            self.trips = int(words[TRIPS]) + 1
+            self._history = self._history[1] or self.trips, self.trips
         if seeds is not None:  # give back those of the launches that did nothing
             self.session.seeds.setstate(seeds)
             for _ in range(words[DRAWS]):
@@ -287,7 +288,7 @@ class DeviceCode:
             return error
         return None
 
-    def _bind(self, inputs: Sequence[Any]) -> list[_Ready]:
+    def bind(self, inputs: Sequence[Any]) -> list[_Ready]:
         given = [
             (item.plan, (), item.arrays)
             if item.call is None
@@ -301,10 +302,12 @@ class DeviceCode:
                 break
         # The device knows a launch again by its very lists of spans, so they are kept while their arrays live.
         kept = self._buffers
-        if found != list(kept.values()):
-            kept.update(enumerate(found))
+        if found == (last := kept[:]):
+            found = last
+        else:
+            kept[:] = found
             self._watched = [ref(each, lambda _: kept.clear()) for _, _, arrays in given for each in arrays]
-        rows = zip(given, list(kept.values()), (*self._first, *self._trip), strict=True)
+        rows = zip(given, found, (*self._first, *self._trip), strict=True)
         return [_Ready(plan, scalars, arrays, buffers, item.line) for (plan, scalars, arrays), buffers, item in rows]
 
     def _issue(self, first: Sequence[_Ready], trip: Sequence[_Ready], trips: int) -> None:

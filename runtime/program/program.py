@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import linecache
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any
@@ -19,11 +21,14 @@ from glisk.runtime.program.tracing import trace
 from glisk.transpiler.errors import CompilationError, KernelSyntaxError
 from glisk.transpiler.frontend.source import read_lines
 from glisk.transpiler.frontend.state.context import active_tracer
+from glisk.transpiler.position import Position
 
 # From one start: how many stretches are kept, and how many are traced before Python is left to it.
 _MOST_STRETCHES, _MOST_TRACES = 8, 32
 # So many traces that meet an error are thrown away, in the hope that the call was at fault.
 _RETRIES = 4
+# Where nothing has paid for so many trips or calls, Python runs, and only about one in so many looks again.
+_REST = 16
 _ENDED = object()
 
 
@@ -40,9 +45,14 @@ class Program(Callee):
         """Drop all that depends on the session."""
         self.stretches: dict[Statement, list[Stretch]] = {}
         self._traces: dict[Statement, int] = {}
+        # For a loop whose stretch does not pay: for how many more trips not to look for another.
+        self._rests: dict[Statement, int] = {}
+        # The calls so far, while none has found a stretch that pays.
+        self._idle_calls: int | None = 0
 
     def forget_launches(self) -> None:
-        """There are none: each stretch looks its kernels up as it is entered."""
+        """Stretches look their kernels up as they are entered. But with new kernels, what did not pay may now."""
+        self._traces.clear()
 
     def routine(self) -> Routine:
         """That of the function's code as it is now."""
@@ -71,6 +81,10 @@ class Program(Callee):
                 self.routine()
                 return function(*arguments, **keywords)
         routine = self.routine()
+        if self._idle_calls is not None:
+            self._idle_calls += 1
+            if self._idle_calls > _REST and self._idle_calls % _REST:
+                return function(*arguments, **keywords)
         frame, binder = Frame(routine, function), routine.binder(function.__defaults__, function.__kwdefaults__)
         for name, value in zip(routine.parameters, binder(*arguments, **keywords), strict=True):
             frame[name] = value
@@ -91,9 +105,16 @@ class Program(Callee):
 
     def _enter(self, frame: Frame, start: Statement) -> tuple[Stretch, Sequence[Any]] | None:
         """The stretch that starts here, and its inputs, if there is one worth running."""
+        if self._rests.get(start):
+            self._rests[start] -= 1
+            return None
         for stretch in self.stretches.get(start, ()):
             if (inputs := stretch.inputs(frame)) is not None:
-                return (stretch, inputs) if stretch.pays else None
+                if stretch.pays:
+                    return stretch, inputs
+                stretch.misses += 1
+                self._rests[start] = min(stretch.misses // _REST, _REST)
+                return None
         traces = self._traces[start] = self._traces.get(start, 0) + 1
         if traces > _MOST_TRACES:
             return None
@@ -103,6 +124,8 @@ class Program(Callee):
         if (found := traced.read(frame, None)) is None:
             return None
         stretch = Stretch(traced, found[0])
+        if stretch.pays:
+            self._idle_calls = None
         if not traced.met_an_error or traces > _RETRIES:
             if stretch.pays or isinstance(start, Loop) or start in self.stretches:
                 self.stretches[start] = [stretch, *self.stretches.get(start, ())][:_MOST_STRETCHES]
@@ -175,5 +198,9 @@ def _raise_at(line: stream.Line, function: str, error: Exception) -> None:
 def program(function: Callable[..., Any]) -> Any:
     """Make a function that calls kernels cost one call, and keep its conditions on the device. It means the same."""
     if not isinstance(function, FunctionType):
-        raise CompilationError(f"`ti.program` takes a plain function, not {type(function).__name__}")
+        raise CompilationError(f"`ti.program` takes a plain function, not a {type(function).__name__}")
+    if function.__name__ == "<lambda>" or inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        file, line = function.__code__.co_filename, function.__code__.co_firstlineno
+        message = "a program cannot be a `lambda` or `async`\nWrite it with a plain `def`, and call that."
+        raise KernelSyntaxError(message, Position(file, line, text=linecache.getline(file, line).rstrip()))
     return Program(function)

@@ -1,6 +1,7 @@
 """A function cut into statements that call one thing at most, so that Python can take over at any of them."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
@@ -81,7 +82,7 @@ class Jump(Statement):
 class Routine:
     def __init__(self, code: CodeType, lines: Lines) -> None:
         self.code, self._lines = code, lines
-        definition = _Unsugar(code).visit(copy.deepcopy(find_definition(code, lines)))
+        _Unsugar(code).generic_visit(definition := copy.deepcopy(find_definition(code, lines)))
         self._refuse(definition)
         cutter = _Cutter(set(code.co_varnames) - set(code.co_cellvars))
         self.start = Start(definition)
@@ -99,7 +100,7 @@ class Routine:
             if isinstance(node, ast.Yield | ast.YieldFrom):
                 message = "a program cannot `yield`\nMake a program of the code between the yields, and call that."
                 raise KernelSyntaxError(message, self.position(node))
-            if isinstance(node, ast.Try | ast.TryStar | ast.With | ast.Match) and (jump := next(jumps([node]), None)):
+            if isinstance(node, ast.Try | ast.TryStar | ast.With | ast.Match) and (jump := next(_jumps([node]), None)):
                 word, around = (type(each).__name__.lower().removesuffix("star") for each in (jump, node))
                 message = (
                     f"a program cannot `{word}` from inside `{around}`\nSet a variable here, and test it afterwards."
@@ -129,7 +130,8 @@ class Routine:
         module = ast.Module([_like(definition, outer), _like(definition, binder)], [])
         for number, function in enumerate(inner):
             function.name += str(number)
-        outer_code, binder_code = _codes(compile(module, self.code.co_filename, "exec", dont_inherit=True))
+        flags = self.code.co_flags & __future__.annotations.compiler_flag
+        outer_code, binder_code = _codes(compile(module, self.code.co_filename, "exec", flags, dont_inherit=True))
         names: Any = {"co_name": self.code.co_name, "co_qualname": self.code.co_qualname}
         self.codes = {each: code.replace(**names) for each, code in zip(bodies, _codes(outer_code), strict=True)}
         self._binder = binder_code.replace(**names)
@@ -187,11 +189,9 @@ class _Unsugar(ast.NodeTransformer):
                 node = _like(node, ast.Assign([target], value) if value else ast.Pass())
         return super().generic_visit(node)
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        """An inner function's annotations matter, since it may be a kernel."""
-        is_own = node.name == self._code.co_name and not hasattr(self, "_entered")
-        self._entered = True
-        return self.generic_visit(node) if is_own else node
+    def visit(self, node: ast.AST) -> Any:
+        """Inner definitions stay as they are, since their annotations may matter."""
+        return node if isinstance(node, ast.FunctionDef | ast.ClassDef) else self.generic_visit(node)
 
 
 class _Cutter:
@@ -364,16 +364,16 @@ def _link(
     return found
 
 
-def jumps(nodes: Sequence[ast.AST], in_loop: bool = False) -> Iterator[ast.stmt]:
+def _jumps(nodes: Sequence[ast.AST], in_loop: bool = False) -> Iterator[ast.stmt]:
     """The statements among these that jump out of them."""
     for node in nodes:
         if isinstance(node, ast.Return) or isinstance(node, ast.Break | ast.Continue) and not in_loop:
             yield node
         elif isinstance(node, _LOOPS):
-            yield from jumps(node.body, True)
-            yield from jumps(node.orelse, in_loop)
+            yield from _jumps(node.body, True)
+            yield from _jumps(node.orelse, in_loop)
         elif not isinstance(node, _SCOPES):
-            yield from jumps(list(ast.iter_child_nodes(node)), in_loop)
+            yield from _jumps(list(ast.iter_child_nodes(node)), in_loop)
 
 
 def is_plain_call(node: ast.Call) -> bool:

@@ -323,6 +323,15 @@ def loop_in_a_helper(a, b, n):
     return until(a, b, n) + until(b, a, 2 * n)
 
 
+def huge_constant(a, b, n):
+    x = 0
+    for _ in range(n):
+        bump(a, 1)
+        if first(a) > 3:
+            x = 1152921504606846977
+    return x
+
+
 def may_return(a, b, n):
     bump(a, n)
     if first(a) + first(b) > 3:
@@ -341,7 +350,7 @@ def nested_loops(a, b, n):
 
 
 OTHERS = [counted, swapped, huge_integers, changing_kinds, swaps_sometimes, draws_sometimes, any_python]
-OTHERS += [loop_in_a_helper, nested_loops, may_return]
+OTHERS += [loop_in_a_helper, nested_loops, may_return, huge_constant]
 FAILING = [divides_by_zero, root_of_a_negative, overflows_an_argument, writes_outside, reads_outside]
 
 
@@ -400,6 +409,28 @@ def test_without_doubles_results_are_read_back(ti, monkeypatch):
     a, b = arrays()
     assert ti.program(until)(a, b, 20) == 20
     assert reads_of(ti.program(until), 20) == 21
+
+
+def test_more_arrays_than_a_shader_binds(ti, monkeypatch):
+    needs_doubles()
+    device = session.current().device
+    monkeypatch.setattr(device, "target", device.target.having(max_buffers=4))
+    a, b, c, d = (ti.field(ti.f32, 4) for _ in range(4))
+
+    @ti.kernel
+    def spread(by: ti.f32) -> ti.f32:
+        for i in a:
+            a[i], b[i], c[i], d[i] = a[i] + by, a[i], b[i], c[i]
+        return d[0]
+
+    @ti.program
+    def run():
+        x = 0.0
+        while x < 20:
+            x = spread(1 + 0 * x)
+        return x
+
+    assert (run(), a[3], run(), a[3]) == (20, 23, 21, 24)
 
 
 def test_a_loop_of_calls_reaches_the_device_as_one_list(ti, monkeypatch):
@@ -614,6 +645,79 @@ def test_what_it_cannot_compile_is_refused_by_line(ti):
         with pytest.raises(ti.KernelSyntaxError, match=words) as caught:
             program()
         assert caught.value.position[:2] == (__file__, program.__wrapped__.__code__.co_firstlineno + offset)
+
+
+def test_only_a_plain_function_can_be_a_program(ti):
+    async def waits():
+        pass
+
+    with pytest.raises(ti.KernelSyntaxError, match="`async`") as caught:
+        ti.program(waits)
+    assert caught.value.position[:2] == (__file__, waits.__code__.co_firstlineno)
+    with pytest.raises(ti.CompilationError, match="not a Kernel"):
+        ti.program(bump)
+
+
+def test_programs_call_programs_and_make_their_own_kernels_and_arrays(ti):
+    inner = ti.program(until)
+
+    @ti.program
+    def outer(n, *, by=2):
+        a, b = arrays()
+
+        @ti.kernel
+        def scale(x: Array):
+            x[0] *= by
+
+        for _ in range(3):
+            trips: int = inner(a, b, n)
+            scale(a)
+            n *= 3
+        return trips, a[0]
+
+    assert outer(5) == (15, 90)
+    assert outer(5, by=1) == (30, 45)
+
+
+def test_every_type_of_argument_and_result_crosses_the_device(ti):
+    needs_doubles()
+    sums = ti.field(ti.f64, 7)
+
+    @ti.kernel
+    def take(a: ti.f64, b: ti.i64, c: ti.u8, d: ti.f16, e: ti.u32, f: ti.u1, g: ti.f32) -> ti.f64:
+        for k, value in ti.static(enumerate([a, b, c, d, e, f, g])):
+            sums[k] += value
+        return a / 3
+
+    @ti.kernel
+    def narrow(a: ti.i8, b: ti.u32) -> ti.u32:
+        return b + ti.u32(a * a)
+
+    def run():
+        x, k = 1.0, 0
+        while x < 1e4:
+            k = narrow(-(k % 9), 4_000_000_000) - 4_000_000_000 + 2
+            x += take(x, -k * 10**12, k, x / 7, k + 2**31, k > 9, k)
+        return x, k, sums.to_numpy().tolist()
+
+    expected = run()
+    sums.fill(0)
+    with stream.followed_by(watch := Watch()):
+        assert ti.program(run)() == expected
+    assert watch.reads < 12
+
+
+def test_a_bad_read_warns_by_the_programs_end(ti):
+    @ti.kernel
+    def peek(x: Array, at: ti.i32) -> ti.f32:
+        return x[at]
+
+    @ti.program
+    def run(x):
+        return peek(x, 1) + peek(x, whole(x) + 9)
+
+    with pytest.warns(ti.OutOfBoundsWarning):
+        assert run(*arrays(1)) == 0
 
 
 def test_a_kernel_cannot_call_a_program(ti):
