@@ -34,7 +34,7 @@ def chaining(shortest_run=2):
     if not target.capabilities.waiting_groups:
         target = target.having(waiting_groups=3)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(chains, "PATIENCE", 1)
+        patch.setattr(chains, "PATIENCE", 0)
         patch.setattr(chains, "SHORTEST_RUN", shortest_run)
         patch.setattr(commands, "SHORTEST_RUN", shortest_run)
         patch.setattr(commands, "QUEUE_SECONDS", 3600)

@@ -135,8 +135,11 @@ class _Joiner(Builder):
     def chain(self, members: Sequence[Member], renamings: Sequence[dict[ir.Root, ir.Root]]) -> Block:
         leads = self.op(ops.EQ, self._lane, 0).label("leads")
         drawn = Place(ir.Shared(i32, "drawn", (1,)), (ir.integer(0),))
+        finished = self.variable("finished", ir.integer(0))
         self.open()
+        # One branch between two barriers. Given two in a row, a compiler may loop the other lanes past the leader.
         with self.when(leads):
+            self.atomic(ops.ADD, Place(self.counters, (ir.integer(_DONE),)), self.load(finished))
             ticket = self._count(_DRAWN, 1)
             self._find_step(ticket)
             self.store(drawn, ticket)
@@ -151,8 +154,7 @@ class _Joiner(Builder):
         self._run_share(ticket, number, members, renamings)
         self.emit(ir.Barrier(fence=True, wait=False))
         self.emit(ir.Barrier())
-        with self.when(leads):
-            self._count(_DONE, 1)
+        self.store(finished, ir.integer(1))
         self.emit(ir.While(self.close()))
         return self.close()
 

@@ -23,10 +23,12 @@ from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import STRUCT_CODES, Shader
 from glisk.transpiler.target import Target
 
-# Fewer dispatches than this are issued as they are.
-SHORTEST_RUN = 3
+# How many dispatches go as one.
+SHORTEST_RUN, LONGEST_RUN = 3, 512
 # After this many dispatches that might have been chained, a chain is compiled. Each one doubles the wait.
 PATIENCE = 400
+# The driver's last stage holds up the caller, so a chain of more nodes than this waits longer, in proportion.
+_SMALL = 100
 # A task that has less than this share of those dispatches is left out.
 _RARE = 0.01
 _MOST_SEEN = 256
@@ -107,7 +109,7 @@ class Chains:
         size = ALIGNMENT + _SCRIPT_BYTES
         buffer = GLBuffer(gl, garbage, gl.new_buffer(size, calls.DYNAMIC_STORAGE), size)
         self._own_spans = Span(buffer, 0, ALIGNMENT), Span(buffer, ALIGNMENT, _SCRIPT_BYTES)
-        self._upload = gl.wrap(buffer.glo, size).write
+        self._upload, self._barrier = gl.wrap(buffer.glo, size).write, gl.memory_barrier
         self._chains: dict[_Key, _Chain] = {}
         self._seen: dict[_Key, _Seen] = {}
         self._counts: Counter[_Key] = Counter()
@@ -122,6 +124,7 @@ class Chains:
         if chain is not None and chain.program.home is context and (spans := chain.spans()):
             records, tickets = chain.script(commands, self._target.capabilities.waiting_groups)
             if len(records) >= SHORTEST_RUN:
+                self._barrier(calls.BUFFER_UPDATE_BARRIER)  # the last chain may still be counting
                 self._upload(b"".join([_COUNTERS, *records, _LAST_RECORD]), 0)
                 chain.dispatches_saved += len(records) - 1
                 return len(records), (chain.program, (*spans, *self._own_spans), (), min(tickets, self.groups))
@@ -156,9 +159,13 @@ class Chains:
                 if key not in self._seen or threads > self._seen[key].threads:
                     self._seen[key] = _Seen(weakref.ref(program), tuple(map(weakref.ref, spans)), threads)
             self._missed += len(run)
-            if self._missed >= self._patience:
+            if self._missed >= self._patience and self._missed * _SMALL >= self._patience * self._size():
                 self._begin()
         return max(len(run), 1)
+
+    def _size(self) -> int:
+        programs = (seen.program() for seen in self._seen.values())
+        return sum(each.task.link.size for each in programs if each and each.task and each.task.link)
 
     def _begin(self) -> None:
         from glisk.transpiler.pipeline import compile_chain

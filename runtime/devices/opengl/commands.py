@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from glisk.runtime.devices.base import Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
-from glisk.runtime.devices.opengl.chains import SHORTEST_RUN, Chains
+from glisk.runtime.devices.opengl.chains import LONGEST_RUN, SHORTEST_RUN, Chains
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
@@ -108,8 +108,8 @@ class CommandQueue:
             sequel, count = None, 1
             if unchained:
                 unchained -= 1
-            elif chains and program and program.task and len(waiting) >= SHORTEST_RUN:
-                run, joined = chains.take(waiting, self._entered)
+            elif chains and program and program.task and len(ahead := waiting[:LONGEST_RUN]) >= SHORTEST_RUN:
+                run, joined = chains.take(ahead, self._entered)
                 if joined:
                     (program, spans, scalars, groups), count = joined, run
                 else:
@@ -279,8 +279,12 @@ class CommandQueue:
         program = self._program
         if self._entered is None or self._entered is not self._last_entered:
             self._begin()
-        self.drain()
-        result = work(*arguments)
+        chains, self.chains = self.chains, None  # the outer turn may be in the middle of making one
+        try:
+            self.drain()
+            result = work(*arguments)
+        finally:
+            self.chains = chains
         if program and program is not self._program:
             self._program = program
             self._gl.use_program(program.glo)
