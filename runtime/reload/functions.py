@@ -185,11 +185,13 @@ def _has_new_host_code(source: Source) -> bool:
 
 
 def _is_host_def(source: Source, code: CodeType) -> bool:
-    """Not so a kernel's earlier version, nor a function that stands for a part of another, as a loop's trip does."""
-    return any(
-        each.co_varnames[: each.co_argcount] == code.co_varnames[: code.co_argcount] and not syntax.is_device_code(node)
-        for each, node in source.old.functions.get(code.co_qualname, ())
-    )
+    """Not so a function that an earlier save has superseded, nor one for a part of another, as a loop's trip is."""
+
+    def shape(code: CodeType) -> tuple[object, ...]:
+        return code.co_varnames[: code.co_argcount], code.co_freevars
+
+    known = source.old.functions.get(code.co_qualname, ())
+    return any(shape(each) == shape(code) and not syntax.is_device_code(node) for each, node in known)
 
 
 def _counterpart(code: CodeType, source: Source) -> tuple[CodeType, ast.FunctionDef] | None:
