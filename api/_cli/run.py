@@ -63,7 +63,7 @@ def run_watched(path: Path, arguments: Sequence[str]) -> None:
     from glisk.runtime.reload.restart.restarter import Restarter
 
     reloader, restarter = watch(), Restarter()
-    reloader.around_reload = restarter.editing
+    reloader.around_reload, reloader.before_loop = restarter.editing, restarter.look_in
     restarter.run(lambda: run_program(path, arguments, reloader.compile_main), before_restart=reloader.start_afresh)
 
 

@@ -39,6 +39,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self._saved_at, self._frames_waited = 0.0, 0
         # Surrounds all that a reload assigns, so that a restart can tell that from what the program did.
         self.around_reload: Callable[[], AbstractContextManager[None]] = nullcontext
+        # Called as an outermost loop begins, which a restart may have to come back to.
+        self.before_loop: Callable[[], None] = lambda: None
         hooks.supervisor = self
         loading.rewrite_imports()
         frames.listeners.append(self._on_frame)
@@ -71,6 +73,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
     def on_loop(self, loop: hooks.RunningLoop) -> None:
         if loop.is_inner:
             return
+        if not hooks.running:
+            self.before_loop()
         loop.settled = imprints({name: contents(cell) for name, cell in loop.cells.items()})
         for file in self._watcher.files():
             if loop.frame.f_globals is vars(file.module) and loop.frame.f_code.co_name == "<module>":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -39,6 +40,7 @@ class Watcher:
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self.files()
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)  # or every save is in the program's own log
         self._thread = threading.Thread(target=self._run, name="glisk-reload", daemon=True)
         self._thread.start()
         atexit.register(self.stop)

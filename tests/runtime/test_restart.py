@@ -309,3 +309,37 @@ def test_an_array_that_was_resized_in_place_keeps_being_state_or_source(start):
     assert program.ask("[a.to_numpy().tolist() for a in (table, painted)]") == [[8, 8, 8], [5, 5, 0]]
     assert program.ask("records.tolist()") == [[3]]
     assert "starting afresh: `numbers`" in program.said()
+
+
+@pytest.mark.parametrize(("turns", "show"), [(1500, "pass"), (3, "gui.show()")])
+def test_an_earlier_loop_is_part_of_the_set_up(start, turns, show):
+    program = start(f"""
+        x, gui = ti.field(ti.i32, ()), ti.GUI("Test", 16)
+        @ti.kernel
+        def add(amount: int):
+            x[None] += amount
+        for _ in range({turns}):
+            add(10000)
+            {show}
+        RATE, steps = 1, 0
+        while True:
+            add(RATE)
+            steps += 1
+            {show}
+            if steps > 1:
+                obey()
+    """)
+    program.ask("0")
+    program.save(("ti.init()", "ti.init(random_seed=1)"), ("= 1, 0", "= 0, 0"))
+    while program.ask("RATE") == 1:
+        program.advance(1)
+    assert program.ask("x[None] - steps") == turns * 10000 - 1 and program.ask("steps") > 2
+
+
+def test_a_first_trip_that_fails_loses_nothing(start):
+    program = start(SIMULATION)
+    program.advance(2)
+    program.restart(("sim.time += 0.5", "sim.time += 1 / 0"))
+    program.wait_to_hear("ZeroDivisionError")
+    program.save(("1 / 0", "0.5"))
+    assert program.ask("sim.x[0], turns, sim.time") == [103, 3, 1.5]

@@ -39,6 +39,7 @@ class _Stopped:
     reached: list[float | None]  # for each running loop, outermost first, its number if it counts
     between_trips: bool
     had_frames: bool
+    had_prelude: bool  # whether an earlier loop showed frames too
     lines: list[bytes]  # the text of those that it stopped in, outermost first
     randomness: tuple[Any, Any, Any]
 
@@ -70,8 +71,7 @@ class Restarter(stream.Consumer):
                 before_restart()
                 self._effects.watch_set_up()
         finally:
-            stream.unsubscribe(self)
-            frames.rehearsal = None
+            self._look_away()
             self._effects.settle()
 
     @contextmanager
@@ -84,17 +84,26 @@ class Restarter(stream.Consumer):
             self._effects.watch_clean_up()
             raise
 
+    def look_in(self) -> None:
+        """Follow the next calls and the next frame: the loop that they come from may be the main one."""
+        self._calls, frames.rehearsal = 0, self._on_frame
+        stream.subscribe(self)
+
+    def _look_away(self) -> None:
+        frames.rehearsal = None
+        stream.unsubscribe(self)
+
     def _start_run(self) -> None:
         self._baseline: Baseline | None = None
         self._loop: Loop | None = None
         self._has_frames = False
+        self._loops_with_frames: set[Loop] = set()
         self._calls = 0
         self._sites: set[tuple[int, ...]] = set()
 
     def _run_once(self, program: Callable[[], object]) -> str | None:
         """None if the program is over. Otherwise it is to run again: at once, or after the error that is returned."""
-        stream.subscribe(self)
-        frames.rehearsal = self._on_frame
+        self.look_in()
         try:
             program()
         except Restart as restart:
@@ -130,6 +139,7 @@ class Restarter(stream.Consumer):
                 reached=list(map(number_reached, loops)),
                 between_trips=bool(loops) and loops[-1].frame is running[-1],
                 had_frames=self._has_frames,
+                had_prelude=bool(self._loops_with_frames - {self._loop}),
                 lines=[source_line(frame, number) for frame, number in stack if frame in running],
                 randomness=(session.current().seeds.getstate(), random.getstate(), np.random.get_state()),
             )
@@ -138,12 +148,10 @@ class Restarter(stream.Consumer):
     def before_call(self) -> None:
         running = _running()
         loop = next(filter(None, map(running_loop, running)), None)
-        if loop is None:
-            return
-        if self._stopped is None:
-            if loop is not self._loop:
-                self._note(running, loop)
-        elif self._is_time_to_resume(self._stopped, running, loop):
+        if loop and self._stopped is None and loop is not self._loop:
+            self._has_frames = False
+            self._note(running, loop)
+        elif loop and self._stopped and self._is_time_to_resume(self._stopped, running, loop):
             self._resume_soon(self._stopped, loop)
         self._calls += 1
         if self._calls > _CALLS_OF_A_MAIN_LOOP and self._stopped is None:
@@ -169,9 +177,14 @@ class Restarter(stream.Consumer):
         loop = next(filter(None, map(running_loop, running)), None)
         if loop is None:
             return False
-        self._has_frames = True
+        self._loops_with_frames.add(loop)
+        if stopped and stopped.had_prelude and loop is not stopped.loop.successor():
+            return False
+        is_noted, self._has_frames = self._has_frames and loop is self._loop, True
         if stopped:
             self._resume_soon(stopped, loop)
+        elif is_noted:
+            self._look_away()
         else:
             self._note(running, loop)
         return stopped is not None
@@ -183,8 +196,7 @@ class Restarter(stream.Consumer):
         self._loop, self._calls = loop, 0
         self._effects.end_of_set_up()
         if self._has_frames:
-            frames.rehearsal = None
-            stream.unsubscribe(self)
+            self._look_away()
             frames.close_unclaimed_windows()
 
     def _resume_soon(self, stopped: _Stopped, loop: Loop) -> None:
