@@ -14,7 +14,7 @@ import numpy as np
 
 from glisk.runtime.program.evaluation import power
 from glisk.runtime.program.steps import Apply, Expression, Literal, fitted
-from glisk.transpiler import ir
+from glisk.transpiler import ir, language
 from glisk.transpiler.ir import Value, ops
 from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.types import Scalar, f64, i64
@@ -31,7 +31,7 @@ _COMPARISONS: dict[object, ops.OpDef] = {
 }
 _ARITHMETIC: dict[object, ops.OpDef] = {
     operator.add: ops.ADD, operator.sub: ops.SUB, operator.mul: ops.MUL, operator.truediv: ops.DIV,
-    operator.neg: ops.NEG, abs: ops.ABS, math.fabs: ops.ABS, np.abs: ops.ABS,
+    operator.neg: ops.NEG, abs: ops.ABS, math.fabs: ops.ABS, np.abs: ops.ABS, language.abs: ops.ABS,
 }
 _ON_INTEGERS: dict[object, ops.OpDef] = {
     operator.floordiv: ops.FLOOR_DIV, operator.mod: ops.MOD,
@@ -43,7 +43,8 @@ _TESTS: dict[object, Sequence[ops.OpDef]] = {
 }
 _ROUNDINGS: dict[object, ops.OpDef | None] = {int: None, math.trunc: None, math.floor: ops.FLOOR, math.ceil: ops.CEIL}
 # fmt: on
-_OTHERS = (fitted, float, bool, operator.pos, operator.not_, min, max, math.sqrt, np.sqrt)
+_ROOTS = (math.sqrt, np.sqrt, language.sqrt)
+_OTHERS = (fitted, float, bool, operator.pos, operator.not_, min, max, *_ROOTS)
 
 
 def scalar_for(kind: type) -> Scalar:
@@ -66,9 +67,9 @@ def is_exact(expression: Expression) -> bool:
 
 
 class Arithmetic(Builder):
-    def __init__(self, leaf: Callable[[Any], Value], roots_are_exact: bool) -> None:
+    def __init__(self, leaf: Callable[[Any], Value]) -> None:
         super().__init__(fast_math=False)
-        self._leaf, self._roots_are_exact = leaf, roots_are_exact
+        self._leaf = leaf
         self._hazards: list[Value] = []
 
     def take_hazard(self) -> Value:
@@ -119,7 +120,7 @@ class Arithmetic(Builder):
         if function in _ROUNDINGS and first.type is f64:
             self._hazards.append(self.op(ops.NOT, self.op(ops.LT, self.op(ops.ABS, first), LARGEST)))
             return self.op(op, first) if (op := _ROUNDINGS[function]) else first
-        if function in (math.sqrt, np.sqrt):
+        if function in _ROOTS:
             return self._root(self.cast(first, f64))
         if function in (bool, operator.not_):
             return self.op(ops.NE if function is bool else ops.EQ, first, 0)
@@ -143,11 +144,14 @@ class Arithmetic(Builder):
         return result
 
     def _root(self, square: Value) -> Value:
-        self._hazards.append(self.op(ops.LT, square, 0))
-        root = self.op(ops.SQRT, square)
-        if self._roots_are_exact:
-            return root
-        # A GPU's may be a unit off. With the exact residual, one Newton step rounds it rightly.
-        residual = self.op(ops.FMA, self.op(ops.NEG, root), root, square)
-        better = self.op(ops.FMA, residual, self.op(ops.DIV, 0.5, root), root)
-        return self.op(ops.SELECT, self.op(ops.IS_NAN, better), root, better)
+        """A GPU's may be a unit off. One Newton step rounds it rightly, given the exact residual that halves allow."""
+        op = self.op
+        self._hazards.append(op(ops.AND, op(ops.LT, square, _TINY), self.truth(square)))
+        root = op(ops.SQRT, square)
+        scaled = op(ops.MUL, root, 2.0**27 + 1)
+        high = op(ops.SUB, scaled, op(ops.SUB, scaled, root))
+        low, residual = op(ops.SUB, root, high), square
+        for first, second in [(high, high), (op(ops.ADD, high, high), low), (low, low)]:
+            residual = op(ops.SUB, residual, op(ops.MUL, first, second))
+        better = op(ops.ADD, root, op(ops.DIV, residual, op(ops.ADD, root, root)))
+        return op(ops.SELECT, op(ops.OR, op(ops.IS_NAN, better), op(ops.IS_INF, better)), root, better)

@@ -20,6 +20,7 @@ from glisk.runtime.program.memory import Known, Local, Memory, Place, Scope, Slo
 from glisk.runtime.program.routines import PASSING, Frame
 from glisk.runtime.program.sites import UNKNOWN, Site, Varied
 from glisk.runtime.program.steps import KINDS, Apply, Expression, Input, Literal, Register
+from glisk.transpiler import language
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import Scalar
@@ -38,6 +39,7 @@ _OPERATORS: dict[type, Any] = {
 # Functions of numbers that have no effects.
 _PURE = {abs, min, max, int, float, bool, round, range, len, np.sqrt, np.abs, np.isnan, np.isinf, np.isfinite}
 _PURE |= {each for each in vars(math).values() if callable(each)}
+_PURE |= {language.abs, language.sqrt, language.exp, language.log, language.sin, language.cos}
 _PURE_IDS = frozenset(map(id, _PURE))
 _IMMUTABLE = (*KINDS, str, NoneType, range, np.float32, np.int32, np.int64)
 
@@ -235,7 +237,10 @@ class Evaluator(Memory):
             self.out.append(steps.Branch(self.number(inside), (), [steps.Leave(self.exit())], self.exit()))
         return element, indices + [self.constant(0)] * (transfers.MOST_AXES - rank)
 
-    def launch(self, callee: Known, arguments: Sequence[Value], keywords: dict[str, Value]) -> Value:
+    def launch(
+        self, callee: Known, arguments: Sequence[Value], keywords: dict[str, Value], is_unpacked: bool = False
+    ) -> Value:
+        """Several results come in a list, which a tuple can only stand for if it `is_unpacked` at once."""
         kernel: Kernel = callee.value
         self.pinned(self.attribute_of(callee, "definition"))
         given: list[Known] = []
@@ -258,16 +263,17 @@ class Evaluator(Memory):
         if call.hosts:
             raise Untraceable
         bound = self._bind(callee, given, varied)
-        result = self.pinned(self.attribute_of(bound, "habits"), "==").result
-        if not isinstance(result, Scalar | None):
+        habits = self.pinned(self.attribute_of(bound, "habits"), "==")
+        if habits.results is None or habits.lists and not is_unpacked:
             raise Untraceable
         number = self.input(bound)
         registers = tuple(self.register(("argument", k), each.kind) for k, each in enumerate(scalars))
         if registers:
             self.out.append(steps.Assign(registers, tuple(scalars), self.exit()))
-        answer = self.register(("result", len(self.out)), type(result.numpy.type(0).item())) if result else None
-        self.out.append(steps.Launch(number, registers, answer, self.exit()))
-        return answer or self.constant(None)
+        kinds = (type(each.numpy.type(0).item()) for each in habits.results)
+        results = tuple(self.register(("result", len(self.out), k), kind) for k, kind in enumerate(kinds))
+        self.out.append(steps.Launch(number, registers, results, self.exit()))
+        return list(results) if habits.lists else results[0] if results else self.constant(None)
 
     def _known(self, value: Value) -> Known:
         if isinstance(value, list):

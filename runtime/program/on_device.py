@@ -40,13 +40,14 @@ from glisk.runtime.program.gates import (
     words_array,
 )
 from glisk.runtime.program.on_host import Outcome
+from glisk.runtime.program.sites import result_arrays
 from glisk.runtime.program.steps import Input, Register, Step
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
 from glisk.transpiler.frontend.state.context import Dependencies
 from glisk.transpiler.frontend.trace import Trace
 from glisk.transpiler.ir import Place, Value, ops
-from glisk.transpiler.ir.types import i32, i64
+from glisk.transpiler.ir.types import i32, i64, u64
 from glisk.transpiler.reports import FAILED
 
 # Of one batch, and before a loop leaves of its own accord.
@@ -59,12 +60,12 @@ def suits_the_device(session: Session, compiled: steps.Compiled, inputs: Sequenc
     every = list(steps.walk(body))
     repeated = [each for loop in every if isinstance(loop, steps.Loop) for each in steps.walk(loop.body)]
     conditional = [each for x in every if isinstance(x, steps.Branch) for each in steps.walk([x])]
-    if sum(1 + (step in repeated) for step in launches if step.result) < 2:
+    if sum(1 + (step in repeated) for step in launches if step.results) < 2:
         return False
     for step in launches:
         plan = inputs[step.call].plan
         prints = plan.log and any(message.error is None for message in plan.log.reports.messages)
-        is_wide = step.result and step.result.kind is int and inputs[step.call].habits.result.bits == 64
+        is_wide = any(each.element in (i64, u64) for each in result_arrays(plan))
         if prints or is_wide or plan.seeded and step in conditional:
             return False
     capabilities = session.device.capabilities
@@ -98,7 +99,7 @@ class _Layout:
         return items
 
     def _begin(self) -> None:
-        self._b = Arithmetic(self._read, self._code.session.device.capabilities.software)
+        self._b = Arithmetic(self._read)
         self._arrays, self._is_needed = [self._code.memory], False
         self._block = self._b.variable("block", self._b.cast(self._b.load(word_at(self._words, BLOCK)), i32))
 
@@ -175,14 +176,12 @@ class _Layout:
         self._items.append(_Item(plan, self._code.compiled.exits[step.exit].line, (), step.call, number))
         if not (plan.answers or plan.seeded):
             return
-        b, result = self._b, plan.code.trace.result
+        b = self._b
         with self._live(number):
             if plan.seeded:
                 self._count(DRAWS)
-            if step.result and isinstance(result, ir.Array):
-                self._write(
-                    step.result, b.cast(b.load(Place(self._borrowed(result, plan))), scalar_for(step.result.kind))
-                )
+            for register, array in zip(step.results, result_arrays(plan), strict=True):
+                self._write(register, b.cast(b.load(Place(self._borrowed(array, plan))), scalar_for(register.kind)))
             # Python would wait here, and so hear of any kernel that has failed.
             for other in dict.fromkeys(self._plans.values()) if plan.answers else ():
                 if other.log:

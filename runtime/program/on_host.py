@@ -108,7 +108,8 @@ class HostCode:
         if isinstance(step, steps.Assign):
             return f"{self._list(step.targets)} = {self._list(step.values)}"
         habits, bound = self._habits[step.call], f"i{step.call}"
-        answer = f"{self._spell(step.result) if step.result else '_'} = answer(queue, inputs, {bound}"
+        targets = f"[{self._list(step.results)}]" if habits.lists else self._list(step.results) or "_"
+        answer = f"{targets} = answer(queue, inputs, {bound}"
         if self._announces:
             line = Literal(self._exits[step.exit].line, object)
             return f"{answer}, submit, {bound}.command_for({self._list([line, *step.scalars])}))"

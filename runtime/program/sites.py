@@ -16,6 +16,7 @@ from glisk.runtime.launch.kernel import Kernel
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.launch.repeats import Unsuited
 from glisk.transpiler import ir
+from glisk.transpiler.ir.types import Scalar
 
 
 class _Unknown:
@@ -43,9 +44,16 @@ class Varied(NamedTuple):
 class Habits(NamedTuple):
     """All that the steps take for granted of a kernel."""
 
-    result: object
+    # The type of each number that it returns, and whether they come in a list; None for anything else.
+    results: tuple[Scalar, ...] | None
+    lists: bool
     waits: bool
     draws: bool
+
+
+def result_arrays(plan: Plan) -> list[Any]:
+    result = plan.code.trace.result
+    return [] if result is None else result if isinstance(result, list) else [result]
 
 
 class Bound:
@@ -66,8 +74,12 @@ class Bound:
 
     @property
     def habits(self) -> Habits:
-        result = self.plan.code.trace.result
-        return Habits(result.element if isinstance(result, ir.Array) else result, self.plan.answers, self.plan.seeded)
+        plan = self.plan
+        if plan.code.trace.result is None:
+            return Habits((), False, plan.answers, plan.seeded)
+        are_numbers = all(isinstance(x, ir.Array) and not x.element.shape for x in result_arrays(plan))
+        results = tuple(each.element.scalar for each in result_arrays(plan)) if are_numbers else None
+        return Habits(results, isinstance(plan.code.trace.result, list), plan.answers, plan.seeded)
 
     def as_they_stand(self) -> Sequence[Dispatch]:
         """The dispatches for `scalars`, without seeds."""

@@ -76,7 +76,7 @@ class Launch:
     # The input that is the kernel, bound to its other arguments.
     call: int
     scalars: tuple[Register, ...]
-    result: Register | None
+    results: tuple[Register, ...]
     exit: int
 
 

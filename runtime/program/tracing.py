@@ -347,7 +347,7 @@ class _Tracer(Evaluator):
                 return self.transfer(self.pinned(callee).__name__, owner, arguments[0])
             arguments.insert(0, owner)
         if self.kind(callee) is Kernel:
-            return self.launch(callee, arguments, keywords)
+            return self.launch(callee, arguments, keywords, _is_unpacked(statement))
         is_program = issubclass(self.kind(callee), Callee)
         function = self.attribute_of(callee, "__wrapped__") if is_program else callee
         if self.kind(function) is not FunctionType or scope.depth == _DEEPEST_CALL:
@@ -397,6 +397,14 @@ class _Tracer(Evaluator):
         found = _launches(self.out) or self._here[1] is not loop and self._is_at_a_loop_that_launches()
         self.out, self._here = out, here
         return found
+
+
+def _is_unpacked(call: Statement) -> bool:
+    """Whether the call's result is dropped, or goes straight into several variables."""
+    match call.node, call.after and call.after.node:
+        case ast.Assign([ast.Name(made)]), ast.Assign([ast.Tuple() | ast.List()], ast.Name(used)):
+            return made == used
+    return isinstance(call.node, ast.Expr)
 
 
 def _is_made(place: Place) -> bool:

@@ -231,7 +231,21 @@ def roots(a, b, n):
     return total
 
 
+@glisk.kernel
+def ends(x: Array) -> tuple[glisk.f32, glisk.i32]:
+    return x[0], int(x[3])
+
+
+def several_results(a, b, n):
+    while True:
+        bump(a, 0.75)
+        x, k = ends(a)
+        if glisk.sqrt(glisk.abs(x * k)) > n:
+            return x, k, ends(a)
+
+
 KEPT_ON_THE_DEVICE = [
+    several_results,
     until,
     jumps,
     returns_early,
@@ -705,6 +719,26 @@ def test_every_type_of_argument_and_result_crosses_the_device(ti):
     with stream.followed_by(watch := Watch()):
         assert ti.program(run)() == expected
     assert watch.reads < 12
+
+
+def test_square_roots_are_rounded_as_pythons_are(ti):
+    needs_doubles()
+    given, found = ti.ndarray(ti.f32, 500), ti.ndarray(ti.f32, 500)
+    data = np.random.default_rng(0).lognormal(0, 10, 500).astype(np.float32)
+    data[:2] = 0, np.inf
+    given.from_numpy(data)
+
+    @ti.program
+    def run():
+        for i in range(500):
+            root = math.sqrt(given[i] / 3)
+            found[i] = root * root - given[i] / 3 if i > 1 else root
+
+    with stream.followed_by(watch := Watch()):
+        run()
+    assert watch.reads < 50
+    squares = data[2:].astype(np.float64) / 3
+    assert_array_equal(found.to_numpy(), np.float32([0, np.inf, *(np.sqrt(squares) ** 2 - squares)]))
 
 
 def test_a_bad_read_warns_by_the_programs_end(ti):
