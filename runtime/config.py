@@ -109,6 +109,12 @@ def check_version(required: object) -> None:
         raise BadOption(f"the program requires Taichi {required}, but Glisk speaks the language of Taichi {spoken}")
 
 
+def check_switches(**options: object) -> None:
+    for name, value in options.items():
+        if isinstance(value, str):  # It would always be true, even "no".
+            raise BadOption(f"`{name}` takes True or False, not {value!r}")
+
+
 def make_options(
     default_fp: Any = None, default_ip: Any = None, disabled_passes: Iterable[str] = (), **switches: bool
 ) -> Options:

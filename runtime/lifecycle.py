@@ -45,6 +45,17 @@ def init(
     Options that only tune Taichi are accepted and ignored.
     """
     taichi_options.check(others, own=inspect.signature(init).parameters)
+    config.check_switches(
+        debug=debug,
+        check_out_of_bound=check_out_of_bound,
+        fast_math=fast_math,
+        advanced_optimization=advanced_optimization,
+        cache_loop_invariant_global_vars=cache_loop_invariant_global_vars,
+        hot_reload=hot_reload,
+        kernel_profiler=kernel_profiler,
+        print_ir=print_ir,
+        enable_fallback=enable_fallback,
+    )
     if require_version is not None:
         config.check_version(require_version)
     needs_gpu = config.wants_gpu(arch) and not enable_fallback

@@ -30,6 +30,29 @@ def test_optimised_python_drops_assertions():
     assert done.stdout.split()[-1:] == ["-3"], done.stderr
 
 
+@pytest.mark.parametrize("index", [-1, 2])
+def test_an_index_past_a_swizzle_or_a_slice_reaches_no_other_component(ti, index):
+    v, m = ti.Vector.field(4, ti.i32, ()), ti.Matrix.field(3, 3, ti.i32, ())
+    v.fill(7), m.fill(7)
+
+    @ti.kernel
+    def write(i: int, which: ti.template()):
+        if ti.static(which):
+            v[None].yz[i] = 9
+        else:
+            m[None][1:, 1:][i, 0] += 9
+
+    @ti.kernel
+    def read(i: int) -> int:
+        return v[None].yz[i] + m[None][1, :2][i]
+
+    for which in (True, False):
+        fails(ti, lambda which=which: write(index, which), "out of bounds")
+    assert (v.to_numpy() == 7).all() and (m.to_numpy() == 7).all()
+    with pytest.warns(ti.OutOfBoundsWarning):
+        assert [read(index), read(1)] == [0, 14]
+
+
 def test_a_singular_matrix_is_no_error(ti):
     @ti.kernel
     def solve(m: ti.math.mat2) -> ti.math.vec2:

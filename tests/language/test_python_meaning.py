@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 HEADER = """
-import collections, contextlib, copy, dataclasses, functools, heapq, itertools, operator, queue, random, types
+import collections, contextlib, copy, dataclasses, functools, heapq, itertools, numbers, operator, queue, random, types
 import numpy as np
 import glisk as ti
 
@@ -149,7 +149,20 @@ def swallow(value):
     try: return 1 if value else 2
     except Exception: return 3
 def poke(): LARGE[900] += 1
-def shout(value): print(value)
+def shout(value): print(f"{value}!")
+def whole(value):
+    try: return int(value)
+    except TypeError: return -1
+def lookup(key):
+    try: return {1: 5}[key]
+    except Exception: return 0
+def kind(value):
+    if isinstance(value, ti.Matrix): return 4
+    return 1 if isinstance(value, bool) else 2 if isinstance(value, numbers.Integral) else 3
+@ti.pyfunc
+def parity(value):
+    if value % 2: return 1
+    return 0
 def replaced(i): old = vs[i]; vs[i] = ti.Vector([50, 60]); return old[0]
 def edited(i): p = items[i]; items[0] = items[1]; p.pos = [7, 8]; items[3] = p
 class View:
@@ -173,6 +186,10 @@ def cases(text):
 
 
 HELPERS = """
+    return kind(n > 0) + 10 * kind(n) + 100 * kind(n / 2) + 1000 * kind(vs[n])
+
+    return isinstance(n, int) + 2 * isinstance(real[n], float) + 4 * isinstance(n, float) + 8 * (type(n) is int)
+
     swap(x, 0, n); swap(vs, n, 3); swap(items, 1, n); swap(ms, 0, 1); swap_members(n, 3); return 0
 
     rotate(x); rotate(vs); rotate(items); return 0
@@ -341,6 +358,25 @@ TABLES = """
 """
 
 WIDENING = """
+    t = 0 if n else 1
+    t += 0.5
+    return t
+
+    t = 3 if n and x[n] > 2 else (4 if x[0] // (n + 1) > 1 else 5)
+    t /= 2
+    return t
+
+    t = parity(n)
+    t += 0.25
+    return t
+
+    first = 1
+    second = first
+    second += 0.5
+    third = first
+    third /= 4
+    return first + 10 * second + 100 * third
+
     total = 0
     for i in range(4): total += real[i]
     return total
@@ -514,7 +550,11 @@ REFUSED = """
 
     return swallow(n)  # only known when the kernel runs
 
-    shout(n)  # print(value)
+    return whole(n)  # only known when the kernel runs
+
+    return lookup(n)  # dictionary's key
+
+    shout(n)  # print(f
 
     for k in writing():  # generator that writes
         if k > n: return k
@@ -537,6 +577,41 @@ def test_what_cannot_agree_is_refused_by_line(ti, tmp_path, lines):
     assert marked.partition("# ")[2] in f"{error.message} {error.position.text.partition('# ')[0]}"
     assert [error.position, *error.calls][-1].line == HEADER.count("\n") + number
     assert outside(module) == before
+
+
+def test_a_helper_prints_whenever_the_kernel_gets_there(ti, capsys):
+    scale = 0.5
+
+    def log(value):
+        print("at", value, scale, sep=":")
+        return scale
+
+    def banner():
+        print("compiling")
+
+    @ti.kernel
+    def run(n: int) -> float:
+        ti.static(banner())
+        return log(n) if n else 0
+
+    assert [run(0), run(1), run(2)] == [0, 0.5, 0.5]
+    assert capsys.readouterr().out.split() == ["compiling", "at:1:0.5", "at:2:0.5"]
+    scale = 0.25
+    assert [run(3), run(0)] == [0.25, 0]
+    assert [line for line in capsys.readouterr().out.split() if line != "compiling"] == ["at:3:0.25"]
+    assert "print" not in globals()
+
+
+def test_under_static_isinstance_asks_what_is_known_while_compiling(ti):
+    @ti.func
+    def is_constant(value: ti.template()):
+        return ti.static(isinstance(value, int))
+
+    @ti.kernel
+    def run(n: int) -> tuple[int, int]:
+        return is_constant(n), is_constant(3)
+
+    assert run(3) == [0, 1]
 
 
 def test_static_says_that_once_is_meant(ti, tmp_path):

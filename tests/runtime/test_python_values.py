@@ -1,11 +1,15 @@
 """A kernel sees Python's values as they are at each call, and compiles only when it has to."""
 
 import collections
+import contextlib
 import dataclasses
+import enum
 import functools
 import gc
 import itertools
 import math
+import operator
+import sys
 import time
 import types
 import weakref
@@ -258,6 +262,132 @@ def test_a_method_of_a_container_follows_its_contents(ti):
     for table["k"] in range(4):
         assert run() == table["k"]
     assert run.variants == 2
+
+
+def test_a_rebound_import_is_followed(ti):
+    cos, library = ti.cos, math
+
+    @ti.kernel
+    def value(x: float) -> float:
+        return cos(x) + library.e
+
+    assert value(0) == pytest.approx(1 + math.e)
+    cos = ti.sin
+    assert value(0) == pytest.approx(math.e)
+    library = types.SimpleNamespace(e=5)
+    assert value(0) == 5
+
+
+def test_the_constants_and_plain_methods_of_a_dataclass_are_followed(ti):
+    offset = 1
+
+    @ti.dataclass
+    class Body:
+        mass: ti.f32
+        G = 1.0
+        TABLE = [1]
+
+        @ti.func
+        def weight(self):
+            return self.mass * self.G * self.TABLE[0]
+
+        def plain(self):
+            return self.G + offset
+
+    @ti.kernel
+    def through_class() -> float:
+        return Body.G
+
+    @ti.kernel
+    def through_func() -> float:
+        return Body(2).weight()
+
+    @ti.kernel
+    def through_plain() -> float:
+        return Body(2).plain()
+
+    for Body.G, Body.TABLE[0], offset in [(1.0, 1, 1), (1.0, 1, 2), (1.0, 3, 2), (4.0, 3, 2), (5.0, 3, 2)]:
+        assert Body().G == through_class() == Body.G
+        assert (through_func(), through_plain()) == (2 * Body.G * Body.TABLE[0], Body.G + offset)
+
+
+def test_views_weak_references_and_members_of_enums_are_followed(ti):
+    settings, table, records = Settings(1.0), {"a": 1}, np.ones(2, [("mass", "f4")])
+    parent, values, record, water = weakref.ref(settings), table.values(), records[0], enum.Enum("Kind", "WATER").WATER
+
+    @ti.kernel
+    def direct() -> tuple[float, float, float, float, float]:
+        return parent().gravity, sum(values), record["mass"], records[1]["mass"], water.density
+
+    in_helper = returning(ti, lambda: parent().gravity + sum(values) + record["mass"] + water.density)
+    expected, water.density = [1] * 5, 1
+    changes = [
+        lambda x: setattr(settings, "gravity", x),
+        lambda x: table.update(a=x),
+        lambda x: records["mass"][:1].fill(x),
+        lambda x: records["mass"][1:].fill(x),
+        lambda x: setattr(water, "density", x),
+    ]
+    for number, (k, change) in itertools.product((1, 2, 3), enumerate(changes)):
+        change(number)
+        expected[k] = number
+        assert (direct(), in_helper()) == (expected, sum(expected) - expected[3])
+
+
+@pytest.mark.parametrize("way", ["key", "int", "getter", "dispatch", "vectorize", "with", "import", "element"])
+def test_python_that_runs_on_the_kernels_behalf_is_followed(ti, s, monkeypatch, way):
+    module = types.ModuleType("tuning")
+    module.settings, s.n = s, 1
+    monkeypatch.setitem(sys.modules, "tuning", module)
+
+    class Number:
+        def __int__(self):
+            return s.n
+
+    @ti.dataclass
+    class Body:
+        mass: ti.f32
+
+        def number(self):
+            return s.n
+
+    @contextlib.contextmanager
+    def opened():
+        yield s.n
+
+    def entered():
+        with opened() as n:
+            return n
+
+    def imported():
+        from tuning import settings
+
+        return settings.n
+
+    def distance(n):
+        return abs(n - s.n)
+
+    number, bodies, getter = Number(), Body.field(shape=1), operator.attrgetter("n")
+    dispatched, vectorised = functools.singledispatch(lambda _: 0), np.vectorize(lambda _: s.n)
+    dispatched.register(str, lambda _: s.n)
+    helpers = {
+        "getter": lambda: getter(s),
+        "dispatch": lambda: dispatched(""),
+        "vectorize": lambda: int(vectorised(0)),
+        "with": entered,
+        "import": imported,
+        "element": lambda: bodies[0].number(),
+    }
+    helper = helpers.get(way)
+
+    @ti.kernel
+    def value() -> int:
+        if ti.static(way == "key"):
+            return min([1, 2, 3, 4], key=distance)
+        return int(number) if ti.static(way == "int") else helper()
+
+    for s.n in (1, 2, 3, 4):
+        assert value() == s.n
 
 
 def test_a_struct_changed_in_place_is_followed(ti):

@@ -37,6 +37,7 @@ def test_options(ti):
         ({"opt_level": 1.5}, ValueError, "must be an integer"),
         ({"short_circuit_operators": False}, ValueError, "`and` and `or` always skip"),
         *(({"require_version": v}, ValueError, "Taichi 1.7.4") for v in ("1.7.5", "1.8", "1.10.0", "2.0", "0.9.1")),
+        *(({name: "no"}, ValueError, "True or False") for name in ("debug", "fast_math", "enable_fallback")),
         *(({"require_version": v}, ValueError, "such as") for v in ("1", "new", 1.7)),
         ({"device": 99}, glisk.DeviceError, "99"),
     ],

@@ -183,6 +183,8 @@ class _Returns:
         self.count = 0
         # For each result that a later `return` needed a wider type for: by the id of its new cell, the old one.
         self.narrower: dict[int, Expr] = {}
+        # The cells that have been given more than integer literals.
+        self.typed: set[int] = set()
 
     def add(self, value: object) -> None:
         definition, way_out = self.frame.definition, self.frame.exit
@@ -215,13 +217,15 @@ class _Returns:
         if scalar is not cell.dtype:
             narrow, cell = cell, self._new_cell(name, new.cast(scalar))
             self.narrower[id(cell)] = narrow
+        if not expr.is_literal(value):
+            self.typed.add(id(cell))
         cell._assign(new)
         return cell
 
     def _read(self, name: str, value: object) -> object:
         """Cells start at zero and only one is assigned, so a narrower one holds the result if it is not zero."""
         if id(value) not in self.narrower:
-            return settled(value)
+            return settled(value) if id(value) in self.typed else expr.Literal(expr.load(value))
         narrow = self._read(name, self.narrower[id(value)])
         return expr.apply("select", narrow != 0, narrow, value)
 

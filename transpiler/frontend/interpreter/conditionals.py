@@ -70,7 +70,8 @@ def choose(
         for region in regions:
             tracer.builder.splice(region.block)
             region.ended = False
-        chosen = map_numbers(combine or (lambda _, *sides: expr.apply("select", Expr(condition), *sides)), "", *values)
+        pick = combine or (lambda _, *sides: expr.apply("select", Expr(condition), *sides))
+        chosen = map_numbers(lambda name, *sides: expr.chosen(pick(name, *sides), sides), "", *values)
         for region in regions:
             region.ended = True
         return chosen
@@ -91,7 +92,8 @@ def choose(
             for cell, pair in zip(cells, sides, strict=True):
                 cell._assign(pair[number])
     tracer.builder.branch(condition, regions[0].block, regions[1].block)
-    return map_numbers(lambda _, cell: cell._snapshot(), "", result)
+    pairs = iter(sides)
+    return map_numbers(lambda _, cell: expr.chosen(cell, next(pairs)), "", result)
 
 
 def type_of(value: object) -> types.Numeric:

@@ -2,7 +2,8 @@
 
 That is taken to be the items of every container that it can reach, and the globals, closure variables and attributes
 that the code met so far mentions by name. Once one of those has changed, a call that only computes a Python value is
-repeated by the host at each launch instead. Any other call finds a `Varying` in place of each changing number.
+repeated by the host at each launch instead. Any other call finds a `Varying` in place of each changing number,
+and the kernel's own `print` and `isinstance`.
 """
 
 from __future__ import annotations
@@ -12,8 +13,19 @@ import dis
 import functools
 import inspect
 import itertools
+import operator
+import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from types import BuiltinMethodType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +34,7 @@ from glisk.transpiler.frontend.function import Function
 from glisk.transpiler.frontend.interpreter import holders
 from glisk.transpiler.frontend.interpreter.reach import CONSTRUCTORS, REFLECTION
 from glisk.transpiler.frontend.interpreter.reads import Reads
+from glisk.transpiler.frontend.values import stand_ins
 from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
@@ -37,14 +50,22 @@ _IMPLICIT = ("__len__", "__bool__", "__index__", "__float__", "__abs__")
 _COMPARING = frozenset({"eq", "ne", "contains", "index", "count", "getitem", "get", "hash"})
 
 
+_BUILT_IN = object()
+
+
 class Loan(NamedTuple):
-    holder: object
+    holder: PythonValue
     key: object
     value: object
     stand_in: object
 
     def exchange(self, old: object, new: object) -> None:
-        if holders.contents(self.holder).get(self.key) is old:
+        if old is _BUILT_IN:
+            self.holder.setdefault(self.key, new)
+        elif new is _BUILT_IN:
+            if self.holder.get(self.key) is old:
+                del self.holder[self.key]
+        elif holders.contents(self.holder).get(self.key) is old:
             holders.put(self.holder, self.key, new)
 
 
@@ -53,29 +74,32 @@ class _Mentions(NamedTuple):
     attributes: frozenset[str]
     # Those of either kind that are used for more than an array's outline.
     wholly: frozenset[str]
+    imports: frozenset[str]
 
 
 @functools.lru_cache(maxsize=4096)
 def _mentions(code: CodeType) -> _Mentions:
-    variables, attributes, wholly = set(), set(), set()
+    variables, attributes, wholly, imports = set(), set(), set(), set()
     for this, after in itertools.pairwise(dis.get_instructions(code)):
         if this.opname in ("COMPARE_OP", "CONTAINS_OP") and this.argval not in ("<", "<=", ">", ">="):
             attributes.add("__eq__")
         if this.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             variables.add(this.argval)
-        elif this.opname.endswith(("LOAD_ATTR", "LOAD_METHOD", "SUPER_ATTR")):
+        elif this.opname == "IMPORT_NAME":
+            imports.add(this.argval)
+        elif this.opname.endswith(("LOAD_ATTR", "LOAD_METHOD", "SUPER_ATTR", "IMPORT_FROM")):
             attributes.add(this.argval)
         elif this.opname != "LOAD_DEREF":
             continue
         if not (after.opname == "LOAD_ATTR" and after.argval in _OUTLINE):
             wholly.add(this.argval)
     inner = [_mentions(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    own = variables, attributes, wholly
+    own = variables, attributes, wholly, imports
     return _Mentions(*(frozenset(names).union(*others) for names, *others in zip(own, *inner, strict=True)))
 
 
 def repeated(
-    reads: Reads, function: PythonValue, arguments: Sequence[object], keywords: Mapping[str, object]
+    reads: Reads, function: PythonValue, arguments: Sequence[object], keywords: Mapping[str, object], is_static: bool
 ) -> Computed:
     """The result, if the host is to make the call at each launch. Otherwise NotImplemented."""
     tape, given = reads.tape, [*arguments, *keywords.values()]
@@ -84,15 +108,19 @@ def repeated(
         return NotImplemented
     guards, arrays, followed, wholes, exposed = tape.guards, tape.arrays, reads.followed, reads.wholes, reads.exposed
     tape.guards, tape.arrays, reads.followed, reads.wholes, reads.exposed = {}, {}, dict(followed), {}, {}
-    expose(reads, function, given)
+    loans = expose(reads, function, given)
     has_changed, known = any(guard.operands[0].varies for guard in tape.guards), reads.followed
     tape.guards, tape.arrays, reads.followed, reads.wholes, reads.exposed = guards, arrays, followed, wholes, exposed
-    return reads.derive(function, arguments, keywords, known) if has_changed or varies(given) else NotImplemented
+    if not has_changed and not varies(given):
+        return NotImplemented
+    with lending(loans, is_static):
+        return reads.derive(function, arguments, keywords, known)
 
 
 @contextlib.contextmanager
-def lending(loans: Sequence[Loan]) -> Iterator[None]:
-    """Put the stand-ins of changing numbers where plain Python will look for those."""
+def lending(loans: Sequence[Loan], is_static: bool) -> Iterator[None]:
+    """Put the stand-ins where plain Python will look. Under `ti.static`, the built-ins stay Python's."""
+    loans = [loan for loan in loans if loan.value is not _BUILT_IN or not (is_static or loan.key in loan.holder)]
     try:
         for loan in loans:
             loan.exchange(loan.value, loan.stand_in)
@@ -124,7 +152,7 @@ def expose(reads: Reads, function: PythonValue, given: Sequence[object], lends: 
             search.sees_all = True
     search.lends = lends and bool(reads.tape.changing)
     search.run(roots)
-    if search.is_lazy and search.loans:  # A generator would run after the loans have ended.
+    if search.is_lazy and search.lends and search.loans:  # A generator would run after the loans have ended.
         return expose(reads, function, given)
     if all(id(each) in reads.followed or each is getattr for each in roots):
         reads.exposed[key] = search.loans
@@ -203,6 +231,10 @@ class _Search:
         elif isinstance(value, functools.partial):
             for part in ("func", "args", "keywords"):
                 self._visit(reads.attribute(value, part, getattr(value, part), lift=False))
+        elif isinstance(value, weakref.ref) and (step := reads.way_to(value)) is not None:
+            self._visit(reads.read("{0}()", step, value=value(), lift=False))
+        elif isinstance(value, operator.attrgetter | operator.methodcaller):
+            self.sees_all = True
         elif isinstance(value, StructType):
             self._visit(value.instance_class)
         elif not isinstance(value, Function):
@@ -210,29 +242,38 @@ class _Search:
 
     def _object(self, value: PythonValue, is_lent: bool) -> None:
         reads = self._reads
-        if isinstance(value, (*holders.CONTAINERS, tuple, Struct)):
+        if isinstance(value, (*holders.CONTAINERS, tuple, Struct, MappingProxyType)):
             held = value._entries if isinstance(value, Struct) else value
-            for part in [*held, *held.values()] if isinstance(held, dict) else held:
+            for part in [*held, *held.values()] if isinstance(held, Mapping) else held:
                 self._visit(part, is_lent=is_lent)
+        if isinstance(value, Indexable) and isinstance(element := getattr(value, "_type", None), StructType):
+            self._visit(element)
         kind = value if isinstance(value, type) else type(value)
         if isinstance(value, ModuleType) and not holders.is_users(value.__name__):
             return
-        if holders.is_users(kind.__module__) or isinstance(value, Struct) and holders.has_methods(value):
+        if holders.is_users_class(kind):
             special = {name for base in kind.__mro__[:-1] for name, x in vars(base).items() if _is_special(name, x)}
             self._names |= (special - _SELDOM_CALLED if self._special else set()) | {"__getattr__"}
             self._names |= set(CONSTRUCTORS) if kind is value else set()
         elif kind is value:
             return
-        elif wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
-            self._visit(wrapped)
+        else:
+            self._wrapped(value)
         if "__eq__" in self._names:
             reads.compare(value)
         self._objects.append((value, set()))
 
+    def _wrapped(self, wrapper: object) -> None:
+        """The user's functions inside a library's decorator, such as `cache`, `singledispatch` or `np.vectorize`."""
+        inside = getattr(wrapper, "__dict__", {})
+        for name in ("__wrapped__", "registry", "pyfunc") if callable(wrapper) else ():
+            if name in inside:
+                self._visit(self._reads.attribute(wrapper, name, inside[name], lift=False))
+
     def _function(self, function: FunctionType) -> None:
         reads, code, namespace = self._reads, function.__code__, function.__globals__
         if not holders.is_users(namespace.get("__name__")):
-            return self._visit(vars(function).get("__wrapped__"))
+            return self._wrapped(function)
         if (step := reads.way_to(function)) is not None:
             same = reads.tape.constant(code), reads.tape.constant(namespace)
             reads.tape.guard("{0}.__code__ is {1} and {0}.__globals__ is {2}", step, *same)
@@ -242,9 +283,14 @@ class _Search:
         self.is_lazy |= bool(code.co_flags & inspect.CO_GENERATOR)
         self.sees_all |= not REFLECTION.isdisjoint({*mentions.variables, *mentions.attributes})
         self.sees_all |= "hasattr" in mentions.variables
+        for name in sorted(mentions.imports):  # Each may be relative to the function's package.
+            for module in (name, name.partition(".")[0], f"{namespace.get('__package__')}.{name}".rstrip(".")):
+                self._visit(sys.modules.get(module))
+        for name in mentions.variables & stand_ins.FOR_HELPERS.keys():
+            self.loans.append(Loan(namespace, name, _BUILT_IN, stand_ins.FOR_HELPERS[name]))
         for name in sorted(mentions.variables & namespace.keys()):
-            value = namespace[name]
-            self._found(namespace, name, name, value, reads.variable(function, name, value, self.lends))
+            if not stand_ins.is_lent(name, value := namespace[name]):
+                self._found(namespace, name, name, value, reads.variable(function, name, value, self.lends))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             for value in holders.contents(cell).values():
                 taken = value if step is None else reads.variable(function, name, value, self.lends)
@@ -260,7 +306,7 @@ class _Search:
         reads, step = self._reads, self._reads.way_to(owner)
         if isinstance(owner, type):
             for base in owner.__mro__:
-                if name in vars(base) and holders.is_users(base.__module__):
+                if name in vars(base) and holders.is_users_class(base):
                     self._found(base, name, name, vars(base)[name], reads.in_body(base, name, self.lends))
             return
         declared = holders.declaration(owner, name)

@@ -23,6 +23,7 @@ from glisk.transpiler.errors import (
 from glisk.transpiler.frontend.function import NOT_CAPTURED, Definition, Kind
 from glisk.transpiler.frontend.state.context import Tracer, active_tracer
 from glisk.transpiler.frontend.state.exits import Exit
+from glisk.transpiler.frontend.values import stand_ins
 
 T = TypeVar("T")
 
@@ -139,7 +140,7 @@ class Frame:
                     f"Convert the value instead: `ti.cast(value, {name})`."
                 )
             return value
-        elif name in namespace:
+        elif name in namespace and not stand_ins.is_lent(name, namespace[name]):
             return self._outer(namespace, name, namespace[name])
         elif hasattr(builtins, name):
             return getattr(builtins, name)

@@ -46,11 +46,16 @@ def is_users(module: object) -> bool:
     return any(f"{function.__module__}.".startswith(f"{package}.") for function in live_functions)
 
 
+def is_users_class(kind: type) -> bool:
+    """Whether the program wrote its body, as it did that of a dataclass's structs."""
+    if issubclass(kind, Struct) and kind._type is not None:
+        return bool(kind._type.methods)
+    return is_users(kind.__module__)
+
+
 def has_methods(value: object) -> bool:
     """Whether an operator, a subscript or an attribute of it may run the user's code."""
-    if isinstance(value, Struct):
-        return value._type is not None and bool(value._type.methods)
-    return is_users(type(value).__module__)
+    return is_users_class(type(value))
 
 
 def declaration(owner: object, name: str) -> object:

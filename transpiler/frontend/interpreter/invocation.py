@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import BuiltinMethodType, MethodType
 
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
@@ -11,7 +11,7 @@ from glisk.transpiler.frontend.interpreter import holders, intrinsics, native
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.interpreter.items import items_of
 from glisk.transpiler.frontend.interpreter.variables import new_variable
-from glisk.transpiler.frontend.values import printing
+from glisk.transpiler.frontend.values import printing, stand_ins
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct
@@ -32,7 +32,7 @@ def invoke(frame: Frame, callee: PythonValue, arguments: list[object], keywords:
         if len(arguments) != 1 or keywords:
             raise KernelSyntaxError(f"`ti.{callee}(...)` takes one value")
         return intrinsics.typed(callee, arguments[0])
-    if id(callee) in intrinsics.BUILTINS:
+    if id(callee) in intrinsics.BUILTINS and (callee is print or not _runs_users_code(arguments, keywords)):
         arguments = [items_of(frame, each) if isinstance(each, Iterator) else each for each in arguments]
         return intrinsics.BUILTINS[id(callee)](*arguments, **keywords)
     if isinstance(callee, BuiltinMethodType) and isinstance(callee.__self__, str):
@@ -40,6 +40,8 @@ def invoke(frame: Frame, callee: PythonValue, arguments: list[object], keywords:
             return printing.format_braces(callee.__self__, arguments, keywords)
     if not callable(callee):
         raise KernelTypeError(f"a {type(callee).__name__} cannot be called")
+    if (callee is isinstance or callee is type) and not frame.in_static:
+        return (stand_ins.type_of if callee is type else stand_ins.is_instance)(*arguments, **keywords)
     if id(callee) in _INSPECTIONS or callee is intrinsics.static:
         return callee(*arguments, **keywords)
     module = getattr(callee, "__module__", None) or ""
@@ -51,6 +53,12 @@ def invoke(frame: Frame, callee: PythonValue, arguments: list[object], keywords:
     if type(result) is callee and holders.is_record(result) and id(result) in frame.tracer.objects.origins:
         _make_assignable(frame, result)
     return result
+
+
+def _runs_users_code(arguments: list[object], keywords: dict[str, object]) -> bool:
+    """Whether a built-in would call a `key`, or a method such as `__int__`, on Python's values."""
+    has_objects = any(holders.has_methods(each) and not isinstance(each, Iterable) for each in arguments)
+    return ("key" in keywords or has_objects) and not holders.has_runtime_values(arguments)
 
 
 def _make_assignable(frame: Frame, instance: object) -> None:

@@ -50,7 +50,7 @@ def guard_kind(tape: Tape, step: Step, value: PythonValue) -> None:
 
 
 def guard_value(tape: Tape, step: Step, value: PythonValue) -> None:
-    if isinstance(value, Matrix | np.ndarray):
+    if isinstance(value, Matrix | np.ndarray | np.void):  # The last is a view of a record.
         guard_kind(tape, step, value)
         data = np.asarray(value).tobytes()
         form = "{0}.entries.tobytes() == {1}" if isinstance(value, Matrix) else "{0}.tobytes() == {1}"

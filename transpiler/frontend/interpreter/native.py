@@ -47,10 +47,11 @@ def run(
 ) -> PythonValue:
     """Call a function that is not the kernel language's."""
     tracer, keywords = frame.tracer, keywords or {}
-    if (repeated := exposure.repeated(tracer.reads, function, arguments, keywords)) is not NotImplemented:
+    repeated = exposure.repeated(tracer.reads, function, arguments, keywords, frame.in_static)
+    if repeated is not NotImplemented:
         return repeated
     loans = exposure.expose(tracer.reads, function, [*arguments, *keywords.values()], lends=True)
-    with exposure.lending(loans):
+    with exposure.lending(loans, frame.in_static):
         result = _watched(frame, function, arguments, keywords)
     if loans and isinstance(result, Iterator):  # It will read the numbers themselves, later.
         exposure.expose(tracer.reads, function, [*arguments, *keywords.values()])
@@ -69,7 +70,7 @@ def _watched(
     try:
         with tracer.running_python(watch):
             result = function(*map(_handed_out, arguments), **{name: _handed_out(x) for name, x in keywords.items()})
-            if tracer.undecided is not None:  # A helper has caught it, and gone on as if the condition were false.
+            if tracer.undecided is not None:  # A helper has caught it, and gone on where Python would not have.
                 raise tracer.undecided
     except Exception as error:
         watch.undo()

@@ -123,7 +123,8 @@ def _key(value: object, is_copy: bool) -> object:
     if is_numeric(value) and not isinstance(value, int):
         return None
     try:
-        hash(value)
+        with current().running_python(None):  # This error is meant to be caught.
+            hash(value)
     except TypeError:  # As for a frozen dataclass of run-time values.
         return None
     return type(value), value

@@ -10,7 +10,7 @@ import enum
 import functools
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, ItemsView, KeysView, Mapping, Sequence, ValuesView
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -27,7 +27,7 @@ from glisk.transpiler.frontend.values.compound import CompoundType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, is_runtime
-from glisk.transpiler.frontend.values.structs import Struct
+from glisk.transpiler.frontend.values.structs import Struct, StructType
 from glisk.transpiler.frontend.values.varying import Varying, VaryingArray, pin
 from glisk.transpiler.ir.types import Scalar
 
@@ -90,7 +90,7 @@ class Reads:
     def variable(self, function: FunctionType, name: str, value: object, lift: bool = True) -> object:
         """One of the function's globals or closure variables."""
         tape, names = self.tape, function.__code__.co_freevars
-        if not holders.is_users(function.__globals__.get("__name__")) or _is_imported(name, value):
+        if not holders.is_users(function.__globals__.get("__name__")) or _is_glisk(value):
             return value
         if name not in names:
             step = tape.step("{0}[{1}]", tape.constant(function.__globals__), tape.constant(name), value=value)
@@ -113,7 +113,15 @@ class Reads:
             base = next((kind for kind in later if name in vars(kind)), object)
             member = self.in_body(base, name, lift) if holders.is_users(base.__module__) else value
             return member if isinstance(member, Varying) else value
-        if isinstance(owner, ModuleType | type):
+        struct_type = owner._type if isinstance(owner, Struct) else owner
+        if isinstance(struct_type, StructType) and name in struct_type.methods and not name.startswith("__"):
+            if name in vars(struct_type.instance_class):
+                member = self.in_body(struct_type.instance_class, name, lift)
+                if not hasattr(type(member), "__get__"):  # One of a dataclass's constants.
+                    return member
+        if isinstance(owner, enum.Enum) and name in vars(owner):
+            step = tape.constant(owner)
+        elif isinstance(owner, ModuleType | type):
             is_users = holders.is_users(owner.__module__ if isinstance(owner, type) else owner.__name__)
             step = tape.constant(owner) if is_users else None
         elif isinstance(owner, Struct):
@@ -199,6 +207,8 @@ class Reads:
             if type(value) is dict and any(items[key] is not value[key] for key in items):
                 return current().own(items)
             list(map(pin, items.values()))
+        elif isinstance(value, KeysView | ValuesView | ItemsView):
+            self.whole(self.read("tuple({0})", step, value=tuple(value), lift=False), lift=False)
         elif isinstance(value, (*holders.SEQUENCES, tuple, np.ndarray)):
             tape.guard("len({0}) == {1}", step, tape.constant(len(value)))
             parts = [self._part(step, k, part, lift) for k, part in enumerate(value)]
@@ -345,7 +355,7 @@ def _is_constant(value: object) -> bool:
         function = value.definition.function if isinstance(value, Function) else value
         return not holders.is_users(function.__globals__.get("__name__")) and not hasattr(function, "__wrapped__")
     if callable(value) and type(value).__module__.startswith("numpy") or value is Ellipsis:
-        return True
+        return not isinstance(value, np.vectorize)
     return type(value) in holders.ATOMS or isinstance(value, (*_CONSTANTS, type, ModuleType)) or _is_c_method(value)
 
 
@@ -353,13 +363,9 @@ def _is_c_method(value: object) -> bool:
     return type(value) is type(list.append)
 
 
-def _is_imported(name: str, value: object) -> bool:
-    """Whether it is a library's module, or one of its functions or classes under its own name."""
-    if isinstance(value, ModuleType):
-        return not holders.is_users(value.__name__)
-    if not isinstance(value, Function | FunctionType | BuiltinMethodType | type) or value.__name__ != name:
-        return False
-    return value.__module__ is not None and not holders.is_users(value.__module__)
+def _is_glisk(value: object) -> bool:
+    """Nearly every kernel mentions `ti`, and most would otherwise need no check at all."""
+    return isinstance(value, ModuleType) and value.__name__ == "glisk"
 
 
 def _is_result(value: object, known: Any) -> bool:

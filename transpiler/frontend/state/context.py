@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from glisk.transpiler import ir
-from glisk.transpiler.errors import GliskError, KernelSyntaxError
+from glisk.transpiler.errors import GliskError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, Widths
 from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.frontend.state.objects import Objects, Origin, Region
@@ -110,7 +110,7 @@ class Tracer:
         self.watcher: Watcher | None = None
         # The vectors and structs that it has been handed, and still holds, by id.
         self.held: WeakValueDictionary[int, Any] = WeakValueDictionary()
-        # The error that it was given for branching on a run-time value.
+        # The error that it was given for needing a run-time value.
         self.undecided: GliskError | None = None
         # The shader's functions, by definition and signature. They are the interpreter's own.
         self.outlined: dict[Hashable, Any] = {}
@@ -193,6 +193,14 @@ class Tracer:
 
 
 active_tracer: ContextVar[Tracer | None] = ContextVar("active_tracer", default=None)
+
+
+def needed_now(message: str) -> KernelTypeError:
+    """The error for Python that needs a run-time value while compiling. It stands even if a helper catches it."""
+    error = KernelTypeError(message)
+    if tracer := active_tracer.get():
+        tracer.undecided = error
+    return error
 
 
 def current(what: str = "this") -> Tracer:

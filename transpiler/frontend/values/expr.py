@@ -11,7 +11,7 @@ import numpy as np
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.state import updates
-from glisk.transpiler.frontend.state.context import active_tracer, current
+from glisk.transpiler.frontend.state.context import active_tracer, current, needed_now
 from glisk.transpiler.frontend.values import arithmetic
 from glisk.transpiler.frontend.values.arithmetic import Literals, Supplied, Term
 from glisk.transpiler.frontend.values.kinds import Computed, HostArray, ScalarName, Shape
@@ -91,17 +91,29 @@ def variable(name: str, value: object) -> Expr:
 def new_cell(name: str, value: object) -> tuple[ir.Place, ir.Value]:
     """A cell for a variable that starts as `value`, and what to store in it. An integer literal fixes no type."""
     tracer = current()
-    is_constant_tensor = isinstance(value, Operand) and not isinstance(value, Expr)
-    if not (isinstance(value, int) or is_constant_tensor and np.asarray(glimpse(value)).dtype.kind == "i"):
+    if not is_literal(value):
         initial = load(value)
         return tracer.new_cell(initial.type, name), initial
     site = tracer.site(name)
     identity = site, tracer.literal_counts[site]
     tracer.literal_counts[site] += 1
-    initial = load(value, tracer.lessons.widths.get(identity))
+    width = tracer.lessons.widths.get(identity)
+    initial = load(value, types.promote(width, value.dtype) if width and isinstance(value, Expr) else width)
     place = tracer.new_cell(initial.type, name)
     tracer.literals[place.root] = identity
     return place, initial
+
+
+def is_literal(value: object) -> bool:
+    """Whether it is an integer literal, a choice among those, or a variable that began as one."""
+    if isinstance(value, Expr):
+        return isinstance(value, Literal) or value._is_place and value._places[0].root in current().literals
+    return isinstance(value, int) or isinstance(value, Operand) and np.asarray(glimpse(value)).dtype.kind == "i"
+
+
+def chosen(value: Expr, sides: Sequence[object]) -> Expr:
+    """`value`, which is one of `sides`."""
+    return Literal(value._load()) if all(map(is_literal, sides)) else value._snapshot()
 
 
 def _widen(cell: ir.Root, value: object) -> None:
@@ -220,7 +232,7 @@ class Expr(Operand):
         return builder.make(self._type.shape, [builder.load(place) for place in self._places])
 
     def _snapshot(self) -> Expr:
-        return Expr(self._load()) if self._places else self
+        return (Literal if is_literal(self) else Expr)(self._load()) if self._places else self
 
     def _pinned(self) -> Expr:
         """Read now, but still assignable."""
@@ -331,11 +343,14 @@ class Expr(Operand):
         return Expr(builder.make(shape, [builder.extract(whole, path) for path in paths]), places)
 
     def _place_of(self, path: tuple[ir.Value, ...]) -> ir.Place:
-        """One component of a swizzle or a slice, whose places differ only in their paths."""
-        builder, steps = current().builder, zip(*(place.path for place in self._places), strict=True)
-        return self._places[0]._replace(
-            path=tuple(builder.extract(builder.make(self._type.shape, axis), path) for axis in steps)
-        )
+        """One component of a swizzle or a slice. A path that misses those leads past the end of the whole."""
+        b, shape, first = current().builder, self._type.shape, self._places[0]
+        nearest = [b.op(ops.MAX, b.op(ops.MIN, step, extent - 1), 0) for step, extent in zip(path, shape, strict=True)]
+        axes = zip(*(place.path for place in self._places), strict=True)
+        *outer, last = (b.extract(b.make(shape, axis), nearest) for axis in axes)
+        for step, inside in zip(path, nearest, strict=True):
+            last = b.op(ops.SELECT, b.op(ops.EQ, step, inside), last, first.root.element.shape[-1])
+        return first._replace(path=(*outer, last))
 
     def __setitem__(self, key: object, value: object) -> None:
         self._unpinned()[key]._assign(value)
@@ -357,19 +372,14 @@ class Expr(Operand):
         """The Python number, where one is needed while compiling."""
         if isinstance(self._value, ir.Const) and not self._type.shape:
             return self._value.value
-        raise KernelTypeError(
+        raise needed_now(
             "this value is only known when the kernel runs, but is needed while compiling\n"
             "Use a constant, a `ti.template()` argument or the variable of a `ti.static` loop. "
             "To compute with run-time values, use the `ti.` functions and put helpers in a @ti.func."
         )
 
     def __bool__(self) -> bool:
-        try:
-            return bool(self._constant())
-        except KernelTypeError as error:
-            if tracer := active_tracer.get():
-                tracer.undecided = error
-            raise
+        return bool(self._constant())
 
     def __copy__(self) -> Expr:
         return self._snapshot()
@@ -379,7 +389,7 @@ class Expr(Operand):
 
     def __hash__(self) -> int:
         if not isinstance(self._value, ir.Const):
-            raise KernelTypeError(
+            raise needed_now(
                 "a run-time value cannot be a dictionary's key, a set's member or a cached function's argument\n"
                 "Index a list or a field with it instead."
             )
@@ -406,6 +416,12 @@ class Expr(Operand):
 
     def __repr__(self) -> str:
         return f"<run-time {self._type}>"
+
+
+class Literal(Expr):
+    """A value whose type comes only from integer literals."""
+
+    __slots__ = ()
 
 
 class _Held(Expr):

@@ -273,6 +273,15 @@ class StructType(CompoundType):
             raise AttributeError(f"the struct type has no attribute `{name}`")
         return getattr(self.instance_class, name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        """As with any class, its instances see what it is given."""
+        if "instance_class" not in vars(self) or name.startswith("_") or name in vars(self):
+            return object.__setattr__(self, name, value)
+        if name in self._members:
+            raise AttributeError(f"`{self.__name__}.{name}` cannot have a default value: members start at zero")
+        self.methods[name] = value
+        setattr(self.instance_class, name, value)
+
     def __reduce__(self) -> str | tuple[object, ...]:
         return self.__name__ if "__module__" in vars(self) else (type(self), (self._members, self.methods))
 
