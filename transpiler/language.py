@@ -194,7 +194,8 @@ def max(*values: object) -> Computed:
 
 def select(cond: object, x1: object, x2: object) -> Computed:
     """`x1` where `cond` holds and `x2` elsewhere, component by component. Both are evaluated."""
-    return apply("select", cond, x1, x2)
+    result = apply("select", cond, x1, x2)
+    return expr.chosen(result, (x1, x2)) if isinstance(result, Expr) else result
 
 
 def bit_cast(obj: object, dtype: ScalarName) -> Computed:

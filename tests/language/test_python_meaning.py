@@ -366,6 +366,10 @@ WIDENING = """
     t /= 2
     return t
 
+    t = ti.select(n > 0, 1, 2)
+    t += 0.5
+    return t
+
     t = parity(n)
     t += 0.25
     return t
