@@ -55,7 +55,6 @@ class Kernel(Function):
         self._families: dict[Key, Family] = {}
         self._parameters: list[Parameter] | None = None
         self._repeats = Repeats([])
-        self._takes_keywords = False
 
     def _follow(self, newer: Function) -> None:
         super()._follow(newer)
@@ -182,7 +181,6 @@ class Kernel(Function):
         given |= keywords
         if missing := [f"`{name}`" for name in names if name not in given]:
             raise CallError(f"{signature} is missing {', '.join(missing)}")
-        self._takes_keywords |= bool(keywords)
         return tuple(given[name] for name in names)
 
     def _templates(self, arguments: Sequence[Any]) -> dict[int, Any]:

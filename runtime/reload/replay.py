@@ -79,6 +79,7 @@ class Replay:
                 self._writers.setdefault(name, []).append(statement)
 
     def run(self) -> None:
+        self._pair_renamed_calls()
         unsettled = {name for statement in self._removed for name in self._sets[statement]}
         for statement in self._removed:
             if statement.role is Role.EFFECT and not self._sets[statement]:
@@ -99,6 +100,17 @@ class Replay:
                 for name in names:
                     for part in parts(self._scope.get(name)):
                         self._context.instances.update(part)
+
+    def _pair_renamed_calls(self) -> None:
+        """A kernel's call has already run, under the name that the kernel had then."""
+        added = [each for each in self._statements if each not in self._earlier and _call(each)]
+        for old in list(self._removed):
+            callee, *arguments = _call(old) or [""]
+            if any(self._scope.get(callee) is kernel for kernel in self._context.functions.removed):
+                for new in [each for each in added if _call(each)[1:] == arguments][:1]:
+                    self._earlier[new] = new
+                    self._removed.remove(old)
+                    added.remove(new)
 
     def _variables_set(self, statement: Statement, assigned: set[str]) -> tuple[str, ...]:
         if statement.role is Role.EFFECT:
@@ -324,6 +336,14 @@ class Replay:
         is_definition = isinstance(node, ast.FunctionDef | ast.ClassDef) or before is ABSENT
         (attempt.defined if is_definition else attempt.assigned).append(name)
         _follow_default(holder, last, attempt)
+
+
+def _call(statement: Statement) -> list[str]:
+    """If it is a plain call: the name of what is called, and the syntax of the arguments."""
+    match statement.node:
+        case ast.Expr(value=ast.Call(func=callee, args=given, keywords=named)) if name := syntax.dotted(callee):
+            return [name, syntax.fingerprint([*given, *named])]
+    return []
 
 
 def _memory() -> set[stream.Memory]:

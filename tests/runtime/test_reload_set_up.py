@@ -252,6 +252,8 @@ def test_set_up_runs_again_only_where_that_is_harmless(start, tmp_path):
     assert "`gravity[None] = G`, has run again" in said and "it would overwrite the simulation's arrays" in said
     assert f"main.py:{program.line_of('note(G)')} ran with the old `G`" in said
     assert rate(program, "x[None]") == 3 and program.ask("x[None]") > 1000
+    program.edit(("place(", "put("))
+    assert program.ask("x[None]") > 1000
     assert (tmp_path / "log.txt").read_text().split() == ["2", "0"]
     program.save(("note(0)", "note(1)"))
     assert "`noted = note(1)` opens a file" in program.hear("restarting")

@@ -73,7 +73,6 @@ def entered(function: Function) -> Iterator[Frame]:
             f"unrolled and inlined, the kernel has more than {MAX_CALLS:,} calls, which is the limit"
         )
     frame = Frame(tracer, function.definition)
-    tracer.dependencies.functions[function] = function.definition
     tracer.reads.enter(function)
     tracer.callers.append(function)
     tracer.call_sites.append(tracer.builder.position)

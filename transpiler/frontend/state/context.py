@@ -33,11 +33,9 @@ class Callee(Protocol):
 
 @dataclass
 class Dependencies:
-    """What a specialisation took from Python, for each call and for hot reload to compare."""
+    """What a specialisation took from Python, for each call to compare."""
 
     tape: Tape = field(default_factory=Tape)
-    # Each that was called, with the definition it had.
-    functions: dict[Callee, object] = field(default_factory=dict)
     # (holder, name, value) by (id(holder), name). A holder is a namespace, a closure cell, a module or a class.
     names: dict[tuple[int, str], tuple[object, str, object]] = field(default_factory=dict)
 
