@@ -11,10 +11,9 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.assumptions import Assumptions
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.compiled import CompiledChain, CompiledKernel, CompiledTask, Member
+from glisk.transpiler.compiled import CompiledKernel, CompiledTask
 from glisk.transpiler.emit import emit_task
 from glisk.transpiler.ir.verify import Stage, verify
-from glisk.transpiler.lower import chain
 from glisk.transpiler.lower.addresses import lay_out
 from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
@@ -141,7 +140,6 @@ LOWERING = (
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
     Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
     Pass("wrapping",   Stage.LAID_OUT, each(BoundTask, wrap_integers)),
-    Pass("chain",      Stage.LAID_OUT, each(BoundTask, chain.find_link), optional=True),
 )
 # fmt: on
 
@@ -210,18 +208,3 @@ def compile_kernel(
         compilation.assumptions.conditions,
         compilation.seeded,
     )
-
-
-def compile_chain(candidates: Sequence[Member], target: Target) -> CompiledChain | None:
-    """One shader for as many of the candidates as suit one another, given the most wanted first."""
-    chosen, group_size = chain.choose(candidates, target)
-    if not chosen:
-        return None
-    members, compilation = list(chosen.values()), Compilation(candidates[0].link.options, target)
-    bound, memories = chain.join(members, group_size)
-    if compilation.options.verify:
-        verify(bound.code, "chain", Stage.LAID_OUT)
-    a_group = target.policy.most_chained_light_threads if group_size > target.policy.group_size else group_size
-    most_threads = a_group * target.capabilities.waiting_groups
-    shader = emit_task(bound, compilation).shader
-    return CompiledChain(shader, chosen, memories, chain.record_words(members), most_threads)

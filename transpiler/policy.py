@@ -59,14 +59,6 @@ class Policy:
     # shape: rows by columns, as loops of uneven length want the cells of a warp close together.
     block: tuple[int, int] = (16, 8)
 
-    # chain: loads there bypass the nearest cache, so a thread may make only so many.
-    most_chained_loads: int = 100
-    # chain: a group plays one group of a task, or this many threads if a thread runs at most so many nodes.
-    most_chained_light_threads: int = 2048
-    longest_light_task: int = 200
-    # chain: in nodes, which bounds the driver's time to compile it.
-    longest_chain: int = 8000
-
 
 GPU = Policy()
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-STRUCT_CODES = {"f32": "f", "i32": "i", "u32": "I", "f64": "d", "i64": "q", "u64": "Q"}
+_STRUCT_CODES = {"f32": "f", "i32": "i", "u32": "I", "f64": "d", "i64": "q", "u64": "Q"}
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Uniform:
 
 def packing(uniforms: Iterable[Uniform]) -> struct.Struct:
     """The uniforms as the naturally aligned members of a struct. A count of zero pads its end as C does."""
-    return struct.Struct("".join(STRUCT_CODES[uniform.dtype] for uniform in uniforms) + "0q")
+    return struct.Struct("".join(_STRUCT_CODES[uniform.dtype] for uniform in uniforms) + "0q")
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,6 @@ class Capabilities:
     subgroup_size: int = 0
     # How many threads it takes to keep the device busy.
     resident_threads: int = 65536
-    # How many groups to run at once, if a running group can wait for another; 0 if that is not known to be safe.
-    waiting_groups: int = 0
     # Shaders run on the CPU.
     software: bool = False
     # The driver silently abandons a thread's loops after this many iterations; 0 if it never does.

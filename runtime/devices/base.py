@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities, Target
@@ -32,11 +31,9 @@ class Program:
     """A compiled shader, freed when the last reference to it goes."""
 
     shader: Shader
-    # Set if the task can be put in a chain.
-    task: CompiledTask | None = None
 
 
-@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Span:
     """Bytes of a buffer. Spans are long-lived, so a device may skip rebinding one that it has just seen."""
 

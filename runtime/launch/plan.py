@@ -63,8 +63,6 @@ class Plan:
         self._pools = [(list(map(number, pool.arrays)), pool.word_bytes) for pool in pools]
         self._bindings = [[(number(b.arrays[0]), bool(b.offsets)) for b in task.bindings] for task in compiled.tasks]
         programs = session.programs(task.shader for task in compiled.tasks)
-        for program, task in zip(programs, compiled.tasks, strict=True):
-            program.task = task if task.link else None
         offsets = [param for pool in pools for param in pool.offsets]
         self.dispatches = _dispatch_maker(compiled.tasks, programs, offsets)
 

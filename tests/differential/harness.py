@@ -14,9 +14,7 @@ import numpy as np
 
 import glisk as ti
 from glisk.runtime.devices import open_device
-from glisk.runtime.devices.opengl.device import GLDevice
 from glisk.transpiler.pipeline import compile_kernel
-from tests.devices.chaining import chaining
 from tests.differential import oracle, python_oracle
 from tests.differential.python_oracle import means_python
 from tests.differential.reports import Heard, mistakes
@@ -25,7 +23,7 @@ from tests.differential.values import Mishaps, Undefined
 
 # Which passes run depends on the device, so each program also runs as if on a GPU: one with too few threads for
 # its loops, or with too many.
-MODES = ("unoptimised", "optimised", "gpu-like", "varied", "chained")
+MODES = ("unoptimised", "optimised", "gpu-like", "varied")
 RESIDENT_THREADS = (8, 4096)
 # What else the varied mode changes: options of `init`, and capabilities. A program's seed picks one.
 VARIATIONS = (
@@ -102,11 +100,6 @@ def expected(source, order=list, random_seed=0):
 
 @contextmanager
 def _compiling_as(mode, seed, fired):
-    if mode == "chained" and isinstance(open_device(), GLDevice):
-        with chaining(shortest_run=1) as chains, _compiling_as("optimised", seed, fired) as settings:
-            yield settings
-        fired.update(["(ran in a chain)"] * bool(chains.chained))
-        return
     device = open_device()
     target = device.target
     options, limits = VARIATIONS[seed % len(VARIATIONS)] if mode == "varied" else ({}, {})
@@ -210,7 +203,7 @@ def check(source, modes=MODES, fired=None):
 
 def one_mode(source):
     """A mode for this program, to cover the most programs in the least time. Half get the defaults."""
-    return [(*MODES, *["optimised"] * 3)[zlib.crc32(source.encode()) % 8]]
+    return [(*MODES, *["optimised"] * 4)[zlib.crc32(source.encode()) % 8]]
 
 
 def smallest(failure, seconds):

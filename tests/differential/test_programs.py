@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from glisk.runtime.devices import open_device
-from glisk.runtime.devices.opengl.device import GLDevice
 from glisk.transpiler.pipeline import OPTIONAL_PASSES
 from tests.differential.faults import FAULTS, planted
 from tests.differential.harness import MODES, check, smallest
@@ -53,15 +52,8 @@ def test_each_shape_of_loop_fires_its_passes(shape):
     assert agree(sources, ["gpu-like"], until_fired=SHAPES[shape]) >= SHAPES[shape]
 
 
-def test_random_kernels_run_in_chains():
-    if not isinstance(open_device(), GLDevice):
-        pytest.skip("chains are OpenGL's")
-    wanted = {"chain", "(ran in a chain)"}
-    assert agree(sorted(sample(30, "chains"), key=len), ["chained"], until_fired=wanted) >= wanted
-
-
 def test_every_pass_has_a_shape():
-    assert set(OPTIONAL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values(), ["chain"])
+    assert set(OPTIONAL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
 
 
 def test_most_everyday_python_runs():

@@ -25,4 +25,4 @@ def emit_task(bound: BoundTask, compilation: Compilation) -> CompiledTask:
     dialect, memory = _SPELLINGS[compilation.target.language]
     module = Module(bound.task, dialect(compilation.target, compilation.fast_math), memory)
     shader = module.shader(bound.storages, bound.bindings)
-    return CompiledTask(shader, bound.bindings, tuple(module.uniforms), bound.task.groups, bound.link)
+    return CompiledTask(shader, bound.bindings, tuple(module.uniforms), bound.task.groups)

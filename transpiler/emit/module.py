@@ -40,7 +40,6 @@ class _Buffer(NamedTuple):
     coherent: bool
     # GLSL's name for the block around it.
     block: str
-    overlaps: bool
 
 
 def _writes_twice(body: ir.Block) -> bool:
@@ -122,8 +121,7 @@ class Module:
         # Writing part of a word reads the rest.
         read = any(each.storage.read or each.scalar.bits < 32 for each in members)
         block = self.dialect.block_name(name, self._namer)
-        coherent = not self._exchanged.isdisjoint(binding.arrays)
-        return _Buffer(name, type, read, binding.written, coherent, block, members[0].storage.overlaps)
+        return _Buffer(name, type, read, binding.written, not self._exchanged.isdisjoint(binding.arrays), block)
 
     def _outside(self, node: ir.Node) -> Expr:
         if isinstance(node, ir.Barrier):

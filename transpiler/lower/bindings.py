@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
-from glisk.transpiler.compiled import Binding, Link
+from glisk.transpiler.compiled import Binding
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i32, is_native
@@ -27,8 +27,6 @@ class Declared:
     lanes: int = 1
     # Where it starts in the pool, in words, if it is pooled.
     offset: ir.Param | None = None
-    # Whether another binding has the same memory.
-    overlaps: bool = False
 
     @property
     def written(self) -> bool:
@@ -52,7 +50,6 @@ class BoundTask:
     task: ir.Task
     storages: dict[ir.Root, Declared]
     bindings: tuple[Binding, ...]
-    link: Link | None = None
 
     @property
     def code(self) -> ir.Block:
@@ -60,7 +57,7 @@ class BoundTask:
 
 
 def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
-    storages, capabilities = survey(task.body), compilation.capabilities
+    storages, capabilities = _survey(task.body), compilation.capabilities
     piecemeal = {node.place.root for node in ir.walk(task.body) if isinstance(node, ir.Access) and _is_piecemeal(node)}
     for storage in storages.values():
         element = storage.root.element
@@ -93,7 +90,7 @@ def _most_scalar_bytes(task: ir.Task, arrays: list[ir.Array]) -> int:
     return sum(12 if param.type.scalar.bits == 64 else 4 for param in params) + 4 * len(arrays)
 
 
-def survey(body: ir.Block) -> dict[ir.Root, Declared]:
+def _survey(body: ir.Block) -> dict[ir.Root, Declared]:
     storages: dict[ir.Root, Declared] = {}
     for node in ir.walk(body):
         if not isinstance(node, ir.Access) or isinstance(root := node.place.root, ir.Cell):

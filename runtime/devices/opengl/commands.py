@@ -8,7 +8,7 @@ returns. So a store or a `del` just before a call to C happens together with tha
 """
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_uint
 from time import perf_counter
@@ -17,7 +17,6 @@ from typing import Any, TypeVar
 from glisk.runtime.devices.base import Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
-from glisk.runtime.devices.opengl.chains import LONGEST_RUN, SHORTEST_RUN, Chains
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
@@ -29,7 +28,7 @@ T = TypeVar("T")
 
 # Commands are issued once this many wait, or when one comes this many seconds after the last were issued.
 # So a lone launch starts at once, and a burst shares one fence.
-QUEUE_LENGTH = 256
+QUEUE_LENGTH = 32
 QUEUE_SECONDS = 100e-6
 
 LOST = (
@@ -52,7 +51,7 @@ def transfer(function: Callable[..., None], *arguments: Any) -> Command:
 class CommandQueue:
     def __init__(self, context: Context, gl: Calls, name: str, limits: Capabilities) -> None:
         self.context, self._gl, self._name = context, gl, name
-        self.waiting: list[Command] = []
+        self.waiting: deque[Command] = deque()
         # Until when commands may wait.
         self.due = 0.0
         # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
@@ -72,7 +71,6 @@ class CommandQueue:
         self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
         self._program: GLProgram | None = None
         self._bound: list[Span | None] = []
-        self.chains: Chains | None = None
 
     def submit(self, commands: Iterable[Command]) -> None:
         """Take all of the commands, or raise and take none; and issue them now."""
@@ -100,20 +98,11 @@ class CommandQueue:
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
         self._unfenced = True
         self._drains = drains = self._drains + 1
-        chains, unchained = None if self.shared else self.chains, 0
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
             program, spans, scalars, groups = waiting[0]
-            sequel, count = None, 1
-            if unchained:
-                unchained -= 1
-            elif chains and program and program.task and len(ahead := waiting[:LONGEST_RUN]) >= SHORTEST_RUN:
-                run, joined = chains.take(ahead, self._entered)
-                if joined:
-                    (program, spans, scalars, groups), count = joined, run
-                else:
-                    unchained = run - 1
+            sequel = None
             if groups > 0:
                 if program.shader.progress_buffer is not None:
                     sequel = transfer(self._resume, (program, spans, scalars, groups))
@@ -148,7 +137,7 @@ class CommandQueue:
             if sequel:
                 waiting[0] = sequel
             else:
-                del waiting[:count]
+                del waiting[0]
             if groups > 0:
                 self._unbarred = True
                 if groups <= max_groups:
@@ -167,17 +156,9 @@ class CommandQueue:
             program.finish()
         return programs
 
-    def start_compiling(self, shader: Shader) -> GLProgram:
-        """In a turn: a program that the driver goes on compiling in its own threads."""
-        program = GLProgram(self._gl, self._programs_of[self._entered], shader, self._entered)
-        program.link()
-        return program
-
     def collect_programs(self) -> None:
         """In a turn: forget the bindings, and delete this context's dropped programs."""
         self.forget_bindings()
-        if self.chains:
-            self.chains.forget_dead()
         self._programs_of[self._entered].collect()
 
     def finish(self) -> None:
@@ -279,12 +260,8 @@ class CommandQueue:
         program = self._program
         if self._entered is None or self._entered is not self._last_entered:
             self._begin()
-        chains, self.chains = self.chains, None  # the outer turn may be in the middle of making one
-        try:
-            self.drain()
-            result = work(*arguments)
-        finally:
-            self.chains = chains
+        self.drain()
+        result = work(*arguments)
         if program and program is not self._program:
             self._program = program
             self._gl.use_program(program.glo)

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Download, Program, Span
 from glisk.runtime.devices.opengl import bulk, calls, commands, features, nvidia_memory, staging
-from glisk.runtime.devices.opengl.chains import Chains
 from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
 from glisk.runtime.devices.opengl.context import Context, GLContext
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
@@ -62,7 +61,7 @@ class GLDevice(Device):
 
     def _make_helpers(self) -> None:
         gl, extensions = self._gl, self.context.gl.extensions
-        if features.PARALLEL_COMPILE in extensions and not self._queue.shared:
+        if "GL_ARB_parallel_shader_compile" in extensions and not self._queue.shared:
             gl.set_compiler_threads(os.cpu_count() or 1)
         self._memory = nvidia_memory.open_memory(gl, self.context.gl.info["GL_VENDOR"], extensions)
         if self._memory:
@@ -71,8 +70,6 @@ class GLDevice(Device):
         self._staging = staging.Staging(gl)
         self._bulk = bulk.Bulk(self)
         self._timers = Timers(self, self._queue, gl)
-        if self.capabilities.waiting_groups:
-            self._queue.chains = Chains(gl, self._garbage, self.target, self._queue.start_compiling)
 
     def allocate(self, size: int) -> Buffer:
         return self._queue.turn(self._allocate, size, 0)

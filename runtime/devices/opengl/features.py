@@ -17,7 +17,6 @@ SUBGROUP_SIZE, SUBGROUP_FEATURES = 0x9532, 0x9534
 BASIC_VOTE_ARITHMETIC_BALLOT_SHUFFLE = 0x3F
 WARP_SIZE, WARPS_PER_SM, SM_COUNT = 0x9339, 0x933A, 0x933B
 
-PARALLEL_COMPILE = "GL_ARB_parallel_shader_compile"
 SOFTWARE_RENDERERS = ("llvmpipe", "softpipe", "swiftshader", "basic render")
 
 LOOP_PROBE = """#version 430
@@ -58,7 +57,6 @@ def _query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capab
         float_atomics="GL_NV_shader_atomic_float" in extensions,
         subgroup_size=gl.integer(SUBGROUP_SIZE) if subgroups else 0,
         resident_threads=resident_threads,
-        waiting_groups=gl.integer(SM_COUNT) if {"GL_NV_shader_thread_group", PARALLEL_COMPILE} <= extensions else 0,
         software=software,
     )
 

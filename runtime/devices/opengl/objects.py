@@ -108,12 +108,6 @@ class GLProgram(Program):
     def link(self) -> None:
         self._gl.link_program(self.glo)
 
-    def is_ready(self) -> bool:
-        """Whether `finish` would not wait."""
-        ready = c_int()
-        self._gl.get_program(self.glo, calls.COMPLETION_STATUS, byref(ready))
-        return bool(ready.value)
-
     def finish(self) -> None:
         gl, shader, linked = self._gl, self.shader, c_int()
         gl.get_program(self.glo, calls.LINK_STATUS, byref(linked))
