@@ -14,7 +14,9 @@ from glisk.runtime import frames, stream
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_program_argument(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
+    parser.add_argument("--host", choices=["c", "web", "godot"], help="also write a program that runs the export")
     add_target_options(parser)
+    parser.set_defaults(target=None)
 
 
 def add_target_options(parser: argparse.ArgumentParser, *more_targets: str) -> None:
@@ -25,10 +27,14 @@ def add_target_options(parser: argparse.ArgumentParser, *more_targets: str) -> N
 def main(options: argparse.Namespace) -> None:
     from glisk.runtime.export.capture import Capture
     from glisk.runtime.export.folder import write_folder
+    from glisk.runtime.export.hosts import host_named
     from glisk.runtime.export.kernels import Compiler, ExportError
     from glisk.runtime.export.program import describe_program
 
-    compiler = Compiler(options.target, options.native)
+    host = options.host and host_named(options.host)
+    if host and options.target not in (None, *host.TARGETS):
+        raise ExportError(f"the {options.host} host runs {' or '.join(host.TARGETS)}, not {options.target}")
+    compiler = Compiler(options.target or (host.TARGETS[0] if host else "glsl"), options.native)
     capture = Capture(compiler)
     with stream.followed_by(capture):
         run_to_first_frame(options, capture.end_frame)
@@ -36,6 +42,8 @@ def main(options: argparse.Namespace) -> None:
     manifest = contents.manifest
     if not manifest["kernels"]:
         raise ExportError(f"{options.program} launched no kernel before its first frame or its end")
+    if host:
+        contents.files.update(host.sources(options.program.stem, manifest, contents.files))
     path = write_folder(options.output, contents)
     shaders = sum(len(kernel["tasks"]) for kernel in manifest["kernels"].values())
     print(f"Wrote {path} (kernels: {len(manifest['kernels'])}, shaders: {shaders}, arrays: {len(manifest['arrays'])})")
