@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from glisk.runtime import stream
 from glisk.runtime.frames import Handover
 from glisk.runtime.reload.outline import Outline
 from glisk.transpiler.errors import GliskError
 
 ABSENT: Any = object()
+MemoryTest = Callable[[stream.Memory], bool]
 
 
 class Restart(Handover):
@@ -65,6 +67,8 @@ class Attempt:
         # What cannot be undone, and so waits until the reload has succeeded: the program's statements, and our own.
         self.effects: list[Callable[[], None]] = []
         self.on_success: list[Callable[[], None]] = []
+        # For the effects: whether the program has changed an array since its set-up, as far as is known.
+        self.has_changed: MemoryTest = lambda memory: False
         self._marked: list[object] = []  # so that no `id` is used twice
         self._undo: list[Callable[[], object]] = []
 

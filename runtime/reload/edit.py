@@ -11,7 +11,7 @@ import numpy as np
 from glisk.runtime import session
 from glisk.runtime.launch.kernel import kernels_in_use
 from glisk.runtime.reload import loading, syntax
-from glisk.runtime.reload.attempt import Attempt, Restart, Source
+from glisk.runtime.reload.attempt import Attempt, MemoryTest, Restart, Source
 from glisk.runtime.reload.effects import Effects
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.instances import Instances
@@ -53,9 +53,10 @@ class Edit:
             action()
         return running.new_places
 
-    def run_effects(self) -> Exception | None:
+    def run_effects(self, has_changed: MemoryTest | None) -> Exception | None:
         """Run the statements that cannot be undone. Gives the first error."""
         failure = None
+        self._attempt.has_changed = has_changed or self._attempt.has_changed
         for effect in self._attempt.effects:
             try:
                 effect()

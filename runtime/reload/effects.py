@@ -85,8 +85,10 @@ class Effects:
     def _defer(self, scope: Scope, node: ast.stmt, is_new: bool) -> None:
         def run() -> None:
             what = f"{scope.source.line(node)}, `{syntax.header(node)}`,"
+            state = self._state()
+            guard = ArrayGuard(lambda memory: memory in state or self._attempt.has_changed(memory))
             try:
-                with nullcontext() if is_new else stream.followed_by(ArrayGuard(self._state())):
+                with nullcontext() if is_new else stream.followed_by(guard):
                     scope.run(node)
             except Overwrites:
                 self._attempt.notes.append(f"{what} has not run again: it would overwrite the simulation's arrays.")

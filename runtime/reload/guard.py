@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from glisk.runtime import stream
+from glisk.runtime.reload.attempt import MemoryTest
 
 _SYSTEM_MODULES = ("posix", "nt", "_posixsubprocess", "_winapi", "_thread")
 _SYSTEM_CALLS = frozenset(
@@ -37,12 +38,12 @@ class Unrepeatable(BaseException):
 class ArrayGuard(stream.Consumer):
     """`count = place_particles()` looks like a constant, but running it again would reset the simulation."""
 
-    def __init__(self, protected: Container[stream.Memory], unreadable: Container[stream.Memory] = ()) -> None:
-        self._protected, self._unreadable = protected, unreadable
+    def __init__(self, is_protected: MemoryTest, unreadable: Container[stream.Memory] = ()) -> None:
+        self._is_protected, self._unreadable = is_protected, unreadable
 
     def on_command(self, command: stream.Command) -> None:
         scratch = command.scratch.values() if isinstance(command, stream.Launch) else ()
-        if any(memory in self._protected for memory in command.writes.difference(scratch)):
+        if any(map(self._is_protected, command.writes.difference(scratch))):
             raise Overwrites
         if any(memory in self._unreadable for memory in command.reads):
             raise Unrepeatable("reads an array that an earlier edit is about to change")

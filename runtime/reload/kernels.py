@@ -29,10 +29,11 @@ class Kernels:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._compiled: list[_Compiled] = []
+        self._stale: list[tuple[Kernel, Family]] = []
         # The kernels that take other arguments now, and so can only be compiled when they are called.
         self.resigned: list[Kernel] = []
         self._in_use = [(kernel, family, match) for kernel, family in _families() if (match := _match(family))]
-        self._written = [array for _, _, match in self._in_use for array in _written(match)]
+        self._written = [array for _, family, match in self._in_use for array in _written(family, match)]
 
     def simulated_memory(self) -> set[stream.Memory]:
         """The fields that kernels write to; and every ndarray, since any of them may be given to one that does."""
@@ -45,9 +46,11 @@ class Kernels:
         for kernel in kernels_in_use():
             if kernel in edited:
                 self._prepare(kernel, edited[kernel])
+        # These are bound to the old memory and shape, which only the array's identity vouches for.
+        self._stale = [(kernel, family) for kernel, family in _families() if self._holds_altered(_templates(family))]
         for kernel, family, _ in self._in_use:
             is_called = kernel not in functions.removed and kernel._families.get(family.key) is family
-            if is_called and (kernel in edited or not _match(family)):
+            if is_called and (kernel in edited or (kernel, family) in self._stale or not _match(family)):
                 self._compile(kernel, family)
 
     def commit(self, redefined: Sequence[Redefined]) -> list[str]:
@@ -58,10 +61,18 @@ class Kernels:
                 fresh = {family.key: family for kernel, family, _ in self._compiled if kernel is each.function}
                 for key in each.function._families.keys() - fresh.keys():
                     del each.function._families[key]
+        for kernel, family in set(self._stale).difference(each[:2] for each in self._compiled):
+            kernel._families.pop(family.key, None)
         for kernel, family, variant in self._compiled:
             kernel._adopt(family, variant, family.variants)
         session.current().forget_launches()
         return list(dict.fromkeys(each.kernel.__name__ for each in self._compiled))
+
+    def _holds_altered(self, value: Any) -> bool:
+        """Whether a template argument is, or holds, an array that now has another size or type."""
+        if isinstance(value, list | tuple | dict):
+            return any(map(self._holds_altered, value.values() if isinstance(value, dict) else value))
+        return isinstance(value, arrays.Array) and id(value) in self._attempt.altered
 
     def _prepare(self, kernel: Kernel, old: Definition) -> None:
         for name in ("_parameters", "_repeats"):
@@ -83,11 +94,12 @@ class Kernels:
             self._compiled.append(_Compiled(kernel, family, match.variant))
 
 
-def _written(match: Match) -> list[object]:
-    """The arrays that a specialisation reaches by itself, and writes to."""
+def _written(family: Family, match: Match) -> list[object]:
+    """The arrays that a specialisation writes to, of those that it reaches by itself or takes as templates."""
     first, slots = len(match.variant.first_call().arrays), match.variant.plan.code.written
     memory = {storage for slot, storage in enumerate(match.captured, first) if slot in slots}
-    return [array for array in match.reached if not memory.isdisjoint(arrays.storages(array))]
+    known = (*match.reached, *_templates(family).values())
+    return [array for array in known if not memory.isdisjoint(arrays.storages(array))]
 
 
 def _families() -> list[tuple[Kernel, Family]]:

@@ -13,7 +13,7 @@ from types import CodeType, FrameType, ModuleType
 
 from glisk.runtime import frames, stream
 from glisk.runtime.reload import hooks, loading, reports
-from glisk.runtime.reload.attempt import Restart, Source
+from glisk.runtime.reload.attempt import MemoryTest, Restart, Source
 from glisk.runtime.reload.edit import Edit
 from glisk.runtime.reload.imprints import imprints
 from glisk.runtime.reload.outline import Outline
@@ -38,7 +38,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self.count = 0
         self._saved_at, self._frames_waited = 0.0, 0
         # Surrounds all that a reload assigns, so that a restart can tell that from what the program did.
-        self.around_reload: Callable[[], AbstractContextManager[None]] = nullcontext
+        # It may give a test of whether the program has changed an array since its set-up.
+        self.around_reload: Callable[[], AbstractContextManager[MemoryTest | None]] = nullcontext
         # Called as an outermost loop begins, which a restart may have to come back to.
         self.before_loop: Callable[[], None] = lambda: None
         hooks.supervisor = self
@@ -139,9 +140,9 @@ class Reloader(stream.Consumer, hooks.Supervisor):
     def _reload(self, is_mid_call: bool = False, stands: str = "Not reloaded; the old code is still running.") -> bool:
         self.is_pending, self._busy, start = False, True, time.perf_counter()
         try:
-            with self.around_reload():
+            with self.around_reload() as has_changed:
                 edit = self._apply(is_mid_call)
-                failure = edit.run_effects()
+                failure = edit.run_effects(has_changed)
         except (Exception, Restart) as error:
             if isinstance(error, Restart) and self._can_restart and hooks.is_main_thread():
                 raise

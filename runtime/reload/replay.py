@@ -268,7 +268,8 @@ class Replay:
                     importlib.invalidate_caches()
                 self._scope.run(node)
                 return
-            with stream.followed_by(ArrayGuard(existing, existing if self._attempt.effects else ())), inside_python():
+            guard = ArrayGuard(existing.__contains__, existing if self._attempt.effects else ())
+            with stream.followed_by(guard), inside_python():
                 self._scope.run(node)
         except Unrepeatable as action:
             raise self._source.restart(f"`{syntax.header(node)}` {action}", node) from None

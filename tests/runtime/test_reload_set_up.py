@@ -257,3 +257,27 @@ def test_set_up_runs_again_only_where_that_is_harmless(start, tmp_path):
     assert (tmp_path / "log.txt").read_text().split() == ["2", "0"]
     program.save(("note(0)", "note(1)"))
     assert "`noted = note(1)` opens a file" in program.hear("restarting")
+
+
+def test_a_resized_template_goes_on_and_a_fill_runs_again_only_on_an_untouched_field(start):
+    program = start("""
+        N = 2
+        passed, counted, mass = (ti.field(ti.i32, N) for _ in range(3))
+        passed.fill(100)
+        counted.fill(200)
+        mass.fill(300)
+        mass[0] = N
+        @ti.kernel
+        def bump(x: ti.template()):
+            x[0] += 1
+        trips = 0
+        while True:
+            bump(passed)
+            counted[0] += 1
+            trips += 1
+            answer()
+    """)
+    said = program.edit(("N = 2", "N = 3"), expect="compiled bump")
+    assert "`passed.fill(100)`, has not run again" in said and "`counted.fill(200)`, has not run again" in said
+    trips, *fields = program.ask("[trips, *(each.to_numpy().tolist() for each in (passed, counted, mass))]")
+    assert fields == [[100 + trips, 100, 0], [200 + trips, 200, 0], [3, 300, 300]]

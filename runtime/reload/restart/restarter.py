@@ -75,11 +75,11 @@ class Restarter(stream.Consumer):
             self._effects.settle()
 
     @contextmanager
-    def editing(self) -> Iterator[None]:
+    def editing(self) -> Iterator[Callable[[stream.Memory], bool] | None]:
         """Surrounds a reload, whose assignments are the source's doing, and which may end in a `Restart`."""
         try:
-            with self._baseline.following_edits() if self._baseline else nullcontext():
-                yield
+            with self._baseline.following_edits() if self._baseline else nullcontext() as has_changed:
+                yield has_changed
         except Restart:
             self._effects.watch_clean_up()
             raise

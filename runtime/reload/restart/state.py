@@ -12,7 +12,7 @@ import pickle
 import time
 import zlib
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import GeneratorType
@@ -64,17 +64,33 @@ class Baseline:
         self._add(roots, "")
 
     @contextmanager
-    def following_edits(self) -> Iterator[None]:
-        """What is assigned or written inside the block comes from the source, and so is no doing of the program's."""
+    def following_edits(self) -> Iterator[Callable[[stream.Memory], bool]]:
+        """What is assigned or written inside the block comes from the source, and so is no doing of the program's.
+
+        Gives a test of whether the program has changed an array since its set-up.
+        """
         self._follow_replacements()
         before = [self._variables(thing) for thing in self._things]
         memories, overwritten = list(map(memory_of, self._things)), Overwritten()
+        changed: dict[stream.Memory, bool] = {}
+
+        def earlier(memory: stream.Memory) -> int | None:
+            return overwritten.before[memory] if memory in overwritten.before else memory_checksum(memory)
+
+        def has_changed(memory: stream.Memory) -> bool:
+            # An array that the block has resized is judged by its old memory.
+            if memory not in changed:
+                held = zip(self._things, self._places, memories, strict=True)
+                changed[memory] = any(
+                    earlier(old) != place.contents for thing, place, old in held if old and memory_of(thing) is memory
+                )
+            return changed[memory]
+
         with stream.followed_by(overwritten):
-            yield
+            yield has_changed
         for thing, place, memory in zip(self._things, self._places, memories, strict=True):
             if memory and (memory in overwritten.before or memory is not memory_of(thing)):  # or else resized
-                earlier = overwritten.before[memory] if memory in overwritten.before else memory_checksum(memory)
-                if earlier is not None and earlier == place.contents:
+                if place.contents is not None and earlier(memory) == place.contents:
                     place.contents = checksum(thing)
         for number, old in enumerate(before):
             for name, value in self._variables(self._things[number]).items():
