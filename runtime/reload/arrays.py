@@ -39,6 +39,7 @@ def become(old: Any, new: Any, name: str, attempt: Attempt) -> None:
     start = "as the new code set it" if any(storage.placed for storage in storages(new)) else "zero"
     if not _take_over(old, new, attempt):
         return
+    attempt.has_retyped |= (element, len(shape)) != (_element(old), len(old.shape))
     if len(shape) != len(old.shape):
         outcome = f"nothing overlaps, so it is all {start}"
     elif element == _element(old) and all(now <= was for was, now in zip(shape, old.shape, strict=True)):

@@ -11,6 +11,7 @@ from typing import Any
 
 from glisk.runtime import stream
 from glisk.runtime.frames import Handover
+from glisk.runtime.reload import changes
 from glisk.runtime.reload.outline import Outline
 from glisk.transpiler.errors import GliskError
 
@@ -24,6 +25,8 @@ class Restart(Handover):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
+        # By their old names, the new ones of what has been renamed since the run began.
+        self.renames: dict[str, str] = {}
 
 
 @dataclass(eq=False)
@@ -53,10 +56,15 @@ class Source:
 class Attempt:
     def __init__(self, sources: list[Source]) -> None:
         self.sources = {id(vars(source.module)): source for source in sources}
+        self.versions = [(source.old.tree, source.new.tree) for source in sources]
+        # By their old names, the new ones of whatever the save renames.
+        self.renames = changes.renames(self.versions)
         # The variables whose values have changed, by the `id` of the namespace, cell or object that holds each.
         self.changed: dict[int, set[str]] = {}
         # By `id`, the objects that have changed in themselves: edited functions, and arrays of another size or type.
         self.altered: dict[int, object] = {}
+        # Whether an array has other elements or axes than it had.
+        self.has_retyped = False
         # The names of the host functions and loops that have new code.
         self.replaced: list[str] = []
         # The variables that have new values, as the program spells them, and whatever else there is to say.

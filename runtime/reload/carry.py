@@ -14,6 +14,7 @@ from glisk.runtime import frames
 from glisk.runtime.reload import arrays
 from glisk.runtime.reload.attempt import ABSENT, Attempt
 from glisk.runtime.reload.constructions import constructions
+from glisk.runtime.reload.guard import Unrepeatable
 from glisk.runtime.reload.scopes import cells_of, contents
 from glisk.transpiler.frontend.function import Function
 
@@ -47,6 +48,8 @@ class Carrier:
             arrays.become(old, new, name, self._attempt)
             return old
         if type(old) is not type(new):
+            if self._is_programs(old) and self._is_programs(new) and _holds_arrays(old):
+                raise Unrepeatable(f"`{name}` is now an instance of another class")  # a restart carries it by name
             return new
         if id(new) in constructions and self._set_up_like(old, new, self.carry):
             return old
@@ -79,6 +82,11 @@ def parts(value: Any) -> list[Any]:
     if isinstance(value, list | tuple | dict) and len(value) <= _MAX_ITEMS:
         return list(value.values() if isinstance(value, dict) else value)
     return [value]
+
+
+def _holds_arrays(value: Any, depth: int = 3) -> bool:
+    held = (part for each in getattr(value, "__dict__", {}).values() for part in parts(each))
+    return depth > 0 and any(arrays.storages(part) or _holds_arrays(part, depth - 1) for part in held)
 
 
 def holds_window(value: Any) -> bool:

@@ -32,6 +32,7 @@ class Edit:
     ) -> None:
         self._sources, self._settled, self._is_mid_call = sources, settled, is_mid_call
         self._attempt = Attempt(sources)
+        self.renames = self._attempt.renames
         self._compiled: list[str] = []
         self._resigned: list[str] = []
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from glisk.runtime import session, stream
 from glisk.runtime.arrays import trees
-from glisk.runtime.launch.arguments import parameter_for
+from glisk.runtime.launch.arguments import ArrayParameter, TemplateParameter, parameter_for
 from glisk.runtime.launch.kernel import Kernel, kernels_in_use
 from glisk.runtime.launch.variants import Family, Match, Variant
-from glisk.runtime.reload import arrays, syntax
+from glisk.runtime.reload import arrays, changes, syntax
 from glisk.runtime.reload.attempt import Attempt
 from glisk.runtime.reload.functions import Functions, Redefined
 from glisk.transpiler.errors import GliskError
@@ -86,12 +86,21 @@ class Kernels:
         try:
             match = kernel._compile(family.key, _templates(family), family.variants[0].first_call(), family.changing)
         except GliskError:
-            # Its callers have been edited too, and may no longer pass such arguments.
-            has_own_arguments = len(kernel.definition.parameters) > kernel.definition.is_method
-            if not (has_own_arguments and self._attempt.replaced):
+            if not self._may_get_other_arguments(kernel, family):
                 raise
+            self._attempt.notes.append(f"`{kernel.__name__}` compiles at its next call: its arguments may differ.")
         else:
             self._compiled.append(_Compiled(kernel, family, match.variant))
+
+    def _may_get_other_arguments(self, kernel: Kernel, family: Family) -> bool:
+        """Whether the kind of arguments that it fails for may be a thing of the past."""
+        attempt, first = self._attempt, int(kernel.definition.is_method)
+        if not any(isinstance(each, ArrayParameter | TemplateParameter) for each in (kernel._parameters or [])[first:]):
+            return False
+        has_templates = any(position >= first for position in family.templates)
+        if not (attempt.replaced or attempt.has_retyped or (has_templates and attempt.assigned)):
+            return False
+        return changes.may_change_arguments(attempt.versions, kernel.__name__)
 
 
 def _written(family: Family, match: Match) -> list[object]:

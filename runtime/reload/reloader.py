@@ -33,6 +33,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self._applied: dict[WatchedFile, Outline] = {}
         self._settled = defaultdict[ModuleType, dict[str, Hashable]](dict)
         self._places: Places = {}
+        self._renames: dict[str, str] = {}
         self.is_pending = self._busy = self._can_restart = False
         # How many saves have taken effect, in place or by a restart.
         self.count = 0
@@ -56,7 +57,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
     def start_afresh(self) -> None:
         """Forget the program's modules, which a restart is about to import again."""
         self._watcher.forget()
-        for remembered in (self._applied, self._settled, self._places):
+        for remembered in (self._applied, self._settled, self._places, self._renames):
             remembered.clear()
         self.is_pending = False
         self.count += 1
@@ -164,7 +165,12 @@ class Reloader(stream.Consumer, hooks.Supervisor):
     def _apply(self, is_mid_call: bool) -> Edit:
         sources = {file: self._source(file, file.saved) for file in self._watcher.files()}
         edit = Edit(list(sources.values()), self._settled, is_mid_call)
-        self._places = edit.apply(self._places)
+        try:
+            self._places = edit.apply(self._places)
+        except Restart as restart:
+            restart.renames = _chained(self._renames, edit.renames)
+            raise
+        self._renames = _chained(self._renames, edit.renames)
         self._applied |= {file: source.new for file, source in sources.items()}
         return edit
 
@@ -174,6 +180,11 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             self._applied[file] = Outline(file.path, file.imported, is_main)
         old = self._applied[file]
         return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main, old))
+
+
+def _chained(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:
+    """The latest name for each earlier one, after two lots of renames."""
+    return {was: second.get(now, now) for was, now in first.items() if was not in second} | second
 
 
 @cache

@@ -12,12 +12,13 @@ import enum
 import importlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from glisk.runtime import session, stream
-from glisk.runtime.reload import arrays, effects, syntax
+from glisk.runtime.reload import arrays, changes, effects, syntax
 from glisk.runtime.reload.attempt import ABSENT, Attempt
 from glisk.runtime.reload.carry import Carrier, Carry, holds_window, parts
 from glisk.runtime.reload.functions import Functions
@@ -28,6 +29,9 @@ from glisk.runtime.reload.scopes import CallScope, ClassScope, Scope, class_of
 from glisk.runtime.reload.statements import Role, Statement, pair
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend.values.structs import StructType
+
+# What a variable has settled to once it has been renamed: if the name comes back, it is another variable's.
+_RETIRED = object()
 
 
 class Instances(Protocol):
@@ -64,6 +68,7 @@ class Replay:
     ) -> None:
         self._context, self._attempt, self._scope, self._source = context, context.attempt, scope, scope.source
         self._statements, self._arguments, self._is_state = list(new), arguments, is_state
+        self._old = old
         self._earlier, self._removed = pair(old, new)
         self._done: set[Statement] = set()
         # The variables that are part of the way through being made again, each with its live value.
@@ -79,7 +84,8 @@ class Replay:
                 self._writers.setdefault(name, []).append(statement)
 
     def run(self) -> None:
-        self._pair_renamed_calls()
+        if self._attempt.renames:
+            self._follow_renames()
         unsettled = {name for statement in self._removed for name in self._sets[statement]}
         for statement in self._removed:
             if statement.role is Role.EFFECT and not self._sets[statement]:
@@ -94,23 +100,50 @@ class Replay:
             elif not (names := self._sets[statement]):
                 self._pass_effect(statement)
             else:
-                self._follow_rename(statement)
                 if self._is_edited(statement) or unsettled.intersection(names) or self._is_reached(statement):
                     self._make(statement)
                 for name in names:
                     for part in parts(self._scope.get(name)):
                         self._context.instances.update(part)
 
-    def _pair_renamed_calls(self) -> None:
-        """A kernel's call has already run, under the name that the kernel had then."""
-        added = [each for each in self._statements if each not in self._earlier and _call(each)]
-        for old in list(self._removed):
-            callee, *arguments = _call(old) or [""]
-            if any(self._scope.get(callee) is kernel for kernel in self._context.functions.removed):
-                for new in [each for each in added if _call(each)[1:] == arguments][:1]:
+    def _follow_renames(self) -> None:
+        """A renamed variable has its old value, and a statement that only follows suit has already run."""
+        renames = self._attempt.renames
+        before, after = (
+            {name for each in version if _only_runs(each) for name in (*each.names, *syntax.bound_names([each.node]))}
+            for version in (self._old, self._statements)
+        )
+        for former in sorted(before - after):
+            if (name := _renamed(former, renames)) in after - before and self._scope.own(former) is not ABSENT:
+                self._take_name(former, name)
+        for new in filter(_only_runs, self._statements):
+            if not self._is_edited(new):
+                continue
+            earlier = self._earlier.get(new)
+            for old in [earlier] if earlier else self._removed:
+                if old.role is new.role is Role.EFFECT and changes.is_renamed(old.node, new.node, renames):
                     self._earlier[new] = new
+                elif new.names and not earlier and new.names == tuple(_renamed(each, renames) for each in old.names):
+                    # Its value is still worked out again if its text has changed: `np.sin` is not the variable `sin`.
+                    first, second = (syntax.fingerprint(getattr(each.node, "value", each.node)) for each in (old, new))
+                    self._earlier[new] = new if first == second else old
+                else:
+                    continue
+                if not earlier:
                     self._removed.remove(old)
-                    added.remove(new)
+                break
+
+    def _take_name(self, former: str, name: str) -> None:
+        """The old name stays bound, for a trip that is part of the way through its old code."""
+        scope, before = self._scope, self._scope.own(name)
+        if isinstance(scope, CallScope) and scope.is_copy and name in scope.cells():
+            raise self._source.restart(f"`{name}` is a variable of `{scope.code.co_name}`, which is running")
+        self._attempt.on_failure(lambda: scope.set(name, before))
+        scope.set(name, scope.own(former))
+        if former in scope.settled or name in scope.settled:
+            self._settle(name, scope.settled.get(former, imprint(scope.own(name))))
+        self._settle(former, _RETIRED)
+        self._attempt.notes.append(f"`{name}` carries on from `{former}`.")
 
     def _variables_set(self, statement: Statement, assigned: set[str]) -> tuple[str, ...]:
         if statement.role is Role.EFFECT:
@@ -188,6 +221,9 @@ class Replay:
                 raise self._source.restart(f"the members of `{name}` have changed", node)
         elif earlier is not None:
             return
+        for former in (was for was, now in self._attempt.renames.items() if now == name):
+            if isinstance(self._scope.own(former), type):  # its instances would be left with the old code
+                raise self._source.restart(f"the class `{former}` has been renamed", node)
         self._attempt.on_failure(lambda: self._scope.set(name, value))
         try:
             self._execute(statement, _memory())
@@ -231,25 +267,12 @@ class Replay:
                 return len(self._writers[name]) == 1 and self._context.instances.call_again(self._scope, call, value)
         return False
 
-    def _follow_rename(self, statement: Statement) -> None:
-        """A new variable that is made just as a removed one was takes that one's value."""
-        value = getattr(statement.node, "value", None)
-        if statement in self._earlier or not isinstance(value, ast.Call) or len(statement.names) != 1:
-            return
-        for old in self._removed:
-            is_same = syntax.fingerprint(getattr(old.node, "value", None)) == syntax.fingerprint(value)
-            if is_same and len(old.names) == 1 and old.names[0] not in self._writers:
-                (name,), (former,) = statement.names, old.names
-                if self._scope.own(name) is ABSENT and self._scope.own(former) is not ABSENT:
-                    self._removed.remove(old)
-                    self._earlier[statement] = Statement(old.role, statement.node, statement.names)
-                    self._bind(name, self._scope.own(former), statement.node)
-                    self._attempt.notes.append(f"`{name}` carries on from `{former}`.")
-                    return
-
     def _begin(self, name: str, statement: Statement) -> None:
         if name in self._open:
             return
+        if self._scope.settled.get(name) is _RETIRED:
+            self._attempt.on_failure(partial(self._scope.set, name, self._scope.own(name)))
+            self._scope.set(name, ABSENT)
         self._open[name] = live = self._scope.own(name)
         self._existing[name] = _memory()
         if holds_window(live):
@@ -305,9 +328,14 @@ class Replay:
         # If the old statements made nothing, the live value belongs to another.
         old = [self._earlier.get(each, each) for each in self._writers[name]]
         if any(isinstance(node, ast.Call) for each in old for node in ast.walk(each.node)):
-            made = Carrier(self._attempt, self._existing[name], context.instances.set_up_like).carry(live, made, name)
+            carrier = Carrier(self._attempt, self._existing[name], context.instances.set_up_like)
+            try:
+                made = carrier.carry(live, made, name)
+            except Unrepeatable as reason:
+                raise self._source.restart(str(reason), statement.node) from None
         if made is live:
             return
+        self._attempt.has_retyped |= _is_resized(live, made)
         before, after = imprint(live), imprint(made)
         if live is ABSENT or (scope.settled[name] == before if name in scope.settled else not self._is_state(name)):
             if before != after:
@@ -339,12 +367,15 @@ class Replay:
         _follow_default(holder, last, attempt)
 
 
-def _call(statement: Statement) -> list[str]:
-    """If it is a plain call: the name of what is called, and the syntax of the arguments."""
-    match statement.node:
-        case ast.Expr(value=ast.Call(func=callee, args=given, keywords=named)) if name := syntax.dotted(callee):
-            return [name, syntax.fingerprint([*given, *named])]
-    return []
+def _only_runs(statement: Statement) -> bool:
+    """Whether it defines no function or class, and imports nothing."""
+    kinds = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+    return not any(isinstance(node, kinds) for node in syntax.own_statements([statement.node]))
+
+
+def _renamed(name: str, renames: Mapping[str, str]) -> str:
+    owner, dot, last = name.rpartition(".")
+    return owner + dot + renames.get(last, last)
 
 
 def _memory() -> set[stream.Memory]:

@@ -29,11 +29,11 @@ def describe_refusal(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).rstrip()
 
 
-def describe_failure(error: Exception, depth: int | None = None) -> str:
+def describe_failure(error: BaseException, depth: int | None = None) -> str:
     """Its traceback from the main loop's body on, without Glisk's own frames; at most `depth` of the innermost."""
     report = traceback.TracebackException.from_exception(error)
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    is_ours = (name.startswith("glisk.") and not name.startswith("glisk.demos") for name in modules)
+    is_ours = (name.partition(".")[0] == "glisk" and not name.startswith("glisk.demos") for name in modules)
     report.stack[:] = [frame for frame, is_hidden in zip(report.stack, is_ours, strict=False) if not is_hidden]
     del report.stack[: -depth if depth else 0]
     return "".join(report.format(chain=depth is None)).rstrip()

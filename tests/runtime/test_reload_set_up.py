@@ -281,3 +281,67 @@ def test_a_resized_template_goes_on_and_a_fill_runs_again_only_on_an_untouched_f
     assert "`passed.fill(100)`, has not run again" in said and "`counted.fill(200)`, has not run again" in said
     trips, *fields = program.ask("[trips, *(each.to_numpy().tolist() for each in (passed, counted, mass))]")
     assert fields == [[100 + trips, 100, 0], [200 + trips, 200, 0], [3, 300, 300]]
+
+
+def test_what_is_renamed_keeps_its_state_in_place_and_through_a_restart(start):
+    program = start("""
+        class Tank:
+            def __init__(self):
+                self.level, self.drops = ti.field(ti.i32, ()), 0
+            def fill(self):
+                self.level[None] = 100
+            def pour(self):
+                self.level[None] += 1
+                self.drops += 1
+        tank, n, seen, dial = Tank(), 0, [], 1
+        tank.fill()
+        marks = ti.field(ti.i32, 2)
+        marks.fill(7)
+        gui = ti.GUI("Test", 8)
+        while gui.running:
+            tank.pour()
+            n += 1
+            seen.append(n)
+            marks[0] += 1
+            shown = dial
+            gui.show()
+            answer()
+    """)
+
+    def check(expression):
+        trips, *others = program.ask(expression)
+        assert trips > check.trips and others == [100 + trips, trips, trips, 7 + trips, 5]
+        check.trips = trips
+
+    check.trips = program.ask("[n, setattr(__import__('__main__'), 'dial', 5)]")[0]
+    names = ("tank", "vat"), ("drops", "count"), ("seen", "past"), ("marks", "notes"), ("dial", "knob")
+    program.edit(*names, (" n,", " k,"), ("n += 1", "k += 1"), ("(n)", "(k)"), expect="`k` carries on from `n`")
+    check("[k, vat.level[None], vat.count, len(past), notes[0], knob]")
+    program.edit(("gui = ", "marks = ti.field(ti.i32, 2)\ngui = "))
+    assert program.ask("[marks is notes, marks[0]]") == [False, 0]
+    program.edit(("Tank", "Vat"), ("level", "depth"), ("past", "log"), expect="restarted")
+    check("[k, vat.depth[None], vat.count, len(log), notes[0], knob]")
+    program.edit(("vat, k", "class Other(Vat):\n    pass\nvat, k"), ("= Vat()", "= Other()"), expect="restarted")
+    check("[k, vat.depth[None], vat.count, len(log), notes[0], knob]")
+
+
+def test_a_kernel_that_fails_for_its_old_arguments_is_refused_unless_they_may_change(start):
+    program = start("""
+        DIM = 2
+        points, wide = ti.Vector.ndarray(DIM, ti.i32, 1), ti.Vector.ndarray(4, ti.i32, 1)
+        @ti.kernel
+        def push(a: ti.types.ndarray()):
+            a[0].x += 1
+        def step(given):
+            push(given)
+        while True:
+            step(points)
+            label = "one"
+            answer()
+    """)
+    program.edit(("a[0].x += 1", "a[0].xz += 1"), ('"one"', '"two"'), expect="Not reloaded")
+    assert program.ask("label") == "one"
+    program.edit(("DIM = 2", "DIM = 3"))
+    assert rate(program, "points[0].x") == 1 and program.ask("points[0].x > points[0].z > 0")
+    program.edit(("a[0].xz", "a[0].w"), ("step(points)", "step(wide)"))
+    assert program.ask("wide[0].w") + 1 == program.ask("wide[0].w")

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from glisk.runtime import frames, session, stream
-from glisk.runtime.reload import hooks, originals
+from glisk.runtime.reload import hooks, originals, reports
 from glisk.runtime.reload.attempt import Restart
 from glisk.runtime.reload.restart.effects import Effects
 from glisk.runtime.reload.restart.loops import Loop, number_reached, running_loop, skip_to, source_line, users_frames
@@ -114,7 +114,7 @@ class Restarter(stream.Consumer):
                 raise
             frames.hand_over_windows()
             error = exit.__context__
-            return "".join(traceback.format_exception(error)) if error else f"The program exited: {exit.code}\n"
+            return reports.describe_failure(error) + "\n" if error else f"The program exited: {exit.code}\n"
         if self._stopped is None or _are_closed(frames.open_windows):
             return None
         frames.hand_over_windows()
@@ -134,7 +134,7 @@ class Restarter(stream.Consumer):
             held = (value for frame, _ in stack if frame.f_globals is vars(hooks) for value in frame.f_locals.values())
             loops = list(dict.fromkeys(value for value in held if isinstance(value, hooks.RunningLoop)))
             self._stopped = _Stopped(
-                self._baseline.changes(_roots(running, loops)),
+                self._baseline.changes(_roots(running, loops), restart.renames),
                 self._loop,
                 reached=list(map(number_reached, loops)),
                 between_trips=bool(loops) and loops[-1].frame is running[-1],

@@ -97,10 +97,10 @@ class Baseline:
                 if name not in old or old[name] is not value:
                     self._adopt(number, name, value)
 
-    def changes(self, roots: dict[str, object]) -> Changes:
+    def changes(self, roots: dict[str, object], renames: Mapping[str, str]) -> Changes:
         self._things[0].update(roots)
         self._follow_replacements()
-        changes, values = Changes(self._places), {}
+        changes, values = Changes(self._places, renames), {}
         for number in self._reachable():
             thing, place = self._things[number], self._places[number]
             if is_array(thing) and checksum(thing) not in (place.contents, None):
@@ -209,6 +209,8 @@ class Changes:
     """All that a run did to its state. It refers to nothing of that run's, which can be freed."""
 
     places: list[_Place]
+    # By their old names, the new ones of the variables, classes and functions that edits have renamed.
+    renames: Mapping[str, str]
     arrays: dict[int, SavedArray] = field(default_factory=dict)
     values: dict[Slot, bytes] = field(default_factory=dict)
     # The same values in one pickle, in which they still share what they shared.
@@ -233,7 +235,11 @@ class Changes:
         values = self._load(things)
         afresh = [slot for slot in (*self.lost, *self.values) if slot not in values and slot[0] in things]
         for (number, name), value in values.items():
-            if number in things and not self._put(things[number], fresh[number], (number, name), value):
+            if number not in things:
+                continue
+            now = self._current(name, fresh[number])
+            is_superseded = now != name and (number, now) in values  # renamed in place, and changed since
+            if not (is_superseded or self._put(things[number], fresh[number], (number, name), now, value)):
                 afresh.append((number, name))
         for number, key in self.removed:
             if isinstance(things.get(number), dict):
@@ -241,24 +247,39 @@ class Changes:
         # The program's clocks stand still while it restarts.
         pause = time.perf_counter() - self.taken_at
         for (number, name), reading in self.readings.items():
-            if number in things and _is_reading(fresh[number].get(name), within=pause):
-                holders.assign(things[number], name, reading + pause)
+            if number in things and _is_reading(fresh[number].get(now := self._current(name, fresh[number])), pause):
+                holders.assign(things[number], now, reading + pause)
         if afresh:
             names = (_name(self.places[number].name, () if name == _ITEMS else (name,)) for number, name in afresh)
             notes.append(f"starting afresh: {', '.join(f'`{name}`' for name in names)}")
         return [f"{arrays} array{'s' * (arrays != 1)} carried over", *notes]
 
-    def _put(self, thing: object, fresh: Mapping[Any, object], slot: Slot, value: Any) -> bool:
-        """Assign a value, unless the edit has made the variable hold another kind of thing."""
+    def _current(self, name: Hashable, fresh: Mapping[Any, object]) -> Hashable:
+        """What the new run calls one of a thing's variables. A running function is named as `main()`."""
+        if isinstance(name, str) and name not in fresh:
+            word = name.removesuffix("()")
+            if (now := self.renames.get(word, word) + name[len(word) :]) in fresh:
+                return now
+        return name
+
+    def _kind_now(self, kind: Hashable) -> Hashable:
+        match kind:
+            case (str(name), shape):
+                return self.renames.get(name, name), shape
+        return kind
+
+    def _put(self, thing: object, fresh: Mapping[Any, object], slot: Slot, now: Hashable, value: Any) -> bool:
+        """Assign a value to the variable `now`, unless the edit has made the variable hold another kind of thing."""
         place, name = self.places[slot[0]], slot[1]
         if name == _ITEMS:
             if _kind(thing) != place.kind:
                 return False
             holders.refill(thing, value)
             return True
-        if name in fresh and name in place.marks and _kind(fresh[name]) not in (place.marks[name].kind, _kind(value)):
-            return False
-        holders.assign(thing, name, value)
+        if now in fresh and name in place.marks:
+            if _kind(fresh[now]) not in (self._kind_now(place.marks[name].kind), _kind(value)):
+                return False
+        holders.assign(thing, now, value)
         return True
 
     def _counterparts(self, roots: dict[str, object], modules: frozenset[str]) -> dict[int, Any]:
@@ -266,8 +287,10 @@ class Changes:
         things: dict[int, Any] = {0: roots}
         pending = [0]
         for number in pending:
-            children = _children(holders.variables(things[number], modules))
-            for route, child in self.places[number].children.items():
+            variables = holders.variables(things[number], modules)
+            children = _children(variables)
+            for (name, *indices), child in self.places[number].children.items():
+                route = (self._current(name, variables), *indices)
                 if child not in things and route in children:
                     things[child] = children[route]
                     pending.append(child)
