@@ -21,10 +21,12 @@ from glisk.transpiler.lower.driver_load import keep_loops_rolled, refuse_overloa
 from glisk.transpiler.lower.gate import add_gate
 from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
+from glisk.transpiler.lower.lockstep import run_in_lockstep
 from glisk.transpiler.lower.loop_limit import needs_a_probe, probe_loop_limit
 from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
+from glisk.transpiler.lower.rounding import pin_rounding
 from glisk.transpiler.lower.slices import slice_serial_task
 from glisk.transpiler.lower.wrapping import wrap_integers
 from glisk.transpiler.lower.zeros import hide_zeros
@@ -137,7 +139,9 @@ LOWERING = (
     Pass("overload",   Stage.SILENT,   each(ir.Task, refuse_overload)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
     Pass("zeros",      Stage.LEGAL,    each(ir.Task, hide_zeros)),
+    Pass("rounding",   Stage.LEGAL,    each(ir.Task, pin_rounding)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
+    Pass("lockstep",   Stage.LEGAL,    each(BoundTask, run_in_lockstep)),
     Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
     Pass("wrapping",   Stage.LAID_OUT, each(BoundTask, wrap_integers)),
 )

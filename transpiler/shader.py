@@ -26,6 +26,7 @@ class Shader:
     In GLSL, buffer k is the storage block at binding k, and uniform k is the scalar at location k.
     In Metal, buffer k is `[[buffer(k)]]`; the uniforms, if any, are the naturally aligned members
     of one struct in the slot after the last buffer, and `name` is the kernel function.
+    In WGSL, buffer k is `@binding(k)` of group 0, and that same struct is a uniform buffer at the next binding.
     """
 
     name: str
@@ -45,3 +46,5 @@ class Shader:
     scalars_in_buffer: bool = False
     # Of a group's shared memory.
     shared_bytes: int = 0
+    # The buffers that it may write.
+    written: frozenset[int] = frozenset()

@@ -25,6 +25,10 @@ class Language:
     wraps_signed: bool = True
     # Whether its compiler may simplify floats as if they were real numbers, wherever it is not told otherwise.
     simplifies_floats: bool = True
+    # Whether it can be told otherwise, by marking a variable `precise`.
+    has_precise: bool = True
+    # Whether it refuses a barrier unless it can prove that a group's threads all reach it.
+    proves_barriers: bool = False
 
 
 GLSL = Language("glsl", ".comp")
@@ -38,8 +42,10 @@ METAL = Language(
     survives_zero_divisor=False,
     wraps_signed=False,
     simplifies_floats=False,
+    has_precise=False,
 )
-LANGUAGES = {language.name: language for language in (GLSL, VULKAN, METAL)}
+WGSL = Language("wgsl", ".wgsl", negates_matrices=False, has_precise=False, proves_barriers=True)
+LANGUAGES = {language.name: language for language in (GLSL, VULKAN, METAL, WGSL)}
 
 
 @dataclass(frozen=True)
@@ -109,10 +115,17 @@ class Target:
 
 # All that Vulkan guarantees.
 _PUSH_CONSTANT_BYTES = 128
+# What a browser gives a page that asks for nothing more.
+_BROWSER = Capabilities(max_group_size=256, shared_bytes=16384, max_scalar_bytes=16384, int64=False, float64=False)
+# Of a group's shared memory, what the passes leave for WGSL's own use: its votes, and each array's padding.
+WGSL_SHARED_RESERVE = 128
 
 
 def portable(language: Language) -> Target:
     """No device in particular. Only a kernel that cannot do without them gets 64-bit types or atomics."""
+    if language is WGSL:
+        room = _BROWSER.shared_bytes - WGSL_SHARED_RESERVE
+        return Target(WGSL, _BROWSER, replace(policy.PORTABLE, shared_bytes=room), Fault.ROUGH_DIVISION)
     capabilities = Capabilities(float64=language.has_float64, int64_atomics=language.has_int64_atomics)
     if language is VULKAN:
         capabilities = replace(capabilities, max_scalar_bytes=_PUSH_CONSTANT_BYTES)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_target_options(parser: argparse.ArgumentParser, *more_targets: str) -> None:
-    parser.add_argument("--target", choices=["glsl", "vulkan", "metal", *more_targets], default="glsl")
+    parser.add_argument("--target", choices=["glsl", "vulkan", "metal", "wgsl", *more_targets], default="glsl")
     parser.add_argument("--native", action="store_true", help="use this device's limits and vendor extensions")
 
 

@@ -13,7 +13,7 @@ from glisk.runtime.launch.kernel import BoundKernel, Kernel
 from glisk.transpiler.frontend.function import live_functions
 from glisk.transpiler.ir.dump import format_task
 
-LEXERS = {"glsl": "glsl", "vulkan": "glsl", "metal": "cpp", "ir": "python"}
+LEXERS = {"glsl": "glsl", "vulkan": "glsl", "metal": "cpp", "wgsl": "wgsl", "ir": "python"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

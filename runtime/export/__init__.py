@@ -16,7 +16,7 @@ def export(directory: str | PathLike[str], *kernels: Any, target: str = "glsl", 
 
     Give each as `(kernel, *arguments)`. A type may stand for an array or a scalar, and no driver is needed then.
     Arguments left out are taken from the annotations, so a kernel whose annotations are whole types can stand alone.
-    `target` is "glsl", "vulkan" or "metal". `native` lets the shaders use this device's vendor extensions.
+    `target` is "glsl", "vulkan", "metal" or "wgsl". `native` lets the shaders use this device's vendor extensions.
     """
     if not kernels:
         raise ValueError("name the kernels to export, after the directory")

@@ -82,7 +82,7 @@ class Kernel(Function):
             raise
 
     def shaders(self, /, *arguments: Any, target: str = "glsl", **keywords: Any) -> list[str]:
-        """The source of each task, for a call with these arguments. `target` is "glsl", "vulkan", "metal" or "ir".
+        """The source of each task, for a call with these arguments. `target` is a language, such as "wgsl", or "ir".
 
         With an array, it is the code that this device would run. With a type in place of each array, such as
         `ti.types.ndarray(ti.f32, ndim=1)`, or for another device's target, it is portable code, and needs no driver.

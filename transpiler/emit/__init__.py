@@ -9,8 +9,10 @@ from glisk.transpiler.emit.targets.glsl import GlslDialect, VulkanDialect
 from glisk.transpiler.emit.targets.glsl_memory import GlslMemory
 from glisk.transpiler.emit.targets.metal import MetalDialect
 from glisk.transpiler.emit.targets.metal_memory import MetalMemory
+from glisk.transpiler.emit.targets.wgsl import WgslDialect
+from glisk.transpiler.emit.targets.wgsl_memory import WgslMemory
 from glisk.transpiler.lower.bindings import BoundTask
-from glisk.transpiler.target import GLSL, METAL, VULKAN, Language
+from glisk.transpiler.target import GLSL, METAL, VULKAN, WGSL, Language
 
 __all__ = ["emit_task"]
 
@@ -18,6 +20,7 @@ _SPELLINGS: dict[Language, tuple[type[Dialect], type[Memory]]] = {
     GLSL: (GlslDialect, GlslMemory),
     VULKAN: (VulkanDialect, GlslMemory),
     METAL: (MetalDialect, MetalMemory),
+    WGSL: (WgslDialect, WgslMemory),
 }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -13,7 +14,8 @@ import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.emit.namer import Namer
-from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call, infix
+from glisk.transpiler.emit.statements import Statements
+from glisk.transpiler.emit.syntax import ATOM, LANES, PREFIX, SUM, Expr, call, conditional, infix
 from glisk.transpiler.emit.templating import environment
 from glisk.transpiler.errors import KernelTypeError
 from glisk.transpiler.ir import ops
@@ -21,7 +23,6 @@ from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f16, f32, f64, i
 from glisk.transpiler.target import Fault, Target
 
 SCALAR_NAMES = {u1: "bool", i32: "int", u32: "uint", f32: "float"}
-_SUFFIXES = {i32: "", u32: "u", f32: "", i64: "l", u64: "ul", f64: "lf"}
 # Helpers are templates. Every language needs these...
 _HELPERS = {
     ops.FLOOR_DIV: "floor_div",
@@ -65,8 +66,13 @@ class Dialect(ABC):
     reserved: ClassVar[tuple[str, ...]] = ("Uniforms",)
     # The built-in functions that do not have their op's name.
     functions: ClassVar[Mapping[ops.OpDef, str]]
-    # A function's parameter for a result, from its type and name.
-    result_parameter: ClassVar[str]
+    # Words that only this language reserves.
+    keywords: ClassVar[re.Pattern[str] | None] = None
+    statements: ClassVar[Statements] = Statements()
+    # What ends a literal of each type.
+    suffixes: ClassVar[Mapping[Scalar, str]] = {i32: "", u32: "u", f32: "", i64: "l", u64: "ul", f64: "lf"}
+    # Whether a matrix's constructor makes a diagonal of one number.
+    spreads_diagonals: ClassVar[bool] = True
     # Whether `min` and `max` take a scalar bound for a vector.
     broadcasts_bounds: ClassVar[bool] = False
 
@@ -123,6 +129,37 @@ class Dialect(ABC):
         """What to convert to `type` in the operand's place, and its scalar type."""
         return operand.expr, operand.value.type.scalar
 
+    def choice(self, condition: Expr, then: Expr, otherwise: Expr, type: Numeric) -> Expr:
+        return conditional(condition, then, otherwise)
+
+    def unequal(self, left: Expr, right: Expr, scalar: Scalar) -> Expr:
+        """A comparison that NaN passes."""
+        return infix(left, "!=", right)
+
+    def shift_count(self, count: Expr) -> Expr:
+        """An i32, as what a shift takes."""
+        return count
+
+    def arguments(self, args: list[Expr]) -> list[Expr]:
+        """The arguments of a call, fit to stand in a row."""
+        return args
+
+    def table_items(self, table: ir.Const) -> tuple[Numeric, list[str]]:
+        """The type that a constant array holds its components as, and each of them."""
+        return table.type.scalar, [self.literal(table.type.scalar, each).text for each in table.value]
+
+    def from_table(self, item: Expr, table: ir.Value) -> Expr:
+        """The component that one of `table_items` stands for."""
+        return item
+
+    def shared_bytes(self, arrays: list[int]) -> int:
+        """How much shared memory the finished shader takes, given the size of each of its arrays."""
+        return sum(arrays)
+
+    def admit(self, task: ir.Task, shared_bytes: int) -> None:
+        """Refuse a task that is past a limit which only this language's hosts have."""
+        return None
+
     def require(self, feature: str) -> None:
         """Declare the extension, if there is one, that gives this feature."""
         return None
@@ -153,7 +190,7 @@ class Dialect(ABC):
         scalar = widened(scalar)
         if scalar is u1:
             return Expr("true" if value else "false")
-        suffix = _SUFFIXES[scalar]
+        suffix = self.suffixes[scalar]
         if scalar.is_integer:
             if scalar.is_signed and value == scalar.min:
                 return Expr(f"{value + 1}{suffix} - 1{suffix}", SUM)
@@ -216,14 +253,19 @@ class Dialect(ABC):
     def helper(self, name: str, type: Numeric, arity: int = 1) -> str:
         """Make sure that the helper function `name` is defined for this type, and return its name."""
         type = type.with_scalar(widened(type.scalar))
+        own = self.helper_name(name, type)
         if (name, type) not in self.helpers:
             if type.shape:
-                self.helper(name, type.scalar)
+                each = self.helper(name, type.scalar)
                 self.helpers[name, type] = self.render(
-                    "each_lane", type, name=name, parameters="abc"[:arity], lanes=LANES[: type.size]
+                    "each_lane", type, name=own, of_one=each, parameters="abc"[:arity], lanes=LANES[: type.size]
                 )
             else:
-                self.helpers[name, type] = self.render(name, type)
+                self.helpers[name, type] = self.render(name, type, name=own)
+        return own
+
+    def helper_name(self, name: str, type: Numeric) -> str:
+        """What tells the helper from those for other types, where functions cannot be overloaded."""
         return name
 
     def render(self, template: str, type: Numeric, **context: Any) -> str:
@@ -236,11 +278,11 @@ class Dialect(ABC):
         def series(variable: str, function: str, terms: int) -> str:
             last, *rest = (self.literal(scalar, _SERIES[function](k)) for k in range(terms, 0, -1))
             steps = (f"series = series * {variable} + {each};".replace("+ -", "- ") for each in rest)
-            return "\n    ".join((f"{self.type(scalar)} series = {last};", *steps))
+            return "\n    ".join((f"{self.statements.variable(self.type(scalar), 'series', last)};", *steps))
 
         def sign_bit(variable: str) -> str:
             if scalar is f64:
-                return f"int(unpackDouble2x32({variable}).y) < 0"
+                return f"{self.type(i32)}({self.halved(Expr(variable), f64)}.y) < 0"
             return f"{self.bit_cast(Expr(variable), f32, i32)} < 0"
 
         source = environment(self.folder).get_template(f"{template}.jinja")
@@ -252,7 +294,7 @@ class Dialect(ABC):
             is_float=scalar.is_float,
             language=self.language.name,
             fast=self.fast_math,
-            precise="precise " * self.language.simplifies_floats,
+            precise="precise " * self.language.has_precise,
             guarded="precise " * (Fault.FOLDED_COMPARISONS in self.faults),
             n=lambda value: self.literal(scalar, value),
             use=lambda name, other=scalar.name: self.helper(name, SCALARS[other]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from glisk.transpiler import ir
@@ -12,7 +12,7 @@ from glisk.transpiler.emit.dialect import Dialect, Operand, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import LANES, Expr, assignment, call, infix, lane
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import SCALARS, Numeric, f16, f32, u1, u32
+from glisk.transpiler.ir.types import SCALARS, Numeric, f16, f32, i32, u1, u32
 from glisk.transpiler.lower.bindings import Declared
 
 
@@ -29,6 +29,8 @@ class Memory(ABC):
         self.shared = isinstance(storage.root, ir.Shared)
         # The pool's name and this array's start in it, once those have names.
         self.pool: tuple[str, Expr] | None = None
+        # All the arrays that are declared as one with it.
+        self.pooled_with: Sequence[Memory] = (self,)
         self._functions: dict[str, str] = {}
         dialect.position = storage.position
         dialect.type(self.scalar)
@@ -37,6 +39,10 @@ class Memory(ABC):
     @abstractmethod
     def slot_type(self) -> str:
         """The type that the array is declared to hold."""
+
+    @property
+    def pool_type(self) -> str:
+        return self.dialect.type(u32)
 
     @abstractmethod
     def read(self, address: Expr) -> Expr: ...
@@ -106,11 +112,16 @@ class Memory(ABC):
                 verb,
                 "accessor",
                 self.scalar,
-                result="void" if verb == "store" else type,
-                parameters=[*parameters, "int at", f"{type} value"][: len(parameters) + len(args)],
+                result=None if verb == "store" else type,
+                parameters=[*parameters, self._parameter(i32, "at"), self._parameter(self.element, "value")][
+                    : len(parameters) + len(args)
+                ],
                 lines=body(addresses, parts),
             )
         return call(self._functions[verb], *handle, *args)
+
+    def _parameter(self, type: Numeric, name: str) -> str:
+        return self.dialect.statements.parameter(self.dialect.type(type), name)
 
     def _define(self, verb: str, template: str, type: Numeric, **context: Any) -> None:
         name = self._functions[verb] = self.namer.fresh(f"{verb}_{self.name}", outermost=True)

@@ -17,7 +17,7 @@ from glisk.transpiler.emit.printer import Printer
 from glisk.transpiler.emit.syntax import Expr, call, infix
 from glisk.transpiler.emit.templating import environment, helper_names
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import Scalar, u1, u32
+from glisk.transpiler.ir.types import Scalar, i32, u1, u32
 from glisk.transpiler.lower.bindings import Declared
 from glisk.transpiler.shader import Shader, Uniform, packing
 from glisk.transpiler.target import Fault
@@ -59,7 +59,7 @@ class Module:
         self.uniforms: dict[ir.Param, str] = {}
         # The arrays that fences are for.
         self._exchanged: set[ir.Root] = set()
-        self._namer = Namer((*helper_names(dialect.folder), *dialect.reserved))
+        self._namer = Namer((*helper_names(dialect.folder), *dialect.reserved), dialect.keywords)
         self._in_rows = sizes.most(task.groups) > dialect.capabilities.max_groups
 
     def shader(self, storages: dict[ir.Root, Declared], bindings: tuple[Binding, ...]) -> Shader:
@@ -106,18 +106,25 @@ class Module:
         file, line = task.position[:2]
         fast_math = dialect.fast_math and dialect.language.simplifies_floats
         shader = Shader(name, source + "\n", task.group_size, len(bindings), uniforms, file, line)
-        shared = sum(each.shared_bytes for each in storages.values() if isinstance(each.root, ir.Shared))
+        shared = dialect.shared_bytes([each.storage.shared_bytes for each in memories.values() if each.shared])
+        dialect.admit(task, shared)
         return replace(
-            shader, fast_math=fast_math, extensions=extensions, scalars_in_buffer=in_buffer, shared_bytes=shared
+            shader,
+            fast_math=fast_math,
+            extensions=extensions,
+            scalars_in_buffer=in_buffer,
+            shared_bytes=shared,
+            written=frozenset(slot for slot, binding in enumerate(bindings) if binding.written),
         )
 
     def _buffer(self, binding: Binding, memories: dict[ir.Root, Memory]) -> _Buffer:
         members = [memories[array] for array in binding.arrays]
         name, type = members[0].name, members[0].slot_type
         if binding.offsets:
-            name, type = self._namer.fresh("pool"), "uint"
+            name = self._namer.fresh("pool")
             for memory, offset in zip(members, binding.offsets, strict=True):
-                memory.pool = name, self._outside(offset)
+                memory.pool, memory.pooled_with = (name, self._outside(offset)), members
+            type = members[0].pool_type
         # Writing part of a word reads the rest.
         read = any(each.storage.read or each.scalar.bits < 32 for each in members)
         block = self.dialect.block_name(name, self._namer)
@@ -136,13 +143,13 @@ class Module:
         return infix(expr, "!=", Expr("0u")) if node.type is u1 else expr
 
     def _thread_number(self, op: ops.OpDef) -> Expr:
-        own = self.dialect.builtin(_BUILTINS[op])
+        own, signed = self.dialect.builtin(_BUILTINS[op]), self.dialect.type(i32)
         if op in (ops.LANE, ops.SUBGROUP_LANE):
-            return call("int", own)
+            return call(signed, own)
         if not self._in_rows:
-            return call("int", f"{own}.x")
+            return call(signed, f"{own}.x")
         rows = f"{own}.y * {self.dialect.builtin('group_count')}.x"
         if op is ops.THREAD:
             # The last row's surplus must not wrap round to a negative number.
-            return call("int", f"min({rows} * {self.task.group_size}u + {own}.x, 0x7fffffffu)")
-        return call("int", f"{rows} + {own}.x" if op is ops.GROUP else rows)
+            return call(signed, f"min({rows} * {self.task.group_size}u + {own}.x, 0x7fffffffu)")
+        return call(signed, f"{rows} + {own}.x" if op is ops.GROUP else rows)

@@ -114,14 +114,18 @@ def comment(text: str) -> str:
 class Namer:
     """Hands out distinct identifiers. A name returns to use when the scope that took it closes."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
+    def __init__(self, taken: Iterable[str] = (), keywords: re.Pattern[str] | None = None) -> None:
         self._taken = set(taken)
+        # What one language reserves, besides what `identifier` avoids in all.
+        self._keywords = keywords
         self._next_suffix: dict[str, int] = {}
         self._scopes: list[list[tuple[str, str, int]]] = [[]]
 
     def fresh(self, wanted: str | None, fallback: str = "t", outermost: bool = False) -> str:
         """A new name like `wanted`, for the innermost scope unless it is for the `outermost`."""
         name = base = identifier(wanted or "") or fallback
+        if self._keywords and self._keywords.fullmatch(name):
+            name = base = f"{name}_"
         first_suffix = suffix = self._next_suffix.get(base, 2)
         while name in self._taken:
             name = f"{base.rstrip('_')}_{suffix}"

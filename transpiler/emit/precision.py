@@ -11,7 +11,7 @@ _MOVES = (ops.MAKE, ops.EXTRACT, ops.SWIZZLE, ops.MEMBER, ops.OPAQUE)
 
 
 def precise_ops(body: Block, cancelling: set[Op], dialect: Dialect) -> set[Op]:
-    if not dialect.language.simplifies_floats:
+    if not dialect.language.has_precise:
         return set()
     nodes = list(ir.walk(body))
     floats = {node for node in nodes if isinstance(node, Op) and _computes_floats(node)}

@@ -1,4 +1,4 @@
-"""Prints laid-out IR as statements, for GLSL and Metal alike."""
+"""Prints laid-out IR as statements, for every language."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.namer import Namer, describe, origin
 from glisk.transpiler.emit.nesting import Nesting
 from glisk.transpiler.emit.precision import precise_ops
-from glisk.transpiler.emit.syntax import ATOM, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
+from glisk.transpiler.emit.statements import Statements
+from glisk.transpiler.emit.syntax import ATOM, CONDITIONAL, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
 from glisk.transpiler.ir.types import Numeric, is_native, tensor, u32
 from glisk.transpiler.target import Fault
@@ -34,24 +35,24 @@ class _Compound:
 
 
 _Statement = str | _Compound
-# The latest value in a block to have each name, type and precision.
-_Variables = dict[tuple[str | None, Numeric, bool], Value]
+# The latest value in a block to have each name, type and precision, and which statement declared its variable.
+_Variables = dict[tuple[str | None, Numeric, bool], tuple[Value, int]]
 
 
-def _lines(statements: list[_Statement], indent: str) -> Iterator[str]:
+def _lines(statements: list[_Statement], indent: str, grammar: Statements) -> Iterator[str]:
     for statement in statements:
         if isinstance(statement, str):
             yield indent + folded(statement, indent, _LONGEST_LINE).replace("\n", "\n" + indent)
             continue
         head, body = statement.head, statement.body
         if head.startswith("if") and len(body) == 1 and not statement.otherwise and isinstance(body[0], str):
-            line = f"{indent}{head} {body[0]}"
+            line = indent + grammar.short_if(head, body[0])
             if len(line) <= _LONGEST_LINE and "\n" not in line:
                 yield line
                 continue
         yield f"{indent}{head} {{"
         while True:
-            yield from _lines(statement.body, indent + "    ")
+            yield from _lines(statement.body, indent + "    ", grammar)
             match statement.otherwise:
                 case []:
                     break
@@ -69,6 +70,7 @@ class Printer:
 
     def __init__(self, dialect: Dialect, namer: Namer, outside: Callable[[ir.Node], Expr], cancelling: set[Op]) -> None:
         self.dialect = dialect
+        self.grammar = dialect.statements
         self.namer = namer
         self.outside = outside
         self.memories: dict[ir.Root, Memory] = {}
@@ -92,7 +94,7 @@ class Printer:
     def body(self, body: Block) -> str:
         self._exposed = self.dialect.exposed_accesses(body)
         self._nesting = Nesting(body, precise=precise_ops(body, self._cancelling, self.dialect))
-        return "\n".join(_lines(self._block(body), "    "))
+        return "\n".join(_lines(self._block(body), "    ", self.grammar))
 
     def _define(self, function: ir.Function) -> None:
         name = self._function_names[function] = self.namer.function(function.name)
@@ -103,22 +105,23 @@ class Printer:
         parameters = []
         for param in function.params:
             self._exprs[param] = Expr(self.namer.fresh(param.name, "arg"))
-            parameters.append(f"{self.dialect.type(param.type)} {self._exprs[param]}")
-        result, targets = "void", []
+            parameters.append(self.grammar.parameter(self.dialect.type(param.type), self._exprs[param].text))
+        result, targets = None, []
         if len(function.results) == 1:
             result = self.dialect.type(function.results[0].type)
         else:
             for value in function.results:
                 targets.append(self.namer.fresh(f"out_{value.name}" if value.name else "result"))
-                parameters.append(self.dialect.result_parameter.format(self.dialect.type(value.type), targets[-1]))
+                parameters.append(self.grammar.result_parameter(self.dialect.type(value.type), targets[-1]))
         statements = self._block(function.body)
         for target, value in zip(targets or [""], function.results, strict=False):
-            statements.append(f"{target} = {self._expr(value)};" if target else f"return {self._expr(value)};")
+            expr = self._expr(value)
+            statements.append(f"{self.grammar.result_target(target)} = {expr};" if target else f"return {expr};")
         self.namer.close_scope()
-        head = f"{result} {name}({', '.join(parameters)})"
+        head = self.grammar.function_head(name, parameters, result)
         if function.position:
             head = f"// From {origin(function.position)}\n{head}"
-        self.functions.append("\n".join((f"{head} {{", *_lines(statements, "    "), "}")))
+        self.functions.append("\n".join((f"{head} {{", *_lines(statements, "    ", self.grammar), "}")))
 
     def _block(self, block: Block) -> list[_Statement]:
         out: list[_Statement] = []
@@ -151,9 +154,10 @@ class Printer:
         for cell in cells:
             name = self._cells[cell] = self.namer.fresh(cell.name, "variable")
             if not is_native(cell.element):
-                out.append(f"{self._variable(self._held_as(cell.element), name)}[{cell.element.size}];")
+                held = self.dialect.type(self._held_as(cell.element))
+                out.append(f"{self.grammar.local_array(held, name, cell.element.size)};")
             elif isinstance(node, ir.Store) and node.place == Place(cell):
-                out.append(f"{self._variable(cell.element, name)} = {self._expr(node.value)};")
+                out.append(f"{self._variable(cell.element, name, self._expr(node.value))};")
                 return True
             else:
                 out.append(f"{self._variable(cell.element, name)};")
@@ -169,8 +173,8 @@ class Printer:
     def _from_local(self, slot: Expr, type: Numeric) -> Expr:
         return self.dialect.joined(slot, type.scalar) if self._is_halved(type) else slot
 
-    def _variable(self, type: Numeric, name: str) -> str:
-        return f"{self.dialect.type(type)} {name}"
+    def _variable(self, type: Numeric, name: str, value: Expr | None = None) -> str:
+        return self.grammar.variable(self.dialect.type(type), name, value)
 
     def _expr(self, value: Value) -> Expr:
         expr = self._exprs.get(value)
@@ -187,12 +191,11 @@ class Printer:
 
     def _table(self, value: Const) -> Expr:
         name = self.namer.fresh("table", outermost=True)
-        items = [self.dialect.literal(value.type.scalar, each).text for each in value.value]
+        held, items = self.dialect.table_items(value)
         if self._is_halved(value.type):
+            held = self._held_as(value.type)
             items = [f"uvec2({low:#x}u, {high:#x}u)" for low, high in value.data.view("u4").reshape(-1, 2).tolist()]
-        self.tables.append(
-            self.dialect.render("table", self._held_as(value.type), name=name, items=items, row=_TABLE_ROW)
-        )
+        self.tables.append(self.dialect.render("table", held, name=name, items=items, row=_TABLE_ROW))
         return Expr(name)
 
     def _value(self, node: Value, out: list[_Statement], variables: _Variables) -> None:
@@ -210,13 +213,13 @@ class Printer:
             out.extend(self.memories[node.place.root].before_atomic())
             expr, hint = self._atomic(node), "previous"
             if not self._nesting.uses[node]:
-                out.append(f"{expr};")
+                out.append(self.grammar.discarded(expr))
                 return
         else:
             assert isinstance(node, ir.Call)
-            args = [self._expr(arg) for arg in node.args]
+            args = self.dialect.arguments([self._expr(arg) for arg in node.args])
             if len(node.function.results) != 1:
-                args += self._results(node, out)
+                args += map(self.grammar.result_argument, self._results(node, out))
                 out.append(f"{call(self._function_names[node.function], *args)};")
                 return
             expr = call(self._function_names[node.function], *args)
@@ -235,12 +238,15 @@ class Printer:
             out.append(f"precise {self._variable(node.type, unrounded)} = {expr.operands[0]};")
             expr = call("to_f16", unrounded)
         key = wanted, node.type, precise
-        previous, variables[key] = variables.get(key), node
+        previous, declared = variables.get(key, (None, 0))
         if wanted and previous is not None and not self._nesting.outlives(previous, node):
+            variables[key] = node, declared
+            out[declared] = self.grammar.reassignable(str(out[declared]))
             out.append(assignment(self._exprs[previous].text, expr))
             return self._exprs[previous]
         name = self.namer.fresh(wanted)
-        out.append(f"{'precise ' * precise}{self._variable(node.type, name)} = {expr};")
+        variables[key] = node, len(out)
+        out.append(f"{'precise ' * precise}{self.grammar.constant(self.dialect.type(node.type), name, expr)};")
         return Expr(name)
 
     def _is_operand(self, node: Value) -> bool:
@@ -261,7 +267,8 @@ class Printer:
             return self.outside(node)
         operands = self._operands(node.args)
         if node.op is ops.EXTRACT and not is_native(node.args[0].type):
-            return self._from_local(Expr(f"{operands[0].expr}[{operands[1].expr}]"), node.args[0].type)
+            item = self._from_local(Expr(f"{operands[0].expr}[{operands[1].expr}]"), node.args[0].type)
+            return self.dialect.from_table(item, node.args[0])
         return spellings.spell(self.dialect, node, operands)
 
     def _local(self, place: Place) -> Expr:
@@ -308,6 +315,8 @@ class Printer:
         if isinstance(condition, Op) and expr.precedence < ATOM:
             if condition.op is ops.NOT and expr.precedence == PREFIX:
                 return self._expr(condition.args[0])
+            if condition.op is ops.NE and expr.operator == "!":
+                return Expr(expr.operands[0], CONDITIONAL)
             opposite = ops.NEGATED.get(condition.op)
             if opposite and condition.args[0].type.scalar.is_integer:
                 left, right = map(self._expr, condition.args)
@@ -329,7 +338,7 @@ class Printer:
         stride = node.step.value if isinstance(node.step, Const) else 2
         advance = {1: f"{index}++", -1: f"{index}--"}.get(stride) or f"{index} += {step}"
         test = infix(index, "<" if stride > 0 else ">", stop)
-        head = f"for ({self._variable(node.index.type, index.text)} = {start}; {test}; {advance})"
+        head = f"for ({self._variable(node.index.type, index.text, start)}; {test}; {advance})"
         body = self._block(node.body)
         self.namer.close_scope()
         return _Compound(head, body)

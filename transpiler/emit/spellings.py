@@ -9,7 +9,7 @@ import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import Dialect, Operand, widened
-from glisk.transpiler.emit.syntax import LANES, Expr, call, conditional, infix, lane, merge_lanes, prefix
+from glisk.transpiler.emit.syntax import LANES, Expr, call, infix, lane, merge_lanes, prefix
 from glisk.transpiler.ir import Const, Op, ops
 from glisk.transpiler.ir.types import Numeric, Scalar, f16, f32, i32, tensor, u1, u32
 
@@ -50,7 +50,7 @@ def constant(dialect: Dialect, value: Const) -> Expr:
     if not shape:
         return dialect.literal(scalar, value.value)
     parts = [dialect.literal(scalar, each) for each in value.value]
-    if len(shape) == 2:
+    if len(shape) == 2 and dialect.spreads_diagonals:
         diagonal = [parts[0].text if row == column else None for row in range(shape[0]) for column in range(shape[1])]
         zero = dialect.literal(scalar, 0).text
         if [part.text for part in parts] == [text or zero for text in diagonal]:
@@ -120,7 +120,7 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
 
     wide = partial(spread, dialect, node)
     if op is ops.SELECT:
-        return conditional(first, wide(operands[1]), wide(operands[2]))
+        return dialect.choice(first, wide(operands[1]), wide(operands[2]), type)
     if op is ops.TRANSPOSE and first.operator == "transpose" and getattr(node.args[0], "op", None) is ops.MAKE:
         return Expr(first.operands[0])
     if op in _PREFIXES:
@@ -138,6 +138,8 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
         return call(dialect.helper("fractional_power", type, 2), *map(wide, operands))
     if len(type.shape) < 2 and (name := dialect.helper_for(op, scalar)):
         return call(dialect.helper(name, type.with_scalar(scalar), len(operands)), *map(wide, operands))
+    if op is ops.NE:
+        return dialect.unequal(first, operands[1].expr, scalar)
     if op in OPERATORS:
         left, right = (_as_scalar(dialect, each, other) for each, other in zip(operands, operands[::-1], strict=True))
         if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT):
@@ -162,7 +164,7 @@ def _is_never_nan(value: ir.Value) -> bool:
 def _bounded(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
     """A min or max of which only one side can be NaN, so that one comparison is enough."""
     x, bound = (spread(dialect, node, each) for each in operands[:: 1 if _is_never_nan(node.args[1]) else -1])
-    if node.op is ops.MIN and x.operator == _BOUNDS[ops.MAX]:
+    if node.op is ops.MIN and x.operator == dialect.helper_name(_BOUNDS[ops.MAX], node.type):
         return call(dialect.helper("clamp_between", node.type, 3), *x.operands, bound)
     return call(dialect.helper(_BOUNDS[node.op], node.type, 2), x, bound)
 
@@ -192,9 +194,9 @@ def _as_scalar(dialect: Dialect, operand: Operand, other: Operand) -> Expr:
 def _cast(dialect: Dialect, value: Expr, source: Scalar, type: Numeric) -> Expr:
     target = type.scalar
     if target is u1:
-        return infix(value, "!=", dialect.literal(source, 0))
+        return dialect.unequal(value, dialect.literal(source, 0), source)
     if source.is_float and target.is_integer and target.bits < 32:
-        value, source = call("int", value), i32
+        value, source = call(dialect.type(i32), value), i32
     if widened(source) is not widened(target):
         value = call(dialect.type(type), value)
     fits = source is u1 or (target.is_integer and target.min <= source.min and source.max <= target.max)

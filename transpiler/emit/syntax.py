@@ -1,4 +1,4 @@
-"""C's expression syntax, which GLSL and Metal share, with no more parentheses than a reader needs."""
+"""C's expression syntax, which the languages share, with no more parentheses than a reader needs."""
 
 from __future__ import annotations
 

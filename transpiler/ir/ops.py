@@ -295,6 +295,10 @@ SHIFT_RIGHT = OpDef("shift_right", _integer, range=intervals.shifted_right)
 CLAMP = OpDef("clamp", _integer, range=intervals.clamped)
 # Its operand, spelt so that the driver cannot tell which components are zero.
 OPAQUE = OpDef("opaque", _float)
+# Its operand, spelt so that the driver cannot tell how it was computed.
+ROUNDED = OpDef("rounded", _float)
+# any_in_group(wish, lane) is whether any thread of the group has the wish. Every one of them must ask.
+ANY_IN_GROUP = OpDef("any_in_group", lambda *_: u1, elementwise=False, pinned=True, per_thread=True)
 
 # `not a < b` is `a >= b`, on integers.
 NEGATED = {LT: GE, LE: GT, GT: LE, GE: LT, EQ: NE, NE: EQ}

@@ -21,7 +21,7 @@ from glisk.transpiler.ir.types import i32
 PROBE = ir.Param(i32, name="probe_trips")
 PROBE_TRIPS = 2
 
-_COMMENT, _LOOP = re.compile(r"//.*"), re.compile(r"\b(?:for|while|do)\b")
+_COMMENT, _LOOP = re.compile(r"//.*"), re.compile(r"\b(?:for|while|do)\b|\bloop \{")
 # A task with more loops than the first of these is cut into stretches of the second.
 _MOST_UNDIVIDED_LOOPS, _LOOPS_A_STRETCH = 12, 4
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from glisk.transpiler import ir
-from glisk.transpiler.emit.dialect import EXTREME_HELPERS, SCALAR_NAMES, Dialect, Operand, widened
+from glisk.transpiler.emit.dialect import SCALAR_NAMES, Operand, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.opaque import exposed_accesses
 from glisk.transpiler.emit.spellings import OPERATORS, construct, spread
 from glisk.transpiler.emit.syntax import Expr, call, infix, lane
+from glisk.transpiler.emit.targets.own_math import OwnMathDialect
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Numeric, Scalar, f16, f32, f64, i32, i64, u1, u32, u64
 from glisk.transpiler.target import Fault
@@ -35,27 +36,11 @@ _BUILTINS = {
     "lane_id": "gl_LocalInvocationIndex",
     "simd_lane_id": "gl_SubgroupInvocationID",
 }
-# These helpers are always needed...
-_HELPERS = {
-    ops.ROUND: "round_away",
-    ops.ASIN: "arcsin",
-    ops.ACOS: "arccos",
-    ops.TANH: "hyperbolic_tan",
-    ops.POPCOUNT: "count_ones",
-    ops.CLZ: "leading_zeros",
-}
-# ...and these for f64, which GLSL has no such functions of, and without fast_math.
-_ACCURATE_HELPERS = {op: f"accurate_{op.name}" for op in (ops.EXP, ops.LOG, ops.SIN, ops.COS, ops.TAN, ops.RSQRT)}
-# Mesa crashes on a 64-bit min of a max, and the reference compiler has neither, nor abs, before GLSL 4.50.
-_INT64_HELPERS = EXTREME_HELPERS | {ops.ABS: "absolute"}
-# A GPU's own division and square root may be a unit or two out in the last place.
-_ROUNDING_HELPERS = {ops.DIV: "divide", ops.SQRT: "square_root"}
 
 
-class GlslDialect(Dialect):
+class GlslDialect(OwnMathDialect):
     folder = "glsl"
     functions = {ops.RSQRT: "inversesqrt", ops.OUTER: "outerProduct", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
-    result_parameter = "out {} {}"
     broadcasts_bounds = True
     # Whose extensions give atomics.
     vendor = "NV"
@@ -83,16 +68,6 @@ class GlslDialect(Dialect):
     def require(self, feature: str) -> None:
         self.extensions.add(f"GL_{self.vendor}_{feature}")
 
-    def helper_for(self, op: ops.OpDef, scalar: Scalar) -> str | None:
-        if name := _HELPERS.get(op) or super().helper_for(op, scalar):
-            return name
-        if scalar.is_integer:
-            return _INT64_HELPERS.get(op) if scalar.bits == 64 else None
-        if (scalar is f64 or not self.fast_math) and op in _ACCURATE_HELPERS:
-            return _ACCURATE_HELPERS[op]
-        is_rough = Fault.ROUGH_DIVISION in self.faults and scalar is not f64
-        return _ROUNDING_HELPERS.get(op) if is_rough and not self.fast_math else None
-
     def special(self, node: ir.Op, operands: Sequence[Operand]) -> Expr | None:
         op, type = node.op, node.type
         if op is ops.BALLOT:
@@ -101,24 +76,14 @@ class GlslDialect(Dialect):
         if op is ops.SHUFFLE:
             self.extensions.add("GL_KHR_shader_subgroup_shuffle")
             return call("subgroupShuffle", operands[0].expr, call("uint", operands[1].expr))
-        if op is ops.OPAQUE:
-            return self._opaque(operands[0])
-        if op in (ops.SIN, ops.COS, ops.TAN) and self.helper_for(op, type.scalar) is None:
-            return self.wrap(call(op.name, call(self.helper("small_angle", type), operands[0].expr)), type.scalar)
         if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) and type.scalar.bits == 64:
             count = call(self.type(operands[1].value.type.with_scalar(i32)), operands[1].expr)
             return infix(spread(self, node, operands[0]), OPERATORS[op], count)
-        return None
+        return super().special(node, operands)
 
-    def _opaque(self, operand: Operand) -> Expr:
+    def float_zero(self) -> Expr:
         self.constants["FLOAT_ZERO"] = "uintBitsToFloat(gl_WorkGroupID.z)  // NaN times a literal zero would be zero"
-        value, zero = operand.value, Expr("FLOAT_ZERO")
-        if value.type.scalar is f64:
-            zero = call("double", zero)
-        if not isinstance(value, ir.Const):
-            return infix(operand.expr, "+", zero)
-        parts = [self.literal(value.type.scalar, each) if each else zero for each in value.data.ravel().tolist()]
-        return construct(self, value.type, parts) if value.type.shape else zero
+        return Expr("FLOAT_ZERO")
 
     def before_conversion(self, operand: Operand, type: Numeric) -> tuple[Expr, Scalar]:
         value, source, target = self._settled(operand, type.scalar), operand.value.type.scalar, type.scalar

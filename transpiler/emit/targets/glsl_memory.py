@@ -2,129 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from glisk.transpiler.emit.dialect import Dialect
-from glisk.transpiler.emit.memory import ADVICE, Memory
-from glisk.transpiler.emit.namer import Namer
-from glisk.transpiler.emit.syntax import SUM, Expr, assignment, call, infix
-from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import Scalar, f32, f64, i64, tensor, u32, u64
-from glisk.transpiler.lower.bindings import Declared
+from glisk.transpiler.emit.syntax import Expr, call
+from glisk.transpiler.emit.targets.word_memory import WordMemory
+from glisk.transpiler.ir.types import i64
 from glisk.transpiler.target import Fault
 
-_BITWISE = (ops.AND, ops.OR, ops.XOR)
 
-
-class GlslMemory(Memory):
-    """Holds scalars as their own type where it can, and otherwise as the bits of integer words."""
-
-    def __init__(self, storage: Declared, dialect: Dialect, namer: Namer) -> None:
-        super().__init__(storage, dialect, namer)
-        scalar, capabilities = self.scalar, dialect.capabilities
-        self.word: Scalar | None = None
-        if storage.offset is not None or (scalar.bits < 32 and (storage.atomics or not self.shared)):
-            self.word = u32
-        elif scalar is f32 and storage.atomics - ({ops.ADD} if capabilities.float_atomics else set()):
-            self.word = u32
-        elif scalar in (f64, u64) and storage.atomics:
-            # NVIDIA's compiler finds only the signed atomics.
-            self.word = i64
-        if scalar.bits == 64 and storage.atomics:
-            if not capabilities.int64_atomics or self.word is u32:
-                raise dialect.refusal(f"64-bit atomics, which updating `{storage.root.name}` ({scalar}) needs", ADVICE)
-            dialect.require("shader_atomic_int64")
-        # Scalars to a word.
-        self.packing = 1 if self.shared or scalar.bits >= 32 else 32 // max(scalar.bits, 8)
-
-    @property
-    def slot_type(self) -> str:
-        lanes = self.storage.lanes
-        return self.dialect.type(self.word or tensor(self.scalar, (lanes,) if lanes > 1 else ()))
+class GlslMemory(WordMemory):
+    # NVIDIA's compiler finds only the signed atomics.
+    wide_word = i64
 
     def before_atomic(self) -> list[str]:
         """Mesa 22 forgets that an atomic reads, and drops the store before it if another follows."""
         needed = self.storage.stored and Fault.STORE_BEFORE_ATOMIC in self.dialect.faults
         return [f"memoryBarrier{'Shared' if self.shared else 'Buffer'}();"] * needed
 
-    def slot(self, number: Expr) -> Expr:
-        if self.pool is None:
-            return super().slot(number)
-        return Expr(f"{self.pool[0]}[{self.pool[1]} + {number.tight(SUM)}]")
-
-    def read(self, address: Expr) -> Expr:
-        if self.word is None:
-            return self.slot(address)
-        if self.packing > 1:
-            word = infix(self._packed_word(), ">>", self._packed_shift())
-            return self._function("read", [address], "accessor", lines=[f"return {self._decode(word)};"])
-        if self._is_split:
-            joined = self.dialect.joined(call("uvec2", *self._halves()), self.scalar)
-            return self._function("read", [address], "accessor", lines=[f"return {joined};"])
-        return self._decode(self.slot(address))
-
-    def write(self, address: Expr, value: Expr) -> str:
-        if self.packing > 1:
-            return f"{self._exchange('write', address, value, Expr('value'))};"
-        if self._is_split:
-            halved = self.dialect.halved(Expr("value"), self.scalar)
-            return f"{self._function('write', [address, value], 'write_halves', words=self._halves(), halved=halved)};"
-        return assignment(self.slot(address).text, value if self.word is None else self._encode(value))
-
-    def update(self, op: ops.OpDef, address: Expr, value: Expr) -> Expr:
-        function = f"atomic{op.name.title()}"
-        if self.word is None and op is not ops.MUL:
-            if self.scalar is f32:
-                self.dialect.require("shader_atomic_float")
-            return call(function, self.slot(address), value)
-        if self.scalar.is_integer and self.scalar.bits >= 32 and op in (ops.ADD, *_BITWISE):
-            return self._decode(call(function, self.slot(address), self._encode(value)))
-        suffix = "_scalar" if self.element.shape else ""
-        return self._exchange(f"atomic_{op.name}{suffix}", address, value, self._combined(op))
-
-    @property
-    def _is_split(self) -> bool:
-        return self.word is u32 and self.scalar.bits == 64
-
-    def _halves(self) -> list[Expr]:
-        low = infix(Expr("at"), "*", Expr("2"))
-        return [self.slot(low), self.slot(infix(low, "+", Expr("1")))]
-
-    def _packed_word(self) -> Expr:
-        return self.slot(infix(Expr("at"), ">>", Expr(str(self.packing // 2))))
-
-    def _packed_shift(self) -> Expr:
-        return infix(infix(Expr("at"), "&", Expr(str(self.packing - 1))), "*", Expr(str(32 // self.packing)))
-
-    def _encode(self, value: Expr) -> Expr:
-        if self.scalar.bits == 64 or self.word is None:
-            return self.dialect.bit_cast(value, self.scalar, self.word or self.scalar)
-        return super()._encode(value)
-
-    def _decode(self, word: Expr) -> Expr:
-        if self.scalar.bits == 64 or self.word is None:
-            return self.dialect.bit_cast(word, self.word or self.scalar, self.scalar)
-        return super()._decode(word)
-
-    def _exchange(self, verb: str, address: Expr, value: Expr, new: Expr) -> Expr:
-        """Call a compare-and-swap loop that replaces `old` by `new`."""
-        packed = self.packing > 1
-        return self._function(
-            verb,
-            [address, value],
-            "compare_and_swap",
-            word_type=self.slot_type,
-            word=self._packed_word() if packed else self.slot(Expr("at")),
-            shift=self._packed_shift() if packed else None,
-            mask=f"{(1 << 32 // self.packing) - 1:#x}u",
-            old=None
-            if verb == "write"
-            else self._decode(infix(Expr("seen"), ">>", Expr("shift")) if packed else Expr("seen")),
-            new=self._encode(new),
-        )
-
-    def _function(self, verb: str, args: list[Expr], template: str, **context: Any) -> Expr:
-        if verb not in self._functions:
-            result = self.dialect.type(self.scalar)
-            self._define(verb, template, self.scalar, result=result, parameters=["int at"], **context)
-        return call(self._functions[verb], *args)
+    def _native(self, function: str, slot: Expr, value: Expr) -> Expr:
+        return call(function, slot, value)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import SCALAR_NAMES, Dialect, Operand
 from glisk.transpiler.emit.namer import Namer
+from glisk.transpiler.emit.statements import Statements
 from glisk.transpiler.emit.syntax import LANES, Expr, call
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Scalar, i64, u64
@@ -22,12 +23,17 @@ _BUILTINS = {
 }
 
 
+class _Statements(Statements):
+    def result_parameter(self, type: str, name: str) -> str:
+        return f"thread {type}& {name}"
+
+
 class MetalDialect(Dialect):
     folder = "metal"
     subject = "Metal"
     reserved = (*_BUILTINS, "uniforms", "Uniforms")
     functions = {ops.TANH: "precise::tanh", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
-    result_parameter = "thread {}& {}"
+    statements = _Statements()
 
     def type_name(self, scalar: Scalar, shape: tuple[int, ...]) -> str:
         return _SCALARS[scalar] + "x".join(map(str, reversed(shape)))  # columns first

@@ -1,0 +1,1 @@
+"""WGSL's two compilers, and the wgpu device: see docs/wgsl.md."""
