@@ -204,12 +204,13 @@ def test_while_compiling(dtype):
     vector = ti.types.vector(len(a), dtype)
 
     @ti.kernel
-    def fold(out: ti.types.ndarray(ti.types.vector(len(a), ti.f32))):
-        for k, (function, _) in ti.static(enumerate(ELEMENTWISE.values())):
+    def fold(out: ti.types.ndarray(ti.types.vector(len(a), ti.f32)), first: ti.template()):
+        for k, (function, _) in ti.static(list(enumerate(ELEMENTWISE.values()))[first::3]):
             x, y = vector(a.tolist()), vector(b.tolist())
             out[k] = ti.cast(function(x, y), ti.f32)
 
-    fold(got)
+    for first in range(3):  # all in one kernel are past the software driver's limit
+        fold(got, first)
     assert faults(ELEMENTWISE, got, a, b) == {}
 
 
