@@ -49,6 +49,14 @@ def become(old: Any, new: Any, name: str, attempt: Attempt) -> None:
     attempt.resized.setdefault(f"{_describe(old)}, from {before}; {outcome}.", []).append(f"`{name}`")
 
 
+def hand_over(old: Any, new: Any, name: str, attempt: Attempt) -> None:
+    """For arrays that cannot become each other, such as a field and an ndarray: `new` takes the place of `old`."""
+    is_copied = isinstance(old, NumericArray) and isinstance(new, NumericArray) and _copy(old, new)
+    attempt.has_retyped = True
+    outcome = "what overlaps is kept" if is_copied else "it starts afresh"
+    attempt.notes.append(f"`{name}` is another kind of array now: {outcome}.")
+
+
 def copy_overlap(source: NDArray[Any], target: NDArray[Any]) -> None:
     if source.ndim == target.ndim:
         shared = tuple(map(slice, np.minimum(source.shape, target.shape)))
@@ -68,15 +76,27 @@ def _take_over(old: Any, new: Any, attempt: Attempt) -> bool:
     source, target = old._contents, new._contents
     if (source.type, source.shape) == (target.type, target.shape):
         return False
-    if len(source.shape) == len(target.shape):
-        data = target.read()
-        # Elements are matched by their indices, and then a scalar is the first component of a vector.
-        first = np.maximum(source.type.starts, target.type.starts)
-        parts = (_from(first - each.type.starts, values) for each, values in ((source, source.read()), (target, data)))
-        copy_overlap(*(part.reshape(*part.shape, *[1] * (len(first) + 2 - part.ndim)) for part in parts))
-        target.write(data)
+    _copy(old, new)
     _replace(old, new, attempt)
     return True
+
+
+def _copy(old: Any, new: Any) -> bool:
+    """False if nothing overlaps."""
+    source, target = old._contents, new._contents
+    if len(source.shape) != len(target.shape):
+        return False
+    data = target.read()
+    # Elements are matched by their indices, and then a scalar is the first component of a vector.
+    first = np.maximum(_starts(source), _starts(target))
+    parts = (_from(first - _starts(each), values) for each, values in ((source, source.read()), (target, data)))
+    copy_overlap(*(part.reshape(*part.shape, *[1] * (len(first) + 2 - part.ndim)) for part in parts))
+    target.write(data)
+    return True
+
+
+def _starts(contents: Any) -> tuple[int, ...]:
+    return tuple(contents.type.starts) or (0,) * len(contents.shape)
 
 
 def _from(start: Any, values: NDArray[Any]) -> NDArray[Any]:

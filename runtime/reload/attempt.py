@@ -75,8 +75,8 @@ class Attempt:
         # What cannot be undone, and so waits until the reload has succeeded: the program's statements, and our own.
         self.effects: list[Callable[[], None]] = []
         self.on_success: list[Callable[[], None]] = []
-        # For the effects: whether the program has changed an array since its set-up, as far as is known.
-        self.has_changed: MemoryTest = lambda memory: False
+        # For the effects: whether the program has changed an array since its set-up, if that is known.
+        self.has_changed: MemoryTest | None = None
         self._marked: list[object] = []  # so that no `id` is used twice
         self._undo: list[Callable[[], object]] = []
 
@@ -100,3 +100,4 @@ class Attempt:
         """Let go of the old values now, rather than at the next collection of cycles."""
         for held in (self._undo, self._marked, self.effects, self.on_success, self.altered):
             held.clear()
+        self.has_changed = None

@@ -41,10 +41,13 @@ class Carrier:
         return self._carried.get(id(new), (new, new))[1]
 
     def _carry(self, old: Any, new: Any, name: str) -> Any:
-        if arrays.can_become(old, new):
+        if arrays.can_become(old, new) or (arrays.storages(old) and isinstance(new, arrays.Array)):
             memory = arrays.storages(new)
             if not memory or any(storage in self._existing for storage in memory):
                 return new  # not an allocation, but another name for an array
+            if not arrays.can_become(old, new):
+                arrays.hand_over(old, new, name, self._attempt)
+                return new
             arrays.become(old, new, name, self._attempt)
             return old
         if type(old) is not type(new):

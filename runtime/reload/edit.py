@@ -57,7 +57,7 @@ class Edit:
     def run_effects(self, has_changed: MemoryTest | None) -> Exception | None:
         """Run the statements that cannot be undone. Gives the first error."""
         failure = None
-        self._attempt.has_changed = has_changed or self._attempt.has_changed
+        self._attempt.has_changed = has_changed
         for effect in self._attempt.effects:
             try:
                 effect()

@@ -85,8 +85,8 @@ class Effects:
     def _defer(self, scope: Scope, node: ast.stmt, is_new: bool) -> None:
         def run() -> None:
             what = f"{scope.source.line(node)}, `{syntax.header(node)}`,"
-            state = self._state()
-            guard = ArrayGuard(lambda memory: memory in state or self._attempt.has_changed(memory))
+            state, has_changed = self._state(), self._attempt.has_changed
+            guard = ArrayGuard(lambda memory: memory in state or bool(has_changed and has_changed(memory)))
             try:
                 with nullcontext() if is_new else stream.followed_by(guard):
                     scope.run(node)

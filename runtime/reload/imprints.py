@@ -34,6 +34,33 @@ def imprints(values: Mapping[str, Any], prefix: str = "") -> dict[str, Hashable]
     return {prefix + name: imprint(value) for name, value in values.items() if not name.startswith("__")}
 
 
+def merged(live: Any, made: Any, settled: Any) -> tuple[dict[Any, Any], list[Any]] | None:
+    """For two records or dictionaries: the entries that `live` is to take from `made`, and the keys that both changed.
+
+    `settled` is the imprint of what the source gave it before. None if they cannot be compared entry by entry.
+    """
+    depth = _MAX_DEPTH
+    if is_record(live) and is_record(made) and isinstance(settled, tuple) and len(settled) == 2:
+        live, made, settled, depth = vars(live), vars(made), settled[1], depth - 1
+    match live, made, settled:
+        case dict(), dict(), (type() as kind, int(length), tuple(items)) if issubclass(kind, dict):
+            if length > _MAX_ITEMS:
+                return None
+            first = dict(parts for _, _, parts in items)
+        case _:
+            return None
+    entries, kept = {}, []
+    for key, value in made.items():
+        was, now = first.get(imprint(key, depth - 2)), imprint(value, depth - 2)
+        current = imprint(live[key], depth - 2) if key in live else None
+        if now not in (was, current):
+            if current == was:
+                entries[key] = value
+            else:
+                kept.append(key)
+    return entries, kept
+
+
 def is_record(value: Any) -> bool:
     """Whether it is an object that only holds data."""
     kind = type(value)

@@ -12,7 +12,7 @@ import enum
 import importlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,7 +23,7 @@ from glisk.runtime.reload.attempt import ABSENT, Attempt
 from glisk.runtime.reload.carry import Carrier, Carry, holds_window, parts
 from glisk.runtime.reload.functions import Functions
 from glisk.runtime.reload.guard import ArrayGuard, Overwrites, Unrepeatable, inside_python
-from glisk.runtime.reload.imprints import imprint
+from glisk.runtime.reload.imprints import imprint, is_record, merged
 from glisk.runtime.reload.reach import Reach
 from glisk.runtime.reload.scopes import CallScope, ClassScope, Scope, class_of
 from glisk.runtime.reload.statements import Role, Statement, pair
@@ -32,6 +32,7 @@ from glisk.transpiler.frontend.values.structs import StructType
 
 # What a variable has settled to once it has been renamed: if the name comes back, it is another variable's.
 _RETIRED = object()
+_CACHED = type(cache(id))
 
 
 class Instances(Protocol):
@@ -196,7 +197,10 @@ class Replay:
             if not self._is_found_by_name(name):
                 raise self._source.restart(f"the decorators of `{name}` have changed", node)
         elif statement in self._earlier and functions.update(self._scope, node):
-            return
+            # A cache holds the old code's results. Defining it again, unlike clearing it, can be undone.
+            is_cached = isinstance(self._scope.own(name), _CACHED)
+            if not (is_cached and Reach(self._attempt).reaches(self._scope, [name])):
+                return
         self._bind(name, functions.define(self._scope, node), node)
 
     def _is_found_by_name(self, name: str) -> bool:
@@ -344,9 +348,33 @@ class Replay:
             arrays.copy_overlap(live, made)
             self._bind(name, made, statement.node)
             self._attempt.notes.append(f"`{name}` is now {made.dtype} of shape {made.shape}: what overlaps is kept.")
+        elif self._merge(name, live, made):
+            pass
         elif after not in (before, scope.settled.get(name)):
             self._attempt.notes.append(f"`{name}` keeps the value that the program has given it.")
         self._settle(name, after)
+
+    def _merge(self, name: str, live: Any, made: Any) -> bool:
+        """In a record or dictionary of settings, the entries that the program has left alone follow the source."""
+        attempt, settled = self._attempt, self._scope.settled.get(name)
+        is_alike = type(live).__qualname__ == type(made).__qualname__
+        if not is_alike or (plan := merged(live, made, settled)) is None:
+            return False
+        entries, kept = plan
+        holder, prefix = (vars(live), f"{name}.{{}}") if is_record(live) else (live, f"{name}[{{!r}}]")
+        before = dict(holder)
+        if type(live) is not type(made):  # past a frozen dataclass's `__setattr__`
+            attempt.on_failure(partial(object.__setattr__, live, "__class__", type(live)))
+            object.__setattr__(live, "__class__", type(made))
+        attempt.on_failure(lambda: (holder.clear(), holder.update(before)))
+        holder.update(entries)
+        for key in entries:
+            attempt.mark(live, str(key))
+            (attempt.assigned if key in before else attempt.defined).append(prefix.format(key))
+        attempt.notes += [f"`{prefix.format(key)}` keeps the value that the program has given it." for key in kept]
+        if entries and not is_record(live):
+            attempt.mark(self._scope.holder(name), name.rpartition(".")[2])
+        return True
 
     def _settle(self, name: str, value: Any) -> None:
         settled = self._scope.settled

@@ -345,3 +345,55 @@ def test_a_kernel_that_fails_for_its_old_arguments_is_refused_unless_they_may_ch
     assert rate(program, "points[0].x") == 1 and program.ask("points[0].x > points[0].z > 0")
     program.edit(("a[0].xz", "a[0].w"), ("step(points)", "step(wide)"))
     assert program.ask("wide[0].w") + 1 == program.ask("wide[0].w")
+
+
+def test_settings_follow_one_by_one_as_do_caches_and_arrays_of_another_kind(start):
+    program = start("""
+        import dataclasses, functools
+        K = 2
+        @dataclasses.dataclass
+        class Config:
+            dial: int = 1
+            gain: int = 10
+        config, table = Config(), {"dial": 100, "gain": 1000}
+        twice = config.gain * 2
+        @functools.cache
+        def scaled(x):
+            return K * x
+        x = ti.field(ti.i32, 2)
+        while True:
+            answer()
+    """)
+    program.ask("setattr(config, 'dial', 5), table.update(dial=6), scaled(7), x.fill(8)")
+    said = program.edit(
+        ("gain: int = 10", "gain: int = 20\n    more: int = 30"),
+        ('100, "gain": 1000', '101, "gain": 2000'),
+        ("K * x", "K * x + 1"),
+        ("ti.field(ti.i32, 2)", "ti.ndarray(ti.i32, 3)"),
+    )
+    assert "`table['dial']` keeps the value" in said and "config.dial" not in said
+    assert program.ask("[vars(config), type(config) is Config, twice, table, scaled(7), x.to_numpy().tolist()]") == [
+        *({"dial": 5, "gain": 20, "more": 30}, True, 40),
+        *({"dial": 6, "gain": 2000}, 15, [8, 8, 0]),
+    ]
+    program.edit(("K = 2", "K = 3"), ("= 20\n", "= 25\n"))
+    assert program.ask("[scaled(7), config.dial, config.gain, twice]") == [22, 5, 25, 50]
+
+
+def test_state_follows_a_script_into_main_and_out_again(start):
+    program = start("""
+        if True:
+            x, trips, gui = ti.field(ti.i32, ()), 0, ti.GUI("Test", 8)
+            while gui.running:
+                x[None] += 2
+                trips += 1
+                gui.show()
+                answer()
+        # end
+    """)
+    into = ("if True:", "def main():"), ("# end", "main()  # end")
+    for edits in (into, [pair[::-1] for pair in into]):
+        before = max(program.ask("trips") for _ in range(5))
+        program.edit(*edits, expect="restarted")
+        trips, x = program.ask("[trips, x[None]]")
+        assert x == 2 * trips > 2 * before

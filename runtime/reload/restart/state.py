@@ -6,6 +6,7 @@ of buffers, or a list of bodies, comes back referring to the new run's own.
 
 from __future__ import annotations
 
+import functools
 import io
 import numbers
 import pickle
@@ -223,8 +224,7 @@ class Changes:
 
     def put_into(self, roots: dict[str, object], modules: frozenset[str]) -> list[str]:
         """Returns a line to sum it up, then one for each thing that did not carry over as it was."""
-        things, notes, arrays = self._counterparts(roots, modules), [], 0
-        fresh = {number: holders.variables(thing, modules) for number, thing in things.items()}
+        (things, fresh), notes, arrays = self._counterparts(roots, modules), [], 0
         for number, saved in self.arrays.items():
             if not is_array(array := things.get(number)):
                 notes.append(f"`{self.places[number].name}` is gone, and its contents with it")
@@ -234,33 +234,40 @@ class Changes:
                 notes.append(f"`{self.places[number].name}` {note}")
         values = self._load(things)
         afresh = [slot for slot in (*self.lost, *self.values) if slot not in values and slot[0] in things]
-        for (number, name), value in values.items():
-            if number not in things:
+        for slot, value in values.items():
+            home = self._home(slot, fresh)
+            if home != slot and home in values:  # renamed in place, and changed since
                 continue
-            now = self._current(name, fresh[number])
-            is_superseded = now != name and (number, now) in values  # renamed in place, and changed since
-            if not (is_superseded or self._put(things[number], fresh[number], (number, name), now, value)):
-                afresh.append((number, name))
+            if home[0] in things and not self._put(things[home[0]], fresh[home[0]], slot, home[1], value):
+                afresh.append(slot)
         for number, key in self.removed:
             if isinstance(things.get(number), dict):
                 things[number].pop(key, None)
         # The program's clocks stand still while it restarts.
         pause = time.perf_counter() - self.taken_at
-        for (number, name), reading in self.readings.items():
-            if number in things and _is_reading(fresh[number].get(now := self._current(name, fresh[number])), pause):
-                holders.assign(things[number], now, reading + pause)
+        for slot, reading in self.readings.items():
+            number, name = self._home(slot, fresh)
+            if number in things and _is_reading(fresh[number].get(name), within=pause):
+                holders.assign(things[number], name, reading + pause)
         if afresh:
             names = (_name(self.places[number].name, () if name == _ITEMS else (name,)) for number, name in afresh)
             notes.append(f"starting afresh: {', '.join(f'`{name}`' for name in names)}")
         return [f"{arrays} array{'s' * (arrays != 1)} carried over", *notes]
 
-    def _current(self, name: Hashable, fresh: Mapping[Any, object]) -> Hashable:
-        """What the new run calls one of a thing's variables. A running function is named as `main()`."""
-        if isinstance(name, str) and name not in fresh:
-            word = name.removesuffix("()")
-            if (now := self.renames.get(word, word) + name[len(word) :]) in fresh:
-                return now
-        return name
+    def _home(self, slot: Slot, fresh: Mapping[int, Mapping[Any, object]]) -> Slot:
+        """Where the new run has a variable: it may have been renamed, or moved between the script and its `main()`."""
+        number, name = slot
+        if not isinstance(name, str) or name in fresh.get(number, ()):
+            return slot
+        word = name.removesuffix("()")
+        now = self.renames.get(word, word) + name[len(word) :]
+        if now in fresh.get(number, ()):
+            return number, now
+        scopes = [each for (root, *_), each in self.places[0].children.items() if _is_scope(root)]
+        for other in (*scopes, *(each for each in fresh if each < 0)) if number in scopes else ():
+            if now in fresh.get(other, ()) and (other < 0 or now not in self.places[other].marks):
+                return other, now
+        return slot
 
     def _kind_now(self, kind: Hashable) -> Hashable:
         match kind:
@@ -282,19 +289,30 @@ class Changes:
         holders.assign(thing, now, value)
         return True
 
-    def _counterparts(self, roots: dict[str, object], modules: frozenset[str]) -> dict[int, Any]:
-        """By its number, the thing of the new run that has one of the same names."""
+    def _counterparts(
+        self, roots: dict[str, object], modules: frozenset[str]
+    ) -> tuple[dict[int, Any], dict[int, dict[Any, object]]]:
+        """By its number, the thing of the new run that has one of the same names; and the variables of each.
+
+        The running functions that the last run did not have get negative numbers.
+        """
         things: dict[int, Any] = {0: roots}
-        pending = [0]
+        fresh: dict[int, dict[Any, object]] = {0: dict(roots)}
+        known = {self._home((0, root), fresh)[1] for root, *_ in self.places[0].children}
+        for root in [root for root in roots if _is_scope(root) and root not in known]:
+            fresh[number := -len(things)] = holders.variables(roots[root], modules)
+            things[number] = roots[root]
+        pending, children = [0], functools.cache(lambda number: _children(fresh.get(number, {})))
         for number in pending:
-            variables = holders.variables(things[number], modules)
-            children = _children(variables)
             for (name, *indices), child in self.places[number].children.items():
-                route = (self._current(name, variables), *indices)
-                if child not in things and route in children:
-                    things[child] = children[route]
+                owner, now = self._home((number, name), fresh)
+                if child not in things and (route := (now, *indices)) in children(owner):
+                    things[child] = children(owner)[route]
+                    fresh[child] = holders.variables(things[child], modules)
                     pending.append(child)
-        return things
+                elif number == 0 and child not in things:  # its variables may have gone elsewhere
+                    pending.append(child)
+        return things, fresh
 
     def _load(self, things: dict[int, Any]) -> dict[Slot, Any]:
         """Values that need a class or a thing which the edit has removed are left out."""
@@ -327,6 +345,11 @@ class _Unpickler(pickle.Unpickler):
 
 def _children(variables: Mapping[Any, object]) -> dict[Route, object]:
     return {route: child for name, value in variables.items() for route, child in holders.things_in(value, (name,))}
+
+
+def _is_scope(root: Hashable) -> bool:
+    """Whether it names the script, or a running function."""
+    return root == "__main__" or str(root).endswith("()")
 
 
 def _checksum(pickled: bytes | None) -> int | None:
