@@ -47,7 +47,7 @@ class Cloth:
     def reset(self) -> None:
         self.lay_out()
         self.time = 0.0
-        self.held, self.hand = -1, np.zeros(3)  # which point the mouse holds, and where
+        self.held, self.hand = -1, vec3(0.0)  # which point the mouse holds, and where
 
     @ti.func
     def index(self, point: ivec2) -> int:
@@ -112,19 +112,29 @@ class Cloth:
 
     def step(self) -> None:
         gust = self.wind * vec3(math.sin(0.7 * self.time), 0.3, math.cos(1.1 * self.time))
-        self.advance(self.gravity, gust, self.spin, self.stiffness, self.held, vec3(self.hand.tolist()))
+        self.advance(self.gravity, gust, self.spin, self.stiffness, self.held, self.hand)
         self.time += self.dt
 
-    def grab(self, eye: NDArray[np.float64], ray: NDArray[np.float64]) -> None:
+    @ti.kernel
+    def pick(self, eye: vec3, ray: vec3) -> int:
+        """The first point along a ray, or -1."""
+        nearest, picked = math.inf, -1
+        for p in self.position:
+            if (self.position[p] - eye).cross(ray).norm() <= self.spacing:
+                ti.atomic_min(nearest, (self.position[p] - eye).dot(ray))
+        for p in self.position:
+            if (self.position[p] - eye).cross(ray).norm() <= self.spacing:
+                ti.atomic_max(picked, p if (self.position[p] - eye).dot(ray) <= nearest + 1e-4 else -1)
+        return picked
+
+    def grab(self, eye: vec3, ray: vec3) -> None:
         """Take hold of the first point along a ray, or move the one already held onto it."""
         if self.held < 0:
-            points = self.position.to_numpy()
-            miss = np.linalg.norm(np.cross(points - eye, ray), axis=1)
-            if miss.min() > self.spacing:
+            self.held = self.pick(eye, ray)
+            if self.held < 0:
                 return
-            self.held = int(np.argmin(np.where(miss <= self.spacing, (points - eye) @ ray, np.inf)))
-            self.hand = points[self.held]
-        self.hand = eye + ray * np.linalg.norm(self.hand - eye)
+            self.hand = vec3(self.position[self.held])
+        self.hand = eye + ray * (self.hand - eye).norm()
 
 
 def show(cloth: Cloth, window: ti.ui.Window, camera: ti.ui.Camera) -> None:
@@ -162,7 +172,7 @@ def main() -> None:
                 cloth.reset()
         camera.orbit(window, hold_key=ti.ui.RMB)
         if window.is_pressed(ti.ui.LMB):
-            cloth.grab(*camera.ray(window))
+            cloth.grab(*map(vec3, camera.ray(window)))
         else:
             cloth.held = -1
         for _ in range(0 if paused else math.ceil(1 / 60 / cloth.dt)):

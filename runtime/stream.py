@@ -219,6 +219,11 @@ class Consumer:
     wants_times = False
     # Whether programs are to run as plain Python. Otherwise it may see launches that the device decides to skip.
     wants_plain_calls = False
+    # Whether the commands that it sees are only to be written down, and not run.
+    withholds = False
+
+    def on_program(self, program: object, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        """A program is about to run as plain Python."""
 
     def before_call(self) -> None:
         """A kernel has been called, but neither its code nor its arguments have been looked at."""
@@ -273,4 +278,6 @@ def announce(command: Command) -> None:
 def submit(command: Command) -> None:
     if consumers:
         announce(command)
+        if any(consumer.withholds for consumer in tuple(consumers)):
+            return
     command.run()

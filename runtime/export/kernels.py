@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from glisk.transpiler.compiled import CompiledKernel
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.frontend.trace import Trace
 from glisk.transpiler.frontend.values.annotations import Template
+from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.pipeline import compile_kernel
 from glisk.transpiler.target import LANGUAGES, Target, portable
 
@@ -56,6 +57,8 @@ class Compiler:
             raise ExportError(f"`target` is one of {', '.join(LANGUAGES)}, not {language!r}")
         self.language, self._native = LANGUAGES[language], native
         self._launched: dict[tuple[object, ...], Exported] = {}
+        # A kernel that is traced again, and comes out the same, is exported once.
+        self._compiled: dict[tuple[object, ...], Exported] = {}
 
     @cached_property
     def target(self) -> Target:
@@ -76,7 +79,7 @@ class Compiler:
         captured = {slot: launch.arrays[slot] for slot in code.captured}
         key = code, *captured.values()
         if key not in self._launched:
-            self._launched[key] = self._compile(code.trace, code.params, captured)
+            self._launched[key] = self.compile(code.trace, code.params, captured)
         return self._launched[key]
 
     def compile_call(self, kernel: object, arguments: Sequence[Any]) -> Exported:
@@ -92,8 +95,18 @@ class Compiler:
         traced, declaration = kernel._trace_call(
             [*arguments, *(parameter.annotation for parameter in left_out)], {}, Call()
         )
-        return self._compile(traced, declaration.params, declaration.captures.storages)
+        return self.compile(traced, declaration.params, declaration.captures.storages)
 
-    def _compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:
+    def compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:
         compiled = compile_kernel(traced.kernel, session.current().options, self.target)
-        return Exported(traced, params, captured, compiled)
+        tasks = ((task.shader.source, task.groups) for task in compiled.tasks)
+        key = traced.kernel.position, *map(repr, tasks), *(each.name for each in params), *captured.items()
+        return self._compiled.setdefault(key, Exported(traced, params, captured, compiled))
+
+
+def result_arrays(result: Any) -> Iterator[ir.Array]:
+    if isinstance(result, ir.Array):
+        yield result
+    elif result is not None:
+        for part in result._entries.values() if isinstance(result, Struct) else result:
+            yield from result_arrays(part)

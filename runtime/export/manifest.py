@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -13,17 +13,14 @@ from typing import Any
 from glisk.runtime.arrays.storage import PADDING, round_up
 from glisk.runtime.devices.base import ALIGNMENT
 from glisk.runtime.export.folder import NEEDS, Contents
-from glisk.runtime.export.kernels import Compiler, Exported, ExportError
+from glisk.runtime.export.kernels import Compiler, Exported, ExportError, result_arrays
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
-from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.ir.types import SCALARS, ArrayType
 from glisk.transpiler.policy import PORTABLE
 from glisk.transpiler.reports import Reports
 from glisk.transpiler.shader import Shader, packing
 from glisk.transpiler.target import GLSL, METAL, VULKAN, portable
-
-VERSION = 1
 
 Json = dict[str, Any]
 
@@ -96,8 +93,8 @@ class Manifest:
         tasks = [self._task(task, names, number, len(compiled.tasks)) for number, task in enumerate(compiled.tasks)]
         for binding in (binding for task in tasks for binding in task["bindings"] if "offsets" in binding):
             self.share_buffer([arrays[name]["array"] for name in binding["arrays"] if "array" in arrays[name]])
-        entry: Json = {"source": _source(position.file, position.line), "scalars": scalars, "arrays": arrays}
-        if results := [names.arrays[array] for array in _flatten(kernel.trace.result)]:
+        entry: Json = {"source": source_of(position.file, position.line), "scalars": scalars, "arrays": arrays}
+        if results := [names.arrays[array] for array in result_arrays(kernel.trace.result)]:
             entry["results"] = results
         if isinstance(compiled.reports, Reports):
             entry["status"] = _status(compiled.reports, names.arrays)
@@ -107,14 +104,14 @@ class Manifest:
             _warn_past_guarantees(names.name, position, needs)
         return names
 
-    def finish(self, **program: list[Json]) -> Contents:
+    def finish(self, version: int = 1, /, **program: object) -> Contents:
         buffers: dict[str, int] = {}
         for name, array in self.arrays.items():
             buffer = min(self._companions.get(name, [name]))
             offset = round_up(buffers.get(buffer, 0), ALIGNMENT)
             array |= {"buffer": buffer, "offset": offset}
             buffers[buffer] = offset + array["size"]
-        head = {"version": VERSION, "generator": "glisk", "target": self._compiler.language.name}
+        head = {"version": version, "generator": "glisk", "target": self._compiler.language.name}
         body = {"max_groups": self._compiler.target.capabilities.max_groups, "buffers": buffers, "arrays": self.arrays}
         return Contents(head | body | {"kernels": self._kernels} | program, self._needs, self.files)
 
@@ -154,7 +151,7 @@ class Manifest:
         return {
             "file": self.add_file(stem, self._compiler.language.suffix, shader.source.encode()),
             "entry": shader.name if self._compiler.language is METAL else "main",
-            "source": _source(shader.file, shader.line),
+            "source": source_of(shader.file, shader.line),
             "extensions": list(shader.extensions),
             "fast_math": shader.fast_math,
             "group_size": shader.group_size,
@@ -206,20 +203,12 @@ def _status(reports: Reports, names: Names) -> Json:
             "parts": [part if isinstance(part, str) else list(part) for part in message.parts],
             "values": [{"dtype": each.scalar.name, "shape": list(each.shape)} for each in message.types],
         }
-        | ({"source": _source(message.position.file, message.position.line)} if message.position else {})
+        | ({"source": source_of(message.position.file, message.position.line)} if message.position else {})
         for message in reports.messages
     ]
     return {"array": names[reports.log], "prints_start": reports.prints_start, "messages": messages}
 
 
-def _source(file: str, line: int) -> str:
+def source_of(file: str, line: int) -> str:
     """Without the folder, so that an export is the same wherever it was made."""
     return f"{Path(file).name}:{line}"
-
-
-def _flatten(result: Any) -> Iterator[ir.Array]:
-    if isinstance(result, ir.Array):
-        yield result
-    elif result is not None:
-        for part in result._entries.values() if isinstance(result, Struct) else result:
-            yield from _flatten(part)

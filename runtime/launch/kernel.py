@@ -31,6 +31,7 @@ from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.target import GLSL, LANGUAGES, portable
 
 ClassT = TypeVar("ClassT", bound=type)
+Traced = tuple[Trace, Declaration, Check | None]
 
 TARGETS = (*LANGUAGES, "ir")
 
@@ -134,7 +135,7 @@ class Kernel(Function):
         call = Call()
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect(argument, call)
-        key = _key(call)
+        key = key_of(call)
         family = self._families.get(key)
         return call, family and family.match(arguments, call) or self._specialise(key, arguments, call)
 
@@ -202,7 +203,7 @@ class Kernel(Function):
         parameters, arguments = self._prepare(), self._bind(arguments, keywords)
         for parameter, argument in zip(parameters, arguments, strict=True):
             parameter.collect_type(argument, call)
-        return self._trace(_key(call), self._templates(arguments))
+        return self._trace(key_of(call), self._templates(arguments))
 
     def _trace(
         self, key: Key, templates: dict[int, Any], changing: frozenset[int] = frozenset()
@@ -234,12 +235,12 @@ class Kernel(Function):
         family.put_first(variant, replaced)
         self.variants += 1
 
-    @collected_after()
-    def _compile(self, key: Key, templates: dict[int, Any], call: Call, changing: frozenset[int]) -> Match:
-        start, current = time.perf_counter(), session.current()
-        current.check_placed()
+    def trace_for(self, arguments: Sequence[Any], call: Call, changing: frozenset[int]) -> Traced:
+        """Trace a call whose arguments have been collected, without compiling it for this device."""
+        return self._trace_varying(key_of(call), self._templates(arguments), call, changing)
 
-        def attempt(varying: frozenset[int]) -> tuple[Trace, Declaration, Check | None]:
+    def _trace_varying(self, key: Key, templates: dict[int, Any], call: Call, changing: frozenset[int]) -> Traced:
+        def attempt(varying: frozenset[int]) -> Traced:
             traced, declaration = self._trace(key, templates, varying)
             if not declaration.captures.ndarrays.keys().isdisjoint(call.arrays):
                 traced, declaration = self._trace(
@@ -247,7 +248,14 @@ class Kernel(Function):
                 )
             return traced, declaration, traced.dependencies.tape.finish(templates)
 
-        traced, declaration, check = with_most_of(changing, attempt)
+        return with_most_of(changing, attempt)
+
+    @collected_after()
+    def _compile(self, key: Key, templates: dict[int, Any], call: Call, changing: frozenset[int]) -> Match:
+        start, current = time.perf_counter(), session.current()
+        current.check_placed()
+
+        traced, declaration, check = self._trace_varying(key, templates, call, changing)
         dependencies, tape = traced.dependencies, traced.dependencies.tape
         scalars = [number for step in tape.scalars for number in step.value]
         compiled = compile_kernel(traced.kernel, current.options, current.device.target, [*call.values, *scalars])
@@ -277,7 +285,7 @@ class BoundKernel(functools.partial[Any]):
         return getattr(self.func, name)
 
 
-def _key(call: Call) -> Key:
+def key_of(call: Call) -> Key:
     """The call's key, saying which of its arrays are the same as one another."""
     return tuple(call.key) if len(set(call.arrays)) == len(call.arrays) else _aliased(tuple(call.key), call, {})
 

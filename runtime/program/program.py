@@ -79,6 +79,8 @@ class Program(Callee):
             stream.announce_call()
             if any(consumer.wants_plain_calls for consumer in tuple(stream.consumers)):
                 self.routine()
+                for consumer in tuple(stream.consumers):
+                    consumer.on_program(self, arguments, keywords)
                 return function(*arguments, **keywords)
         routine = self.routine()
         if self._idle_calls is not None:

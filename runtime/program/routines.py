@@ -82,7 +82,7 @@ class Jump(Statement):
 class Routine:
     def __init__(self, code: CodeType, lines: Lines) -> None:
         self.code, self._lines = code, lines
-        _Unsugar(code).generic_visit(definition := copy.deepcopy(find_definition(code, lines)))
+        Unsugar(code).generic_visit(definition := copy.deepcopy(find_definition(code, lines)))
         self._refuse(definition)
         cutter = _Cutter(set(code.co_varnames) - set(code.co_cellvars))
         self.start = Start(definition)
@@ -96,7 +96,7 @@ class Routine:
         return Position(self.code.co_filename, node.lineno, text=self._lines[node.lineno - 1].rstrip())
 
     def _refuse(self, definition: ast.FunctionDef) -> None:
-        for node in _own_nodes(definition.body):
+        for node in own_nodes(definition.body):
             if isinstance(node, ast.Yield | ast.YieldFrom):
                 message = "a program cannot `yield`\nMake a program of the code between the yields, and call that."
                 raise KernelSyntaxError(message, self.position(node))
@@ -119,7 +119,7 @@ class Routine:
                 bodies[statement] = node if isinstance(statement, Simple) else _like(node, ast.Return(node))
             elif isinstance(statement, Advance):
                 bodies[statement] = _like(node, ast.Return(ast.Call(_load(".call"), [], [])))
-        declared = [ast.Global(n.names) for n in _own_nodes(definition.body) if isinstance(n, ast.Global)]
+        declared = [ast.Global(n.names) for n in own_nodes(definition.body) if isinstance(n, ast.Global)]
         inner = [_function("each", [ast.Nonlocal(list(self.variables)), *declared, body]) for body in bodies.values()]
         for statement, function in zip(bodies, inner, strict=True):
             function.args.args = [ast.arg(".call")] * isinstance(statement, Advance)
@@ -167,7 +167,7 @@ class Frame:
         return FunctionType(code, self.function.__globals__, None, None, self.cells)(*arguments)
 
 
-class _Unsugar(ast.NodeTransformer):
+class Unsugar(ast.NodeTransformer):
     """Writes out what Python's compiler makes of the class and the function that the code stands in."""
 
     def __init__(self, code: CodeType) -> None:
@@ -384,11 +384,11 @@ def _is_plain_index(node: ast.expr) -> bool:
     return not any(isinstance(each, ast.Slice | ast.Starred) for each in ast.walk(node))
 
 
-def _own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
+def own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
     for node in nodes:
         yield node
         if not isinstance(node, _SCOPES):
-            yield from _own_nodes(list(ast.iter_child_nodes(node)))
+            yield from own_nodes(list(ast.iter_child_nodes(node)))
 
 
 def _like(source: ast.AST, node: N) -> N:

@@ -156,10 +156,10 @@ def test_cloth_falls_freely_then_drapes_and_stays_stable():
     assert heights[0, 0] < cloth.BALL[1]
     assert stays_outside() and stretch() == pytest.approx(1, abs=0.15)
 
-    scarf.grab(np.array([0.0, 5.0, 0.0]), np.array([0.0, -1.0, 0.0]))
+    scarf.grab(ti.math.vec3(0, 5, 0), ti.math.vec3(0, -1, 0))
     assert scarf.held >= 0
     for step in extremes(cloth, scarf, 2400):
-        scarf.hand = np.array([math.sin(step / 40), 1.5, 0.0])
+        scarf.hand = ti.math.vec3(math.sin(step / 40), 1.5, 0)
         scarf.held = scarf.held if step < 1200 else -1
         scarf.step()
     assert stays_outside() and stretch().mean() == pytest.approx(1, abs=0.05)

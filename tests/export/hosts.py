@@ -21,6 +21,8 @@ from tests.metal import missing, use_metal
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = jsonschema.Draft202012Validator(json.loads((DOCS / "manifest.schema.json").read_text()))
 HOST = re.search(r"## A host.*?```python\n(.*?)```", (DOCS / "export.md").read_text("utf-8"), re.DOTALL)[1]
+# As the manual of version 1 gave it.
+FIRST_HOST = (Path(__file__).parent / "host_of_version1.txt").read_text("utf-8")
 
 needs_opengl = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac has no OpenGL compute")
 
@@ -51,10 +53,11 @@ def needs_of(folder):
     return json.loads((folder / "needs.json").read_text())["kernels"]
 
 
-def run_on_opengl(folder, frames=1):
+def run_on_opengl(folder, frames=1, *parameters):
     """The arrays that the documented host ends with, in a process that cannot import Glisk."""
-    script = "import sys; sys.modules['glisk'] = None\n" + HOST
-    command = [sys.executable, "-c", script, folder, str(frames)]
+    is_version_1 = json.loads((folder / "manifest.json").read_text())["version"] == 1
+    script = "import sys; sys.modules['glisk'] = None\n" + (FIRST_HOST if is_version_1 else HOST)
+    command = [sys.executable, "-c", script, folder, str(frames), *parameters]
     done = subprocess.run(command, cwd=folder.parent, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     with np.load(folder.parent / "arrays.npz") as arrays:
@@ -70,7 +73,7 @@ def run_on_metal(folder, monkeypatch, frames=1):
         patches.chdir(folder.parent)
         patches.setattr(sys, "argv", ["host.py", str(folder), str(frames)])
         patches.setattr("moderngl.create_context", lambda *_, **__: _Context(open_device(), folder))
-        exec(HOST.replace('(1, "glsl")', '(1, "metal")'), {})
+        exec(HOST.replace('== "glsl"', '== "metal"'), {})
     with np.load(folder.parent / "arrays.npz") as arrays:
         return dict(arrays)
 

@@ -14,7 +14,9 @@ from glisk.runtime import frames, stream
 from glisk.runtime.export.capture import Capture
 from glisk.runtime.export.folder import write_folder
 from glisk.runtime.export.kernels import Compiler
+from glisk.runtime.export.manifest import Manifest
 from glisk.runtime.export.program import describe_program
+from glisk.runtime.export.script.steps import Launch
 from tests.cli.command import glisk, write
 from tests.export.hosts import needs_of, needs_opengl, run_on_metal, run_on_opengl, validated
 
@@ -22,13 +24,11 @@ WORKLOADS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "workl
 
 
 def export_everywhere(folder, run, monkeypatch):
-    """Export one run to each target, as `glisk export` would in three. Return the bytes of each array after it."""
+    """Export all up to the first frame to each target. Return the arrays that it wrote."""
     compilers = [Compiler(target, native=False) for target in ("glsl", "vulkan", "metal")]
     captures = [Capture(compiler) for compiler in compilers]
 
     def stop(frame):
-        for capture in captures:
-            capture.end_frame()
         raise Stop
 
     monkeypatch.setenv("GLISK_HEADLESS", "1")
@@ -39,7 +39,7 @@ def export_everywhere(folder, run, monkeypatch):
         stack.push(lambda kind, *_: kind is Stop)
         run()
     for compiler, capture in zip(compilers, captures, strict=True):
-        write_folder(folder / compiler.language.name, describe_program(capture, compiler))
+        write_folder(folder / compiler.language.name, describe_program(capture, Manifest(compiler)))
         manifest = validated(folder / compiler.language.name)
         assert not any(task["extensions"] for kernel in manifest["kernels"].values() for task in kernel["tasks"])
         for needs in needs_of(folder / compiler.language.name).values():
@@ -47,9 +47,9 @@ def export_everywhere(folder, run, monkeypatch):
 
     results = {}
     steps = [step for step in manifest["setup"] + manifest["frame"] if "launch" in step]
-    for step, (launch, kernel) in zip(steps, captures[-1].kernels.items(), strict=True):
+    for step, launch in zip(steps, (each for each in captures[-1].recorded if isinstance(each, Launch)), strict=True):
         uses = manifest["kernels"][step["launch"]]["arrays"]
-        for (name, use), slot in zip(uses.items(), kernel.arrays, strict=True):
+        for (name, use), slot in zip(uses.items(), launch.kernel.arrays, strict=True):
             if use["role"] != "scratch" and use["written"]:
                 results[use.get("array") or step["arrays"][name]] = launch.arrays[slot]
     return {name: contents(storage, manifest["arrays"][name]) for name, storage in results.items()}
