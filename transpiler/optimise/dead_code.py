@@ -44,7 +44,11 @@ class _Liveness:
                 unread.pop(root, None)
             if isinstance(node, ir.Store):
                 stores = unread[node.place.root]
-                if node.place in stores:
+                if isinstance(node.place.root, ir.Cell) and not node.place.path:
+                    # Its parts too, or one might outlive the store that declares the cell.
+                    self._overwritten.update(stores.values())
+                    stores.clear()
+                elif node.place in stores:
                     self._overwritten.add(stores[node.place])
                 stores[node.place] = node
             if isinstance(node, ir.Store | ir.Atomic) and isinstance(node.place.root, ir.Cell):
