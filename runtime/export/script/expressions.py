@@ -227,6 +227,8 @@ class Expressions(Windows):
             self.state.pop(Place(scope.variables, name, Access.ITEM), None)
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(left, TheEvent) and right is None:
+            return self.truth(left) if isinstance(op, ast.IsNot | ast.NotEq) else operate("not", self.truth(left))
         if isinstance(op, ast.Is | ast.IsNot):
             return (self.one(left) is self.one(right)) == isinstance(op, ast.Is)
         if not isinstance(op, ast.In | ast.NotIn):
@@ -261,6 +263,8 @@ class Expressions(Windows):
         return super().contains(container, item)
 
     def truth(self, value: Any) -> Any:
+        if isinstance(value, TheEvent):
+            return self.read(self.had_event)
         return value.condition if isinstance(value, Maybe) else super().truth(value)
 
     def item(self, holder: Any, index: Any) -> Any:

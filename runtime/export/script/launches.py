@@ -117,7 +117,7 @@ class Launches(Arrays):
                 if path in changing or not (is_array(value) or isinstance(value, Number) and value.count != 2):
                     self.pinned(value)
                     raise Opaque(f"`{kernel.__name__}` reads a container that changes")
-            changing |= baked.keys()
+            changing = changing.union(baked)
 
     def _changes(self, value: Any, step: Step, guard: str) -> bool:
         """Whether the guard can fail in some frame."""

@@ -85,6 +85,8 @@ class Windows(Launches):
         self._controls = [each for window in windows for each in getattr(window, "_controls", ())]
         # Whether the frame's event is yet to be taken, and whether the trip has shown a frame.
         self._waiting, self.shown = self.temporary("waiting"), self.temporary("shown")
+        self.had_event = self.temporary("had_event")
+        self.state[self.had_event] = any(getattr(window, "event", None) for window in windows)
 
     def start_frame(self) -> None:
         for number, control in enumerate(self._controls if self.has_widgets else ()):
@@ -196,7 +198,10 @@ class Windows(Launches):
             return self._cursor()
         elif name in ("get_event", "get_events"):
             found = self._take_event(holder, given[0] if isinstance(holder, GUI) else given)
-            return found if name == "get_event" else Maybe(found, TheEvent())
+            if name == "get_events":
+                return Maybe(found, TheEvent())
+            self.write(self.had_event, operate("or", self.read(self.had_event), found))
+            return found
         elif name == "ray":
             rays = zip(("ray_origin", "ray_direction"), self.natively(method, *given), strict=True)
             parts = [[self._input(kind, float(x), axis=k) for k, x in enumerate(ray)] for kind, ray in rays]
