@@ -111,10 +111,10 @@ def _encode(value: Any) -> bytes:
 def _format(value: Any, indent: str = "") -> str:
     """JSON that keeps short things on one line."""
     line = json.dumps(value, allow_nan=False)
-    if len(indent) + len(line) <= 100 or not isinstance(value, dict | list):
+    if len(indent) + len(line) <= 100 or not isinstance(value, dict | list | tuple):
         return line
     inner = indent + "  "
-    if isinstance(value, list):
+    if not isinstance(value, dict):
         return "[\n" + ",\n".join(inner + _format(part, inner) for part in value) + f"\n{indent}]"
     members = (f"{inner}{json.dumps(key)}: {_format(part, inner)}" for key, part in value.items())
     return "{\n" + ",\n".join(members) + f"\n{indent}}}"

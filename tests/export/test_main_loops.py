@@ -174,6 +174,11 @@ def test_what_a_host_cannot_know_is_refused_by_line(amount, cure, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_an_array_that_a_library_reads_is_not_taken_for_a_constant(tmp_path):
+    body = "while gui.running:\n    add(1 + (float(np.median(total)) > 50))\n    gui.show()"
+    assert "gives an array to a library" in exported(tmp_path, body, status=1).stderr
+
+
 def test_an_export_that_the_real_program_contradicts_is_not_written(tmp_path):
     body = """
         from glisk.runtime import frames
@@ -204,6 +209,11 @@ def test_sliders_and_named_values_are_set_by_name(tmp_path):
     assert parameters["rate"] == {"kind": "float", "label": "rate", "minimum": 1, "maximum": 5}
     assert run_on_opengl(tmp_path / "out", 3)["total"][0] == 3 * 2 * 1
     assert run_on_opengl(tmp_path / "out", 3, "SCALE=10", "rate=4")["total"][0] == 3 * 10 * 4
+
+
+def test_an_export_with_long_expressions_can_be_replaced(tmp_path):
+    body = f"t = 0.0\nwhile gui.running:\n    t += 1\n    add({' + '.join(['math.sin(t)'] * 12)})\n    gui.show()"
+    assert exported(tmp_path, body) == exported(tmp_path, body)
 
 
 def test_arrays_have_the_programs_names(tmp_path):

@@ -48,6 +48,12 @@ class Picture(Unknown):
     array: Any = None
     scale: Any = 1
     shift: Any = 0
+    # The level that shows as white in an image, if that is no longer the array's.
+    white: float | None = None
+
+
+def white_of(dtype: Any) -> float:
+    return float(np.iinfo(dtype).max) if np.dtype(dtype).kind == "u" else 1.0
 
 
 class _Withholder(stream.Consumer):
@@ -181,11 +187,14 @@ class Arrays(Library):
         except Opaque as error:
             raise self.refusal(error.unknown) from None
 
+    def picture_of(self, array: NumericArray, reason: str) -> Picture:
+        cause = self.unknown(reason)
+        return Picture(cause.reason, cause.line, cause.blame, array=array)
+
     def _copy_of(self, array: NumericArray) -> Any:
         contents = self.used(array)
         if math.prod(contents.full_shape) > SMALL:
-            cause = self.unknown(f"it copies more than {SMALL} numbers to Python with `to_numpy`")
-            return Picture(cause.reason, cause.line, cause.blame, array=array)
+            return self.picture_of(array, f"it copies more than {SMALL} numbers to Python with `to_numpy`")
         places = _scalars_of(contents)
         numbers = [
             self.fetched(contents.storage, k * contents.dtype.itemsize, array.dtype, "copy")

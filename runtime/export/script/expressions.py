@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from glisk.runtime.export.script.arrays import DeviceArray, Element, Picture
+from glisk.runtime.export.script.arrays import DeviceArray, Element, Picture, white_of
 from glisk.runtime.export.script.heap import Access, Place, attribute_place, entries, is_array, owner
 from glisk.runtime.export.script.library import Text
 from glisk.runtime.export.script.values import MISSING, Number, Opaque, StandIn, Unknown, is_float, is_number, operate
@@ -242,13 +242,16 @@ class Expressions(Windows):
             if isinstance(part, EventPart) and name in ("==", "!="):
                 equal = self.compare_event(part, self.pinned(other))
                 return equal if name == "==" else operate("not", equal)
-            if isinstance(part, Picture) and not isinstance(other, Unknown):
-                if name == "+" or name == "-" and part is first:
-                    return replace(part, shift=self.operate(name, self._vector(part.shift), self._vector(other)))
-                if name == "*" or name == "/" and part is first:
-                    scale, shift = (self.operate(name, x, self._vector(other)) for x in (part.scale, part.shift))
-                    return replace(part, scale=scale, shift=shift)
+            is_linear = name in ("+", "*") or name in ("-", "/") and part is first
+            if is_linear and isinstance(part, Picture) and not isinstance(other, Unknown):
+                return self._adjusted(part, name, self._vector(other))
         return super().operate(name, *operands)
+
+    def _adjusted(self, picture: Picture, name: str, by: Any) -> Picture:
+        scale = picture.scale if name in ("+", "-") else self.operate(name, picture.scale, by)
+        stays_whole = name != "/" and not any(map(is_float, np.ravel(self.sample(by))))
+        white = picture.white if stays_whole else 1.0
+        return replace(picture, scale=scale, shift=self.operate(name, picture.shift, by), white=white)
 
     def _vector(self, value: Any) -> Any:
         if np.size(self.numbers(value)) > 4:
@@ -285,7 +288,7 @@ class Expressions(Windows):
 
     def attribute(self, holder: Any, name: str) -> Any:
         if isinstance(self.resolved(holder), Picture) and name in ("shape", "astype"):
-            return holder.array._contents.full_shape if name == "shape" else partial(same_picture, holder)
+            return holder.array._contents.full_shape if name == "shape" else partial(converted_picture, holder)
         holder = self.one(holder)
         if isinstance(holder, Element):
             return self._of_element(holder, name)
@@ -387,8 +390,8 @@ class Expressions(Windows):
             self.write(attribute_place(holder, name), value)
 
 
-def same_picture(picture: Picture, *_: object) -> Picture:
-    return picture
+def converted_picture(picture: Picture, dtype: Any, *_: object) -> Picture:
+    return replace(picture, white=white_of(dtype))
 
 
 def without_picture(unknown: Unknown) -> Unknown:

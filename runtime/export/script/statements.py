@@ -14,9 +14,11 @@ from functools import cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from glisk.runtime import stream
+from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.export.script import steps
 from glisk.runtime.export.script.arrays import DeviceArray, Picture
-from glisk.runtime.export.script.expressions import OPERATORS, Closure, Expressions, Scope, Span, same_picture
+from glisk.runtime.export.script.expressions import OPERATORS, Closure, Expressions, Scope, Span, converted_picture
 from glisk.runtime.export.script.flow import Action, nothing
 from glisk.runtime.export.script.heap import attribute_place, is_array
 from glisk.runtime.export.script.values import MISSING, Ended, Number, Opaque, Refusal, StandIn, Unknown, operate
@@ -57,6 +59,13 @@ def _definition(code: CodeType, file: str, module: str) -> ast.FunctionDef | ast
         Unsugar(code).generic_visit(definition := copy.deepcopy(find_definition(code, lines)))
         return definition
     return None
+
+
+class _OutOfReach(stream.Consumer):
+    """What a library read from an array now would stand for every frame."""
+
+    def on_command(self, command: stream.Command) -> None:
+        raise Opaque("it gives an array to a library function")
 
 
 class Statements(Expressions):
@@ -272,11 +281,17 @@ class Statements(Expressions):
             return self._enter_function(function, arguments, keywords)
         if (result := self._call_builtin(function, arguments, keywords)) is not MISSING:
             return result
-        return self.call_library(function, arguments, keywords)
+        with stream.followed_by(_OutOfReach()):
+            return self.call_library(function, arguments, keywords)
 
     def _call_builtin(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if function is same_picture:
-            return arguments[0]
+        if function is converted_picture:
+            return self.natively(function, arguments[0], *self.pinned((*arguments[1:], *keywords.values())))
+        if getattr(function, "__module__", "") == "glisk.tools" and function.__name__ == "imresize":
+            if isinstance(image := self.resolved(arguments[0]), Picture):
+                return image
+            if isinstance(self.one(image), NumericArray):
+                return self.picture_of(image, "it copies an array to Python with `imresize`")
         if function is setattr:
             return self.store(arguments[0], self.pinned(arguments[1]), arguments[2], is_attribute=True)
         if function in (getattr, hasattr):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from glisk.runtime import stream
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import NumericArray
-from glisk.runtime.export.script.arrays import Picture, as_kept
+from glisk.runtime.export.script.arrays import Picture, as_kept, white_of
 from glisk.runtime.export.script.heap import SMALL, attribute_place, is_array
 from glisk.runtime.export.script.launches import Launches
 from glisk.runtime.export.script.library import Text
@@ -25,6 +26,7 @@ from glisk.runtime.export.script.values import (
     Unknown,
     converted,
     expression_of,
+    is_float,
     is_number,
     operate,
 )
@@ -124,7 +126,8 @@ class Windows(Launches):
         key = self._panel, label
         if key not in self._parameters:
             label, first = label.partition("##")[0], 0 if isinstance(start, Number) else +start
-            self._parameters[key] = Variable(label, first), Variable(f"last_{label}", first)
+            name = "_".join(re.findall(r"\w+", label))
+            self._parameters[key] = Variable(name, first), Variable(f"last_{name}", first)
             self.script.parameters[self._parameters[key][0]] = details | {"label": label}
         return self._parameters[key]
 
@@ -240,9 +243,19 @@ class Windows(Launches):
             for camera in (x for x in arguments.values() if isinstance(x, Camera)):
                 self.script.window = (self.script.window or {}) | {"camera": _camera(camera)}
             given = {key: x for key, x in arguments.items() if x is not None and not isinstance(x, Visible)}
+            if name.endswith("set_image") and isinstance(image := self.resolved(given["img"]), Picture):
+                given["img"] = self._as_bright_as(image)
             self.out.append(View(name, {key: self._drawn(x) for key, x in given.items()}))
         except Opaque as error:
             self.omit(f"`{name}`", self.unknown(error.unknown))
+
+    def _as_bright_as(self, image: Picture) -> Picture:
+        """A host takes white from the array's own type."""
+        own = white_of(self.used(image.array).dtype)
+        if image.white in (None, own):
+            return image
+        scale, shift = (self.operate("*", x, own / (image.white or 1)) for x in (image.scale, image.shift))
+        return replace(image, scale=scale, shift=shift)
 
     def _drawn(self, value: Any) -> Any:
         """An argument, in the manifest's form."""
@@ -257,9 +270,7 @@ class Windows(Launches):
             return expression_of(value)
         if isinstance(value, str | Text):
             parts = value.parts if isinstance(value, Text) else [value]
-            return {
-                "text": [x if isinstance(x, str) else {"number": expression_of(x[0]), "format": x[1]} for x in parts]
-            }
+            return {"text": [x if isinstance(x, str) else _formatted(*x) for x in parts]}
         if isinstance(value, NumericArray) and self.used(value).component is None:
             return {"array": self.used(value).storage}
         if isinstance(value, np.ndarray | list | tuple) and self.is_plain(value) and np.size(self.plain(value)) > SMALL:
@@ -281,6 +292,12 @@ class Windows(Launches):
             self.script.arrays[contents.storage] = contents
             self.script.setup.append(as_kept(stream.Write(contents.storage, 0, data)))
         return self._constants[key]
+
+
+def _formatted(number: Any, form: str) -> dict[str, Any]:
+    """Hosts have only doubles, so the format says if it is an integer."""
+    names_type = is_float(number) or form[-1:].isalpha() or form.endswith("%")
+    return {"number": expression_of(number), "format": form if names_type else f"{form}d"}
 
 
 def _described(window: Any) -> dict[str, Any]:
