@@ -231,9 +231,10 @@ def settled(values, limit):
     return next(turns for turns in itertools.count(1) if values.max() / 4**turns <= limit)
 
 
-def check_set_up(read):
+def check_set_up(read, exact_in_64_bits=True):
     np.testing.assert_allclose(read("sums"), [value for _, value in SUMS], rtol=1e-14)
     for dtype in SCALARS:
         np.testing.assert_array_equal(read(f"cells_{dtype}"), changed(dtype), dtype, strict=True)
-    assert read("huge").tolist() == [-HUGE[0], *HUGE, -HUGE[0]]
+    huge = [-HUGE[0], *HUGE, -HUGE[0]]
+    assert read("huge").tolist() == (huge if exact_in_64_bits else list(map(float, huge)))
     assert read("old").tolist() == START.tolist()

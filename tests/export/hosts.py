@@ -39,7 +39,7 @@ def validated(folder):
         assert task["source"] in source
         assert sorted(re.findall(r"#extension (\w+)", source)) == sorted(task["extensions"])
     # `./run test` installs glslang on Linux, and the shaders are the same everywhere.
-    if manifest["target"] != "metal" and (sys.platform == "linux" or shutil.which("glslangValidator")):
+    if manifest["target"] in ("glsl", "vulkan") and (sys.platform == "linux" or shutil.which("glslangValidator")):
         assert shutil.which("glslangValidator"), "install glslang-tools, or use ./run test"
         files = [task["file"] for task in tasks]
         vulkan = [["-V", file, "-o", os.devnull] for file in files]  # -V would link several files together
