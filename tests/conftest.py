@@ -8,7 +8,7 @@ import glisk
 
 os.environ.setdefault("GLISK_VERIFY", "1")
 
-pytest_plugins = ["tests.metal.plugin"]
+pytest_plugins = ["tests.metal.plugin", "tests.wgsl.plugin"]
 
 
 @pytest.fixture

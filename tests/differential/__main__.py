@@ -19,6 +19,7 @@ from tests.differential.faults import FAULTS, planted
 from tests.differential.programs import sample
 from tests.differential.values import Undefined
 from tests.metal import use_metal
+from tests.wgsl import use_wgpu
 
 BATCH = 25
 HANG_SECONDS = 120
@@ -69,6 +70,7 @@ def parse_options():
     parser.add_argument("--once", action="store_true", help="run each program in just one mode, which it picks")
     parser.add_argument("--shape", help="draw only this: a loop shape in programs.py, or everyday")
     parser.add_argument("--metal", action="store_true", help="run on Metal (through clang, except on a Mac)")
+    parser.add_argument("--wgpu", action="store_true", help="run on the wgpu device")
     parser.add_argument("--plant", choices=FAULTS, help="break a pass, to see how often that is caught")
     parser.add_argument("--out", type=Path, default=Path("build/differential"), help="where failures are saved")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more programs after this long")
@@ -113,4 +115,6 @@ if __name__ == "__main__":
     os.environ.update(MESA_SHADER_CACHE_DISABLE="true", __GL_SHADER_DISK_CACHE="0")
     if chosen.metal:
         use_metal(pytest.MonkeyPatch())
+    if chosen.wgpu:
+        use_wgpu(pytest.MonkeyPatch())
     sys.exit(replay(chosen) if chosen.programs else explore(chosen))

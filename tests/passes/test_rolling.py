@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
+from glisk.runtime import session
+
 N = 19
 
 
 def lines(kernel, *arguments):
-    return sum(shader.count("\n") for shader in kernel.shaders(*arguments))
+    language = session.current().device.target.language.name
+    return sum(shader.count("\n") for shader in kernel.shaders(*arguments, target=language))
 
 
 def matrices(ti, *shape, seed=0):

@@ -134,7 +134,7 @@ def test_the_host_checks_each_call_against_what_was_assumed(ti):
             x[2 * i + 1] = i + 1
 
     long, short = ti.ndarray(ti.i32, 8), ti.ndarray(ti.i32, 3)
-    assert "log" not in spread.shaders(long, 5)[0]
+    assert "report" not in spread.shaders(long, 5, target="ir")[0]
     for array, n in ((long, 5), (long, 4), (long, 6), (long, 2), (short, 2), (short, 3), (long, -(2**31) + 1)):
         array.fill(0)
         expected = np.zeros(array.shape, int)

@@ -8,8 +8,8 @@ from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import SCALAR_NAMES, Operand, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.opaque import exposed_accesses
-from glisk.transpiler.emit.spellings import OPERATORS, construct, spread
-from glisk.transpiler.emit.syntax import Expr, call, infix, lane
+from glisk.transpiler.emit.spellings import OPERATORS, spread
+from glisk.transpiler.emit.syntax import Expr, call, infix
 from glisk.transpiler.emit.targets.own_math import OwnMathDialect
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Numeric, Scalar, f16, f32, f64, i32, i64, u1, u32, u64
@@ -91,7 +91,7 @@ class GlslDialect(OwnMathDialect):
             # NVIDIA's compiler would go by way of a 32-bit integer.
             return call(self.type(type.with_scalar(f64)), value), f64
         if target in (i64, u64) and widened(source) is i32 and Fault.SIGN_EXTENSION in self.faults:
-            return self._sign_extended(value, type), i64
+            return self.sign_extended(value, type), i64
         return value, source
 
     def _settled(self, operand: Operand, target: Scalar) -> Expr:
@@ -106,13 +106,6 @@ class GlslDialect(OwnMathDialect):
         if isinstance(value, ir.Index) or (isinstance(value, ir.Load) and not isinstance(value.place.root, ir.Cell)):
             return operand.expr
         return call(self.helper("settled", value.type), operand.expr)
-
-    def _sign_extended(self, value: Expr, type: Numeric) -> Expr:
-        """Old Mesa miscompiles comparisons of an integer that it has widened itself."""
-        if not type.shape:
-            return call(self.helper("sign_extend", i32), value)
-        parts = [self._sign_extended(lane(value, k, 4), i64) for k in range(type.size)]
-        return construct(self, type.with_scalar(i64), parts)
 
     def builtin(self, name: str) -> str:
         if name == "simd_lane_id":

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from glisk.transpiler import ir
 from glisk.transpiler.emit.dialect import EXTREME_HELPERS, Dialect, Operand
 from glisk.transpiler.emit.spellings import construct
-from glisk.transpiler.emit.syntax import Expr, call, infix
+from glisk.transpiler.emit.syntax import Expr, call, infix, lane
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import Scalar, f64
+from glisk.transpiler.ir.types import Numeric, Scalar, f64, i32, i64
 from glisk.transpiler.target import Fault
 
 # These helpers are always needed...
@@ -61,3 +61,10 @@ class OwnMathDialect(Dialect):
             return infix(operand.expr, "+", zero)
         parts = [self.literal(value.type.scalar, each) if each else zero for each in value.data.ravel().tolist()]
         return construct(self, value.type, parts) if value.type.shape else zero
+
+    def sign_extended(self, value: Expr, type: Numeric) -> Expr:
+        """Old Mesa miscompiles comparisons of an integer that it has widened itself."""
+        if not type.shape:
+            return call(self.helper("sign_extend", i32), value)
+        parts = [self.sign_extended(lane(value, k, 4), i64) for k in range(type.size)]
+        return construct(self, type.with_scalar(i64), parts)

@@ -19,6 +19,7 @@ from glisk.transpiler.emit.targets.wgsl_statements import KEYWORDS, WgslStatemen
 from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import SCALARS, Numeric, Scalar, f32, f64, i32, i64, u1, u32, u64
+from glisk.transpiler.target import Fault, Target
 
 _BUILTINS = {
     "thread_id": ("vec3u", "global_invocation_id"),
@@ -31,8 +32,10 @@ _BUILTINS = {
 _TESTS = {ops.IS_NAN: "is_nan", ops.IS_INF: "is_inf"}
 _BIT_COUNTS = {ops.POPCOUNT: "countOneBits", ops.CLZ: "countLeadingZeros"}
 # Helpers that are only ever defined for one scalar type.
-_SINGLE = re.compile(r"to_[iu](8|16)|join_halves|any_in_group|high_product")
+_SINGLE = re.compile(r"to_[iu](8|16)|join_halves|sign_extend|any_in_group|high_product")
 _LARGEST_F32 = float(np.finfo(np.float32).max)
+# These lie in a driver's reading of GLSL's text.
+_GLSL_FAULTS = Fault.DECIMAL_DOUBLES | Fault.WIDE_LOCAL_ARRAYS
 # Each variable in shared memory takes a multiple of this.
 _SHARED_ALIGNMENT = 16
 
@@ -51,6 +54,10 @@ class WgslDialect(OwnMathDialect):
     functions = {ops.RSQRT: "inverseSqrt"} | _BIT_COUNTS
     suffixes = {i32: "", u32: "u", f32: "", i64: "li", u64: "lu", f64: "lf"}
     spreads_diagonals = False
+
+    def __init__(self, target: Target, fast_math: bool) -> None:
+        super().__init__(target, fast_math)
+        self.faults &= ~_GLSL_FAULTS
 
     def type_name(self, scalar: Scalar, shape: tuple[int, ...]) -> str:
         if not shape:
@@ -132,6 +139,13 @@ class WgslDialect(OwnMathDialect):
     def before_conversion(self, operand: Operand, type: Numeric) -> tuple[Expr, Scalar]:
         if isinstance(operand.value, ir.Const):
             operand = self._at_run_time(operand)
+        source, target = widened(operand.value.type.scalar), type.scalar
+        if source is i32 and target in (i64, u64) and Fault.SIGN_EXTENSION in self.faults:
+            return self.sign_extended(operand.expr, type), i64
+        if source in (i32, u32) and target in (i64, u64) and source.kind != target.kind:
+            # naga would extend it as the target's sign says, not the source's.
+            wide = SCALARS[f"{source.kind}64"]
+            return call(self.type(type.with_scalar(wide)), operand.expr), wide
         return operand.expr, operand.value.type.scalar
 
     def special(self, node: ir.Op, operands: Sequence[Operand]) -> Expr | None:

@@ -1,4 +1,4 @@
-"""The benchmark programs and the demos give the same results on Metal as on OpenGL, and the language works there."""
+"""The benchmark programs and the demos give the same results on Metal and on wgpu as on OpenGL."""
 
 import runpy
 import subprocess
@@ -27,15 +27,22 @@ DEMOS = {
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac runs every test on Metal, and none on OpenGL")
 
 
+@pytest.fixture(params=["metal", "wgpu"])
+def other(request):
+    request.getfixturevalue(f"on_{request.param}")
+    return request.param
+
+
 @pytest.fixture
-def on_both(on_metal, monkeypatch):
+def on_both(other, monkeypatch):
     def run(compute):
-        results = []
-        for kind in ("metal", "opengl"):
+        results, drivers = [], set()
+        for kind in (other, "opengl"):
             monkeypatch.setenv("GLISK_DEVICE", kind)
             ti.init()
-            assert ("Metal" in ti.device_info().name) == (kind == "metal")
+            drivers.add(ti.device_info().driver)
             results.append(np.float64(compute()))
+        assert len(drivers) == 2
         return results
 
     return run
@@ -49,8 +56,8 @@ def test_workload(name, on_both):
         step()
         return result()
 
-    metal, opengl = on_both(compute)
-    assert np.linalg.norm(metal - opengl) < 1e-3 * np.linalg.norm(opengl)
+    theirs, opengl = on_both(compute)
+    assert np.linalg.norm(theirs - opengl) < 1e-3 * np.linalg.norm(opengl)
 
 
 @pytest.mark.parametrize("name", DEMOS)
@@ -65,10 +72,10 @@ def test_demo(name, on_both):
         # The fluid keeps its particles sorted by cell, in no promised order within one.
         return np.sort(values, axis=0) if name == "sph" else values
 
-    metal, opengl = on_both(compute)
+    theirs, opengl = on_both(compute)
     # A last-bit difference can send the odd ray another way.
     allowed = 0.02 if name == "pathtracer" else 0
-    assert np.mean(~np.isclose(metal, opengl, rtol=0, atol=1e-3 * opengl.std())) <= allowed
+    assert np.mean(~np.isclose(theirs, opengl, rtol=0, atol=1e-3 * opengl.std())) <= allowed
     assert opengl.std() > 0
 
 
@@ -76,7 +83,7 @@ def test_every_demo_is_covered():
     assert {path.stem for path in (ROOT / "demos").glob("[!_]*.py")} == set(DEMOS)
 
 
-def test_a_sample_of_the_language(on_metal):
-    command = [sys.executable, "-m", "pytest", "-q", "--metal", "--every", "8", "tests/cases", "tests/language"]
+def test_a_sample_of_the_language(other):
+    command = [sys.executable, "-m", "pytest", "-q", f"--{other}", "--every", "8", "tests/cases", "tests/language"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
