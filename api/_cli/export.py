@@ -47,7 +47,7 @@ def main(options: argparse.Namespace) -> None:
     if host and options.target not in (None, *host.TARGETS):
         raise ExportError(f"the {options.host} host runs {' or '.join(host.TARGETS)}, not {options.target}")
     compiler = Compiler(options.target or (host.TARGETS[0] if host else "glsl"), options.native)
-    draws = options.interactive or options.host == "web"
+    draws = options.interactive or options.host in ("web", "godot")
     capture = Capture(
         compiler, Wishes(draws=draws, parameters=options.parameter) if draws or host or options.parameter else None
     )

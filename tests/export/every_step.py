@@ -202,7 +202,7 @@ VERSION_2 = {
 }
 
 
-def export(ti, folder, host, target):
+def export(ti, folder, host, target, huge=True):
     compiler = Compiler(target, native=False)
     manifest = Manifest(compiler)
     for kernel in _kernels(ti):
@@ -215,6 +215,8 @@ def export(ti, folder, host, target):
     manifest.add_file("start", ".npy", _npy(START))
     contents = manifest.finish()
     contents.manifest.update(VERSION_2)
+    if not huge:
+        contents.manifest["setup"] = [step for step in VERSION_2["setup"] if "huge" not in step.values()]
     contents.files.update(host_named(host).sources("time", contents.manifest, contents.files))
     write_folder(folder, contents)
 
@@ -231,10 +233,10 @@ def settled(values, limit):
     return next(turns for turns in itertools.count(1) if values.max() / 4**turns <= limit)
 
 
-def check_set_up(read, exact_in_64_bits=True):
+def check_set_up(read, huge=int):
     np.testing.assert_allclose(read("sums"), [value for _, value in SUMS], rtol=1e-14)
     for dtype in SCALARS:
         np.testing.assert_array_equal(read(f"cells_{dtype}"), changed(dtype), dtype, strict=True)
-    huge = [-HUGE[0], *HUGE, -HUGE[0]]
-    assert read("huge").tolist() == (huge if exact_in_64_bits else list(map(float, huge)))
+    if huge:  # the type that `read` passes them through
+        assert read("huge").tolist() == list(map(huge, [-HUGE[0], *HUGE, -HUGE[0]]))
     assert read("old").tolist() == START.tolist()

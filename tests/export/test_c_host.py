@@ -9,50 +9,13 @@ import numpy as np
 import pytest
 
 from tests.cli.command import glisk, write
-from tests.export import every_step
+from tests.export import every_step, layouts
 from tests.metal import missing, use_metal
 
 ROOT = Path(__file__).parents[2]
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the example needs EGL, and the stand-in Linux")
-
-LAYOUTS = """
-    import numpy as np
-    import glisk as ti
-    from glisk.demos.sph import Fluid
-
-    ti.init()
-    planes = ti.Vector.field(3, ti.f32, (5, 7), layout=ti.Layout.SOA)
-    位置 = ti.Matrix.field(2, 3, ti.i16, (3, 4), order="ji", offset=(-1, 2))
-    double, errno = ti.field(ti.f64, ()), ti.field(ti.u1, 5)
-    crowd = [ti.field(ti.i32, 3) for _ in range(9)]
-    large = ti.field(ti.u32, 300_000)
-    planes.from_numpy(np.arange(105).reshape(5, 7, 3))
-    large.from_numpy(np.arange(300_000))
-
-    @ti.kernel
-    def advance(sim: ti.f64, linux: ti.i64):
-        for i, j in planes:
-            planes[i, j] += ti.Vector([i, j, 1])
-        for i, j in 位置:
-            位置[i, j] += ti.cast(ti.Matrix([[i, j, 1], [2, 3, i * j]]), ti.i16)
-        for i in range(3):
-            errno[i] = not errno[i]
-            large[i * 140_000] += 1
-            for k in ti.static(range(9)):
-                crowd[k][i] += crowd[k - 1][i] + k + i
-        double[None] += sim + linux % 1000
-
-    fluid, gui = Fluid(2, 200), ti.GUI("layouts", 16)
-    while gui.running:
-        advance(0.1, 2**62 + 1)
-        fluid.step()
-        gui.show()
-    arrays = dict(planes=planes, 位置=位置, double=double, errno=errno, large=large, position=fluid.position)
-    np.savez("expected.npz", **{name: array.to_numpy() for name, array in arrays.items()})
-    np.save("crowd.npy", [array.to_numpy() for array in crowd])
-"""
 
 
 def run(*command, cwd=None, status=0):
@@ -63,7 +26,11 @@ def run(*command, cwd=None, status=0):
 
 def test_cmake_builds_an_example_that_computes_what_python_does(tmp_path):
     assert shutil.which("cmake"), "install cmake, or use ./run test"
-    program, out, example = write(tmp_path, LAYOUTS, "2 φ.py"), tmp_path / "an export", tmp_path / "build" / "run"
+    program, out, example = (
+        write(tmp_path, layouts.PROGRAM, "2 φ.py"),
+        tmp_path / "an export",
+        tmp_path / "build" / "run",
+    )
     glisk(tmp_path, "export", program, "--host", "c", "-o", out)
     glisk(tmp_path, "run", program, "--frames", "5")
     run("cmake", "-S", out, "-B", example.parent, f"-DCMAKE_C_FLAGS={' '.join(STRICT)}", "-DCMAKE_BUILD_TYPE=Debug")
@@ -71,14 +38,7 @@ def test_cmake_builds_an_example_that_computes_what_python_does(tmp_path):
 
     (here := tmp_path / "here").mkdir()
     assert "ms a frame" in run(example, 5, cwd=here)
-    with np.load(tmp_path / "expected.npz") as saved:
-        expected = dict(saved)
-    distances = np.linalg.norm(np.load(here / "position.npy")[:, None] - expected.pop("position"), axis=2)
-    assert max(distances.min(0).max(), distances.min(1).max()) < 1e-5  # the solver renumbers its particles
-    for name, data in expected.items():
-        np.testing.assert_array_equal(np.load(here / f"{name}.npy"), data, name, strict=True)
-    triples = [data.tolist() for data in map(np.load, here.iterdir()) if data.shape == (3,)]
-    assert all(data in triples for data in np.load(tmp_path / "crowd.npy").tolist())
+    layouts.check(tmp_path, here)
 
     before = {path: path.read_bytes() for path in out.iterdir()}
     run(example, 1, cwd=out)

@@ -196,7 +196,7 @@ def test_extensions_are_declared_and_native_ones_are_opt_in(ti, tmp_path):
 
     assert extensions(scatter) == ""
     assert "int64" in extensions(wide) and "int64" in extensions(wide, target="vulkan")
-    if "Metal" not in ti.device_info().name:
+    if "Metal" not in ti.device_info().name and "wgpu" not in ti.device_info().driver:
         assert ("atomic_float" in extensions(scatter, native=True)) == ti.device_info().capabilities.float_atomics
         with pytest.raises(ValueError, match="does not run metal"):
             ti.export(tmp_path, scatter, target="metal", native=True)

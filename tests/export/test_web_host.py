@@ -152,7 +152,7 @@ def test_another_page_imports_the_module(browser, drawing):
 def test_every_step_means_what_it_does_in_python(ti, browser, tmp_path):
     every_step.export(ti, tmp_path, "web", "wgsl")
     page = Page(browser, tmp_path)
-    every_step.check_set_up(page.read, exact_in_64_bits=False)
+    every_step.check_set_up(page.read, huge=float)
     page.run("sim.parameters.int = 1.5")
     page.step(6)
     np.testing.assert_array_equal(page.read("old"), every_step.relaxed(6, 1.5))

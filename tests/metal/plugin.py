@@ -41,8 +41,8 @@ def pytest_runtest_call(item):
         computes_on_metal = sys.platform == "darwin" or item.config.getoption("--metal")
         if computes_on_metal and NO_DRIVER[sys.platform].splitlines()[0] in str(error):
             pytest.skip("drawing needs an OpenGL context, and none can be made")
-        if computes_on_metal and "whose memory moderngl cannot reach" in str(error):
-            pytest.skip("moderngl cannot reach Metal's memory")
+        if (computes_on_metal or item.config.getoption("--wgpu")) and "whose memory moderngl cannot" in str(error):
+            pytest.skip("moderngl cannot reach this device's memory")
         raise
 
 
