@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
@@ -21,6 +22,7 @@ class Compilation:
     assumptions: Assumptions = field(default_factory=Assumptions)
     # Code for every thread of every task to begin with, which may `Exit`.
     gate: ir.Block = ()
+    constant_names: Mapping[ir.Const, ir.ConstantName] = field(default_factory=dict)
     # The optional passes that have changed something.
     applied: set[str] = field(default_factory=set)
     # The tasks that `simplify` has nothing left to do to.

@@ -194,7 +194,7 @@ def compile_kernel(
 
     With an empty sequence it suits every launch. With None it is for another host, and so gives no warnings.
     """
-    compilation = Compilation(options, target, Assumptions(scalars), gate)
+    compilation = Compilation(options, target, Assumptions(scalars), gate, kernel.constant_names)
     if options.verify:
         verify(kernel.body, "the front end")
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)

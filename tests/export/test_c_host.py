@@ -36,6 +36,9 @@ def test_cmake_builds_an_example_that_computes_what_python_does(tmp_path):
     run("cmake", "-S", out, "-B", example.parent, f"-DCMAKE_C_FLAGS={' '.join(STRICT)}", "-DCMAKE_BUILD_TYPE=Debug")
     run("cmake", "--build", example.parent)
 
+    header = "".join(path.read_text("utf-8") for path in out.glob("*.h"))
+    assert "const float ball[3], float radius" in " ".join(header.split())
+
     (here := tmp_path / "here").mkdir()
     assert "ms a frame" in run(example, 5, cwd=here)
     layouts.check(tmp_path, here)

@@ -26,6 +26,6 @@ _SPELLINGS: dict[Language, tuple[type[Dialect], type[Memory]]] = {
 
 def emit_task(bound: BoundTask, compilation: Compilation) -> CompiledTask:
     dialect, memory = _SPELLINGS[compilation.target.language]
-    module = Module(bound.task, dialect(compilation.target, compilation.fast_math), memory)
+    module = Module(bound.task, dialect(compilation.target, compilation.fast_math), memory, compilation.constant_names)
     shader = module.shader(bound.storages, bound.bindings)
     return CompiledTask(shader, bound.bindings, tuple(module.uniforms), bound.task.groups)

@@ -10,6 +10,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import sizes
 from glisk.transpiler.analysis.cancellation import cancelling_ops
 from glisk.transpiler.compiled import Binding
+from glisk.transpiler.emit.constants import NamedConstants, Names
 from glisk.transpiler.emit.dialect import Dialect, widened
 from glisk.transpiler.emit.memory import RESERVED, Memory
 from glisk.transpiler.emit.namer import Namer, origin
@@ -54,7 +55,8 @@ def _transported(scalar: Scalar) -> Scalar:
 
 
 class Module:
-    def __init__(self, task: ir.Task, dialect: Dialect, memory: type[Memory]) -> None:
+    def __init__(self, task: ir.Task, dialect: Dialect, memory: type[Memory], names: Names) -> None:
+        self._constant_names = names
         self.task, self.dialect, self._memory = task, dialect, memory
         self.uniforms: dict[ir.Param, str] = {}
         # The arrays that fences are for.
@@ -66,7 +68,9 @@ class Module:
         task, body, dialect, namer = self.task, self.task.body, self.dialect, self._namer
         name = dialect.entry_name(task.name, namer)
         cancelling = cancelling_ops(body)
-        printer = Printer(dialect, namer, self._outside, cancelling)
+        printer = Printer(
+            dialect, namer, self._outside, cancelling, NamedConstants(dialect, namer, self._constant_names)
+        )
         printer.define_functions(body)
 
         fenced = any(isinstance(node, ir.Barrier) and node.fence for node in ir.walk(body))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from glisk.transpiler import ir
 from glisk.transpiler.emit import spellings
+from glisk.transpiler.emit.constants import NamedConstants
 from glisk.transpiler.emit.dialect import Dialect, Operand
 from glisk.transpiler.emit.memory import Memory
 from glisk.transpiler.emit.namer import Namer, describe, origin
@@ -68,7 +69,14 @@ def _lines(statements: list[_Statement], indent: str, grammar: Statements) -> It
 class Printer:
     """`outside` spells what the shader's surroundings provide: parameters, thread numbers and barriers."""
 
-    def __init__(self, dialect: Dialect, namer: Namer, outside: Callable[[ir.Node], Expr], cancelling: set[Op]) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        namer: Namer,
+        outside: Callable[[ir.Node], Expr],
+        cancelling: set[Op],
+        constants: NamedConstants,
+    ) -> None:
         self.dialect = dialect
         self.grammar = dialect.statements
         self.namer = namer
@@ -82,7 +90,7 @@ class Printer:
         self._cells: dict[ir.Root, str] = {}
         self._nesting = Nesting(())
         self._exposed: set[ir.Node] = set()
-        self._cancelling = cancelling
+        self._cancelling, self._constants = cancelling, constants
 
     def define_functions(self, body: Block) -> None:
         """Print every function that `body` calls."""
@@ -94,7 +102,11 @@ class Printer:
     def body(self, body: Block) -> str:
         self._exposed = self.dialect.exposed_accesses(body)
         self._nesting = Nesting(body, precise=precise_ops(body, self._cancelling, self.dialect))
-        return "\n".join(_lines(self._block(body), "    ", self.grammar))
+        return self._text(self._block(body))
+
+    def _text(self, statements: list[_Statement]) -> str:
+        constants = [f"    {line}" for line in self._constants.declarations()]
+        return "\n".join((*constants, *_lines(statements, "    ", self.grammar)))
 
     def _define(self, function: ir.Function) -> None:
         name = self._function_names[function] = self.namer.function(function.name)
@@ -121,7 +133,7 @@ class Printer:
         head = self.grammar.function_head(name, parameters, result)
         if function.position:
             head = f"// From {origin(function.position)}\n{head}"
-        self.functions.append("\n".join((f"{head} {{", *_lines(statements, "    ", self.grammar), "}")))
+        self.functions.append(f"{head} {{\n{self._text(statements)}\n}}")
 
     def _block(self, block: Block) -> list[_Statement]:
         out: list[_Statement] = []
@@ -177,8 +189,8 @@ class Printer:
         return self.grammar.variable(self.dialect.type(type), name, value)
 
     def _expr(self, value: Value) -> Expr:
-        expr = self._exprs.get(value)
-        if expr is None:
+        expr = self._constants.find(value) if isinstance(value, Const) else None
+        if (expr := expr or self._exprs.get(value)) is None:
             if not isinstance(value, Const):
                 expr = self.outside(value)
             else:

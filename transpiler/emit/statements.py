@@ -13,6 +13,10 @@ class Statements:
         """A variable that is not assigned again, unless its declaration is made `reassignable`."""
         return self.variable(type, name, value)
 
+    def literal(self, type: str, name: str, value: Expr) -> str:
+        """A name for a value that is known while the shader compiles."""
+        return f"const {self.variable(type, name, value)}"
+
     def reassignable(self, declaration: str) -> str:
         return declaration
 

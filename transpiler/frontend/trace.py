@@ -102,7 +102,7 @@ def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer)
             for position, (parameter, argument) in enumerate(zip(definition.parameters, arguments, strict=True)):
                 if isinstance(parameter.annotation, Template):
                     tracer.reads.argument(position, parameter.name, argument)
-                value = _argument(parameter.annotation, argument)
+                value = _argument(parameter.name, parameter.annotation, argument)
                 if parameter.name in definition.assigned_names and not isinstance(parameter.annotation, Template):
                     value = new_variable(parameter.name, value)
                 frame.define(parameter.name, value)
@@ -116,18 +116,21 @@ def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer)
         active_tracer.reset(token)
         sys.setrecursionlimit(recursion_limit)
     body = hoist_parallel_loops(tracer.builder.close(), tracer.options.fast_math)
-    kernel = ir.Kernel(function.__name__, body, definition.position(definition.node))
+    kernel = ir.Kernel(function.__name__, body, definition.position(definition.node), tracer.constants.names())
     return Trace(kernel, result, tracer.dependencies)
 
 
-def _argument(annotation: Annotation, argument: PythonValue) -> object:
+def _argument(label: str, annotation: Annotation, argument: PythonValue) -> object:
     if isinstance(annotation, Template | NDArray):
         return argument
     if isinstance(annotation, StructType):
-        members = {name: _argument(member, argument[name]) for name, member in annotation.members.items()}
+        members = {
+            name: _argument(f"{label}_{name}", member, argument[name]) for name, member in annotation.members.items()
+        }
         return Struct._over(annotation, members)
     if isinstance(annotation, MatrixType):
-        return Expr(current().builder.make(annotation.get_shape(), argument))
+        (whole := current().builder.make(annotation.get_shape(), argument)).label(label)
+        return Expr(whole)
     return Expr(argument)
 
 

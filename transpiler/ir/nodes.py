@@ -7,7 +7,7 @@ stand in no block. Build nodes with a `Builder`, which types and folds them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
@@ -406,6 +406,13 @@ class Kernel:
     name: str
     body: Block
     position: Position
+    constant_names: Mapping[Const, ConstantName] = field(default_factory=dict)
+
+
+class ConstantName(NamedTuple):
+    name: str
+    # How Python worked it out, if it has no name of its own there.
+    formula: str
 
 
 @dataclass(frozen=True)

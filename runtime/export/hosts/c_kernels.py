@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, groupby, product
+from math import prod
 from typing import Any, NamedTuple
 
 from glisk.runtime.export.hosts.c_text import TYPES, Names, call, indented, parameter_name, string
@@ -44,6 +46,8 @@ class Kernel:
         # An array and a scalar may have one name.
         keys = [f"array {key}" for key in self.arrays] + [f"scalar {key}" for key in self.scalars]
         keys += [f"result {key}" for key in kernel.get("results", ())]
+        self._vectors = _vectors_among(self.scalars)
+        keys += [f"vector {name}" for name in self._vectors]
         self._local = distinct(keys, lambda key: parameter_name(key.partition(" ")[2]))
 
     def for_steps(self) -> Function:
@@ -58,10 +62,13 @@ class Kernel:
         return Function(self._about(), head(f"static void {self.function}(", parameters), body)
 
     def for_applications(self) -> Function:
-        given = [key for key, scalar in self.scalars.items() if scalar["role"] == "argument"]
+        given = [key for key, scalar in self.scalars.items() if scalar["role"] == "argument" and not self._part(key)]
         results = {self._local[f"result {key}"]: key for key in self._kernel.get("results", ())}
         placed = [(self._array_place(key), self._array_parameter(key)) for key in self.arrays]
         placed += [(list(self._kernel["scalars"]).index(key), self._scalar_parameter(key)) for key in given]
+        for name, keys in self._vectors.items():
+            vector = f"const {TYPES[self.scalars[keys[0]]['dtype']]} {self._local[f'vector {name}']}[{len(keys)}]"
+            placed.append((list(self._kernel["scalars"]).index(keys[0]), vector))
         parameters = [parameter for _, parameter in sorted(placed, key=lambda each: each[0])]
         parameters += [self._result_parameter(name, key) for name, key in results.items()]
         arguments = ["sim", *map(self._array, self.arrays), *map(self._passed_on, self.scalars)]
@@ -107,7 +114,13 @@ class Kernel:
         if scalar["role"] == "extent":
             array, use = next((name, use) for name, use in self.arrays.items() if key in use["shape"])
             return f"({TYPES[scalar['dtype']]}){self._array(array)}->shape[{use['shape'].index(key)}]"
-        return f"glisk_f16({self._scalar(key)})" if scalar["dtype"] == "f16" else self._scalar(key)
+        value = self._part(key) or self._scalar(key)
+        return f"glisk_f16({value})" if scalar["dtype"] == "f16" else value
+
+    def _part(self, key: str) -> str:
+        """How the application gives a scalar that is a component, or else ""."""
+        found = ((name, keys.index(key)) for name, keys in self._vectors.items() if key in keys)
+        return next((f"{self._local[f'vector {name}']}[{place}]" for name, place in found), "")
 
     def _checks(self) -> Iterator[str]:
         uses = self._kernel["arrays"]
@@ -150,6 +163,20 @@ class Kernel:
         widen = "(int64_t)" * (isinstance(left, int) and isinstance(right, int))
         text = f"{widen}{self._size(left, True)} {operator} {self._size(right, True)}"
         return f"({text})" if is_operand else text
+
+
+def _vectors_among(scalars: Json) -> dict[str, list[str]]:
+    """The components of a vector argument are `wind_0`, `wind_1`..., and a matrix's `turn_0_0`..., row by row."""
+    vectors = {}
+    arguments = [key for key, scalar in scalars.items() if scalar["role"] == "argument"]
+    for name, run in groupby(arguments, lambda key: re.sub(r"(_\d+){1,2}$", "", key)):
+        keys = list(run)
+        extents = [int(last) + 1 for last in keys[-1].removeprefix(name).split("_")[1:]]
+        whole = ("_".join([name, *map(str, index)]) for index in product(*map(range, extents)))
+        is_whole = extents and prod(extents) == len(keys) and keys == list(whole)
+        if is_whole and len({scalars[key]["dtype"] for key in keys}) == 1:
+            vectors[name] = keys
+    return vectors
 
 
 def _scalars_of(task: Json) -> Iterator[str]:

@@ -35,6 +35,9 @@ class WgslStatements(Statements):
     def constant(self, type: str, name: str, value: Expr) -> str:
         return f"let {name} = {value}"
 
+    def literal(self, type: str, name: str, value: Expr) -> str:
+        return f"const {name} = {value}"
+
     def reassignable(self, declaration: str) -> str:
         return re.sub("^let", "var", declaration)
 

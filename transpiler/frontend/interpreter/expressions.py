@@ -55,6 +55,7 @@ def evaluate(frame: Frame, node: ast.expr) -> object:
 def _reach(frame: Frame, node: ast.expr) -> object:
     """Evaluate something of which only a part is wanted, so that the kernel does not depend on the rest."""
     if type(node) is ast.Constant:
+        frame.tracer.constants.literals.add(node.value)
         return node.value
     outer = frame.node
     frame.move_to(node)
@@ -63,8 +64,19 @@ def _reach(frame: Frame, node: ast.expr) -> object:
     value = _EVALUATORS[type(node)](frame, node)
     if id(value) in frame.tracer.objects.doubtful:
         frame.tracer.objects.check(value, f"`{ast.unparse(node)}`")
+    if isinstance(value, int | float | Matrix):
+        _note_constant(frame, node, value)
     frame.move_to(outer)
     return value
+
+
+def _note_constant(frame: Frame, node: ast.expr, value: float | Matrix) -> None:
+    if isinstance(node, ast.Name) and any(node.id in scope for scope in frame.scopes):
+        return
+    if not isinstance(value, Matrix):
+        frame.tracer.constants.sources[value][node] = None
+    elif isinstance(node, ast.Name | ast.Attribute) and value._form.dtype.kind == "f" and value._form.ndim == 1:
+        frame.tracer.constants.sources[tuple(value._form.tolist())][node] = None
 
 
 def calls(frame: Frame, node: ast.expr, function: object) -> bool:

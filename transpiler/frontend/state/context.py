@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelSyntaxError, KernelTypeError
+from glisk.transpiler.frontend.state.constants import Constants
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, Widths
 from glisk.transpiler.frontend.state.limits import MAX_NESTING, MAX_STATEMENTS
 from glisk.transpiler.frontend.state.objects import Objects, Origin, Region
@@ -84,6 +85,7 @@ class Tracer:
         # The interpreter's `Reads`, which records what is taken from Python.
         self.reads = reads
         self.dependencies = Dependencies(reads.tape)
+        self.constants = Constants()
         self.region = Region(0)
         self.callers: list[Callee] = []
         self.call_sites: list[ir.Position | None] = []
