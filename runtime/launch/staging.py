@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -49,6 +50,8 @@ def unstage(call: Call, plan: Plan, kept: dict[int, Storage]) -> None:
         if index in plan.code.written:
             data = storage.read(0, array.size, array.dtype.newbyteorder("="), checks=False)
             np.asarray(array)[...] = data.reshape(array.shape)  # assigning to a masked array itself would unmask it
+            if (torch := sys.modules.get("torch")) and isinstance(array.base, torch.Tensor):
+                torch.autograd.graph.increment_version(array.base)  # or a backward pass would trust what it saved
         if storage.size <= _KEPT_BYTES and call.arrays.index(storage) == index:
             kept[index] = storage
     if any(index in plan.code.written for index, _, _ in call.hosts):

@@ -130,6 +130,28 @@ def test_a_tensor_works_through_its_numpy_view(ti):
         double(Tensor("cuda:0"))
 
 
+def test_torch_hears_of_a_write_to_a_tensor_that_it_has_saved(ti):
+    torch = pytest.importorskip("torch")
+
+    @ti.kernel
+    def double(source: ti.types.ndarray(), target: ti.types.ndarray()):
+        for i in source:
+            target[i] = 2 * source[i]
+
+    weight, saved = torch.ones(1, requires_grad=True), torch.tensor([3.0])
+    loss = (weight * saved).sum()
+    double(saved, torch.zeros(1))
+    loss.backward(retain_graph=True)
+    assert weight.grad.item() == 3
+    double(saved, saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        inferred = torch.ones(1)
+    double(saved, inferred)
+    assert inferred.item() == 12
+
+
 def test_an_argument_that_the_kernel_also_captures(ti):
     held = ti.ndarray(ti.i32, 2)
 
