@@ -44,6 +44,8 @@ OPERATORS: dict[type, str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
     ast.USub: "neg", ast.Invert: "~", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
+# By their true types: a number that changes between calls poses as one, and looking at it would make it a constant.
+_NUMBERS = (int, float, np.float32, np.float64)
 _PLAIN = holders.ATOMS | {Expr}
 
 
@@ -64,17 +66,17 @@ def _reach(frame: Frame, node: ast.expr) -> object:
     value = _EVALUATORS[type(node)](frame, node)
     if id(value) in frame.tracer.objects.doubtful:
         frame.tracer.objects.check(value, f"`{ast.unparse(node)}`")
-    if isinstance(value, int | float | Matrix):
+    if type(value) in _NUMBERS or issubclass(type(value), Matrix):
         _note_constant(frame, node, value)
     frame.move_to(outer)
     return value
 
 
-def _note_constant(frame: Frame, node: ast.expr, value: float | Matrix) -> None:
+def _note_constant(frame: Frame, node: ast.expr, value: PythonValue) -> None:
     if isinstance(node, ast.Name) and any(node.id in scope for scope in frame.scopes):
         return
     if not isinstance(value, Matrix):
-        frame.tracer.constants.sources[value][node] = None
+        frame.tracer.constants.sources[value if type(value) is int else float(value)][node] = None
     elif isinstance(node, ast.Name | ast.Attribute) and value._form.dtype.kind == "f" and value._form.ndim == 1:
         frame.tracer.constants.sources[tuple(value._form.tolist())][node] = None
 
