@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Capture(stream.Consumer):
         self._refusals: dict[tracing.Loop, tuple[Refusal | None, int]] = {}
         self._main: Entered | None = None
         self._check: Check | None = None
+        self._tracer: tracing.Tracer | None = None
         self._is_steady = self._is_tracing = False
         self._error: Exception | None = None
         self._frames, self._deadline = 0, 0.0
@@ -123,15 +125,41 @@ class Capture(stream.Consumer):
     def _trace(self, entered: Entered) -> None:
         scope, loop = tracing.scope_of(entered.frame), tracing.unsugared(entered.frame, entered.loop)
         check = Check()
-        script, programs = tracing.trace(self._kernels, Wishes(), scope, loop)
-        if self._wishes is None and (commands := steady_frame(script)) is not None:
-            script, self._is_steady = Script(list(commands), arrays=script.arrays), True
+        self._tracer = tracer = tracing.trace(self._kernels, Wishes(), scope, loop)
+        self._refuse_a_sequel(entered)
+        if self._wishes is None and (commands := steady_frame(tracer.script)) is not None:
+            script, self._is_steady = Script(list(commands), arrays=tracer.script.arrays), True
         else:
-            wishes = replace(self._wishes or Wishes(), programs=programs, hears_input=True, has_widgets=True)
-            script, _ = tracing.trace(self._kernels, wishes, scope, loop)
+            wishes = replace(self._wishes or Wishes(), programs=tracer.programs, hears_input=True, has_widgets=True)
+            script = tracing.trace(self._kernels, wishes, scope, loop).script
         self.names |= naming.arrays_in_sight(entered.frame)
         self.script, self.has_main_loop, self._main, self._check = script, True, entered, check.of(script)
         self._deadline = time.monotonic() + _CHECKING_SECONDS
+
+    def _trace_again(self, frame: FrameType, loop: tracing.Loop, wishes: Wishes) -> Refusal | NotTheMainLoop | None:
+        """Only to learn whether it can be done."""
+        was_tracing, self._is_tracing = self._is_tracing, True
+        try:
+            tracing.trace(self._kernels, wishes, tracing.scope_of(frame), tracing.unsugared(frame, loop))
+        except (Refusal, NotTheMainLoop) as error:
+            return error
+        finally:
+            self._is_tracing = was_tracing
+        return None
+
+    def _refuse_a_sequel(self, entered: Entered) -> None:
+        for loop in entered.later:
+            if self._trace_again(entered.frame, loop, Wishes()) is None:
+                line = Line(entered.frame.f_code.co_filename, loop.lineno)
+                problem = f"this loop carries on from the one at line {entered.loop.lineno}, and an export has only one"
+                raise _error(line, problem, "Join them, with an `if` on the frame's number.")
+
+    def _hidden_change(self) -> ExportError | None:
+        """The frames so far may agree although a counter has moved that only matters later."""
+        if self._main and self._tracer and (unsteady := self._tracer.broken_assumptions()):
+            refusal = self._trace_again(self._main.frame, self._main.loop, Wishes(unsteady=unsteady))
+            return _explained(refusal) if isinstance(refusal, Refusal) else None
+        return None
 
     def _leave(self, entered: Entered) -> None:
         if entered is self._main:
@@ -147,7 +175,7 @@ class Capture(stream.Consumer):
             self._stop(_error(line, f"in frame {self._frames + 1} {what}, so the export would be wrong"))
         self._frames += 1
         if self._frames == CHECKED_FRAMES or self._frames >= 2 and time.monotonic() > self._deadline:
-            self._stop(None)
+            self._stop(self._hidden_change())
 
     def _why_no_main_loop(self) -> ExportError | None:
         """None if the program has only shown what it had already computed."""
@@ -189,6 +217,6 @@ def _trace_programs(kernels: Kernels, wishes: Wishes) -> Script:
     if wishes.parameters:
         raise ExportError("only a program with a main loop that shows frames has parameters")
     try:
-        return tracing.trace(kernels, wishes, Scope("", {}, {}), None)[0] if wishes.programs else Script()
+        return tracing.trace(kernels, wishes, Scope("", {}, {}), None).script if wishes.programs else Script()
     except Refusal as refusal:
         raise _explained(refusal) from None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from glisk.runtime.export.script.statements import is_users
+from glisk.runtime.export.script.authorship import is_users
 from glisk.runtime.export.script.tracing import Loop
 from glisk.runtime.program.routines import own_nodes
 from glisk.transpiler.errors import CompilationError
@@ -23,6 +23,8 @@ from glisk.transpiler.frontend.source import find_definition
 class Entered:
     frame: FrameType
     loop: Loop
+    # The function's outermost loops that come after it.
+    later: list[Loop]
 
 
 class LoopWatcher:
@@ -54,7 +56,8 @@ class LoopWatcher:
         while self.under_way and self.under_way[-1].frame is frame and self.under_way[-1].loop not in around:
             self._on_exit(self.under_way.pop())
         for loop in around[sum(each.frame is frame for each in self.under_way) :]:
-            self.under_way.append(Entered(frame, loop))
+            later = {each[0]: None for each in by_line.values() if each[0].lineno > (loop.end_lineno or 0)}
+            self.under_way.append(Entered(frame, loop, list(later)))
             self._on_entry(self.under_way[-1])
         return self._on_line
 

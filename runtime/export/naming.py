@@ -10,7 +10,7 @@ from typing import Any
 
 from glisk.runtime.arrays.fields import StructField
 from glisk.runtime.arrays.numeric import NumericArray
-from glisk.runtime.export.script.statements import is_users
+from glisk.runtime.export.script.authorship import is_users
 from glisk.runtime.stream import Memory
 from glisk.transpiler.errors import KernelRuntimeError
 

@@ -111,6 +111,27 @@ LOOPS = {
         """,
         lambda frames: frames + 99 * (frames // 10),
     ),
+    "a counter that overflows": (
+        """
+        level = np.uint8(200)
+        while gui.running:
+            level = level + np.uint8(7)
+            add(level)
+            gui.show()
+        """,
+        lambda frames: sum((200 + 7 * (frame + 1)) % 256 for frame in range(frames)),
+    ),
+    "a new array in each frame": (
+        """
+        while gui.running:
+            spare = ti.ndarray(ti.f32, 4)
+            advance(spare, other)
+            advance(other, spare)
+            add(spare[0])
+            gui.show()
+        """,
+        lambda frames: 2 * frames,
+    ),
     "adaptive step": (
         """
         while gui.running:
@@ -172,6 +193,59 @@ def test_what_a_host_cannot_know_is_refused_by_line(amount, cure, tmp_path):
     message = exported(tmp_path, f"while gui.running:\n    add({amount})\n    gui.show()", status=1).stderr
     assert f"program.py:{KERNELS.count(chr(10)) + 2}" in message and cure in message
     assert not (tmp_path / "out").exists()
+
+
+LATE_SURPRISES = {
+    "is changed by a generator": """
+        def ticks():
+            global count
+            while True:
+                yield (count := count + 1)
+
+        count, clock = 0, ticks()
+        while gui.running:
+            next(clock)
+            add(1 + (count > 8))
+            gui.show()
+        """,
+    "catches an error": """
+        left = 9
+        while gui.running:
+            left -= 1
+            try:
+                amount = min(1, abs(100 / left))
+            except ZeroDivisionError:
+                amount = 50
+            add(amount)
+            gui.show()
+        """,
+    "a method of its own": """
+        class Capped:
+            def __setattr__(self, name, value):
+                object.__setattr__(self, name, min(value, 8))
+
+        state = Capped()
+        state.count = 0
+        while gui.running:
+            state.count += 1
+            add(state.count)
+            gui.show()
+        """,
+    "an export has only one": """
+        for _ in range(8):
+            add(1)
+            gui.show()
+        while gui.running:
+            add(5)
+            gui.show()
+        """,
+}
+
+
+@pytest.mark.parametrize("cause", LATE_SURPRISES)
+def test_what_would_differ_only_after_the_checked_frames_is_refused_too(cause, tmp_path):
+    message = exported(tmp_path, LATE_SURPRISES[cause], status=1).stderr
+    assert "program.py:" in message and cause in message
 
 
 def test_an_array_that_a_library_reads_is_not_taken_for_a_constant(tmp_path):

@@ -8,12 +8,13 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from types import CellType, ModuleType
+from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from glisk.runtime.export.script.arrays import DeviceArray, Element, Picture, white_of
+from glisk.runtime.export.script.authorship import is_users
 from glisk.runtime.export.script.heap import Access, Place, attribute_place, entries, is_array, owner
 from glisk.runtime.export.script.library import Text
 from glisk.runtime.export.script.values import MISSING, Number, Opaque, StandIn, Unknown, is_float, is_number, operate
@@ -276,6 +277,8 @@ class Expressions(Windows):
             holder = self.value_of(holder)
         if isinstance(holder, DeviceArray):
             return self.element(holder, index)
+        if getter := special_method(holder, "__getitem__"):
+            return self.call(getter, [holder, index])
         if isinstance(index, EventPart) and type(holder) is dict:
             return self._looked_up(index, list(self.members(holder).items()))
         return super().item(holder, index)
@@ -324,10 +327,15 @@ class Expressions(Windows):
                 found := next((x for x in inherited if x in self.state), None)
             ):
                 return self.read(found)
+        stored = inspect.getattr_static(holder, name, MISSING)
+        if stored is MISSING and special_method(holder, "__getattr__"):
+            self.require_unchanged([holder])
         try:
-            return getattr(holder, name)
+            value = getattr(holder, name)
         except Exception as error:
             raise Opaque(f"following it gives {type(error).__name__}: {error}") from None
+        is_plainly_stored = value is stored or isinstance(stored, MemberDescriptorType)
+        return self.take(place, value) if is_plainly_stored and not isinstance(holder, Visible) else value
 
     def _of_element(self, element: Element, name: str) -> Any:
         member = self.part_of(element, name)
@@ -369,6 +377,8 @@ class Expressions(Windows):
                 self.store_element(holder, key, value)
             elif is_array(holder) and (id(owner(holder)) in self.views_of_elements or getattr(holder, "_link", None)):
                 raise self.refusal("it changes an array through a variable that holds one element; index the array")
+            elif special_method(holder, "__setattr__" if is_attribute else "__setitem__"):
+                raise Opaque(f"it stores into a `{type(holder).__name__}` through a method of its own")
             elif is_attribute:
                 self._store_attribute(holder, key, value)
             else:
@@ -388,6 +398,12 @@ class Expressions(Windows):
             self.call(member.fset, [holder, value])
         elif not isinstance(member, property):
             self.write(attribute_place(holder, name), value)
+
+
+def special_method(holder: object, name: str) -> FunctionType | None:
+    """If the program's own class defines it."""
+    method = inspect.getattr_static(type(holder), name, None)
+    return method if isinstance(method, FunctionType) and is_users(method.__code__, method.__module__) else None
 
 
 def converted_picture(picture: Picture, dtype: Any, *_: object) -> Picture:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -23,6 +23,7 @@ from glisk.runtime.export.script.values import (
     Unknown,
     converted,
     is_number,
+    same,
 )
 from glisk.runtime.stream import Line
 from glisk.transpiler.frontend.values.matrix import Matrix
@@ -107,6 +108,9 @@ class Heap:
         # By id: what each array that was made from changing numbers began with. It really holds ones.
         self._made: dict[int, tuple[Any, ...]] = {}
         self.unknowns = 0
+        # What has been read from the real program, and the number of operations so far that Python might raise at.
+        self.taken: State = {}
+        self.risks = 0
 
     def unknown(self, cause: str | Unknown) -> Unknown:
         unknown = Unknown(cause) if isinstance(cause, str) else cause
@@ -139,7 +143,24 @@ class Heap:
         return self._made.get(id(holder)) or tuple(holder.flat) if is_array(holder) and holder.size <= SMALL else holder
 
     def stored(self, place: Place, state: State) -> Any:
-        return state[place] if place in state else self.original(place)
+        return state[place] if place in state else self.take(place, self.original(place))
+
+    def take(self, place: Place, value: Any) -> Any:
+        if id(place.holder) not in self._born:
+            self.taken.setdefault(place, value)
+        return value
+
+    def broken_assumptions(self) -> list[Place]:
+        """What the script takes for constant, and the real program has changed since."""
+        constants = (place for place in self.taken if place not in self.state)
+        return [place for place in constants if not same(self.taken[place], self.original(place))]
+
+    def require_unchanged(self, values: Iterable[Any]) -> None:
+        """Before Python runs its own methods on objects: it would not see what the script has stored in them."""
+        changed = {id(place.holder) for place in self.state if place.access is Access.ATTRIBUTE}
+        for value in values:
+            if id(value) in changed:
+                raise Opaque(f"it gives a `{type(value).__name__}` that changes to code that only Python can run")
 
     def read(self, place: Place) -> Any:
         return self.resolved(self.stored(place, self.state))

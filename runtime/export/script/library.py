@@ -84,8 +84,10 @@ class Library(Flow):
         self, function: Any, meaning: Any, arguments: Sequence[Any], count: int | None = None, **named: Any
     ) -> Any:
         """`function` gives the result's type, and `meaning` its numbers from those of the first `count` arguments."""
+        self.require_unchanged(arguments)
         if self.is_plain(tuple(arguments)):
             return self.natively(function, *self.plain(tuple(arguments)), **self.plain(named))
+        self.risks += getattr(function, "__module__", "") == "math" or function is int
         options, named = self.plain(tuple(arguments[count or len(arguments) :])), self.plain(named)
         sample = self.natively(function, *self.sample(tuple(arguments)), **named)
         numbers = self.natively(meaning, *map(self.numbers, arguments[:count]), *options, **named)
@@ -98,6 +100,7 @@ class Library(Flow):
     def operate(self, name: str, *operands: Any) -> Any:
         operands = tuple(map(self.one, operands))
         if all(map(is_number, operands)) and name not in ("~", "pos", "@"):
+            self.risks += name in ("/", "//", "%", "**") and isinstance(operands[1], Number)
             return self.natively(operate, name, *operands)
         if not any(map(is_array, operands)) and any(isinstance(x, list | tuple) for x in operands):
             if name in ("==", "!=") and not self.is_plain(operands):
@@ -145,6 +148,7 @@ class Library(Flow):
             return isinstance(value, Matrix) and entries(value).dtype != bool or NAMED[how](self.numbers(value))
         if type(value) in (list, tuple, dict):
             return bool(self._shallow(value))
+        self.require_unchanged([value])
         return self.natively(bool, self.plain(value))
 
     def _shallow(self, value: Any) -> Any:
@@ -154,6 +158,7 @@ class Library(Flow):
             return list(self.contents(value))
         if type(value) is dict:
             return self.members(value)
+        self.require_unchanged([value])
         return value if isinstance(value, tuple) else self.pinned(value)
 
     def items(self, value: Any) -> list[Any]:
@@ -184,6 +189,7 @@ class Library(Flow):
     def _index(self, index: Any, length: int) -> Any:
         index = self.one(index)
         if isinstance(index, Number) and not index.count and 0 < length <= MOST_CASES:
+            self.risks += 1
             index = self.resolved(operate("%", index, length))
         return self.pinned(index)
 
@@ -244,6 +250,7 @@ class Library(Flow):
         is_seeded = function is np.random.default_rng and any(each is not None for each in arguments)
         if module[0] in _HARMLESS and "random" not in module and function not in _NOT_HARMLESS or is_seeded:
             if "out" not in keywords:
+                self.require_unchanged([*arguments, *keywords.values()])
                 result = self.natively(function, *self.pinned(tuple(arguments)), **self.pinned(dict(keywords)))
                 return self.born(result) if is_seeded or isinstance(result, Iterator) else result
         raise self.unfollowed(f"it calls `{name or type(function).__name__}`", [*arguments, *keywords.values()])

@@ -7,7 +7,6 @@ import copy
 import functools
 import inspect
 import sys
-import sysconfig
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -18,6 +17,7 @@ from glisk.runtime import stream
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.export.script import steps
 from glisk.runtime.export.script.arrays import DeviceArray, Picture
+from glisk.runtime.export.script.authorship import is_users
 from glisk.runtime.export.script.expressions import OPERATORS, Closure, Expressions, Scope, Span, converted_picture
 from glisk.runtime.export.script.flow import Action, nothing
 from glisk.runtime.export.script.heap import attribute_place, is_array
@@ -37,13 +37,6 @@ _CONTINUE, _BREAK, _RETURN = 1, 2, 3
 # A loop of so few trips is written out. So is a longer one, up to the second figure, if it has to be.
 _FEW_TRIPS, _MOST_COPIES = 3, 2000
 _MOST_STATEMENTS, _DEEPEST_CALL = 500_000, 24
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-
-
-def is_users(code: CodeType, module: str) -> bool:
-    is_glisk = module.partition(".")[0] == "glisk" and not module.startswith("glisk.demos.")
-    is_own_file = code.co_filename.endswith(".py") and not code.co_filename.startswith(_LIBRARIES)
-    return not is_glisk and (is_own_file or module == "__main__" or module.startswith("glisk.demos."))
 
 
 @cache
@@ -142,11 +135,7 @@ class Statements(Expressions):
                         self.assign(scope, item.optional_vars, entered)
                 self.block(scope, body)
             case ast.Try(body, handlers, otherwise, final):
-                self._handlers += bool(handlers)
-                try:
-                    self.block(scope, body)
-                finally:
-                    self._handlers -= bool(handlers)
+                self._try(scope, body, handlers)
                 self.block(scope, [*otherwise, *final])
             case ast.FunctionDef(name) if not node.decorator_list:
                 self.write(scope.place(name), self.closure(scope, node))
@@ -161,6 +150,18 @@ class Statements(Expressions):
                 pass
             case _:
                 raise self.refusal(f"it has a kind of statement that is not followed: `{ast.unparse(node).split()[0]}`")
+
+    def _try(self, scope: Scope, body: Sequence[ast.stmt], handlers: Sequence[ast.ExceptHandler]) -> None:
+        caught = {ast.unparse(each.type) if each.type else "" for each in handlers}
+        recovers, risks, line = bool(caught - {"KeyboardInterrupt", "SystemExit"}), self.risks, self.line
+        self._handlers += recovers
+        try:
+            self.block(scope, body)
+        finally:
+            self._handlers -= recovers
+        if recovers and self.risks > risks:
+            self.line = line
+            raise self.refusal("it catches an error that arithmetic may raise in a later frame; test the value first")
 
     def _raise(self, error: str) -> None:
         if error.startswith(("SystemExit", "KeyboardInterrupt")):
@@ -282,7 +283,10 @@ class Statements(Expressions):
         if (result := self._call_builtin(function, arguments, keywords)) is not MISSING:
             return result
         with stream.followed_by(_OutOfReach()):
-            return self.call_library(function, arguments, keywords)
+            result = self.call_library(function, arguments, keywords)
+        if isinstance(result, NumericArray) and getattr(function, "__name__", "") == "ndarray":
+            self.withheld(self.born(result).fill, 0)  # the host uses one array for each that the loop makes here
+        return result
 
     def _call_builtin(self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if function is converted_picture:

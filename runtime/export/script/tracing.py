@@ -30,6 +30,7 @@ from glisk.runtime.export.script.values import (
     Number,
     Opaque,
     Refusal,
+    Unknown,
     expression_of,
     is_float,
     is_number,
@@ -59,6 +60,8 @@ class Wishes:
     # Learnt from attempts that failed: branches not to take, and variables to follow case by case.
     untaken: frozenset[object] = frozenset()
     discrete: frozenset[str] = frozenset()
+    # Learnt from the real program: what it changes in code that is not followed.
+    unsteady: Sequence[Place] = ()
 
 
 class Tracer(Statements):
@@ -69,6 +72,11 @@ class Tracer(Statements):
         self.views_of_elements = set()
         self.open_windows(list(frames.open_windows))
         self.begin()
+        for place in wishes.unsteady:
+            what = "a list or an array that it reads" if place.key is None else f"`{place.label}`"
+            self.state[place] = Unknown(
+                f"{what} is changed by a generator, a callback or other code that is not followed"
+            )
 
     def follow(self, scope: Scope, loop: Loop | None) -> Script:
         script, wishes = self.script, self._wishes
@@ -197,8 +205,8 @@ def _cells(frame: FrameType, values: Mapping[str, Any]) -> dict[str, CellType]:
     }
 
 
-def trace(kernels: Kernels, wishes: Wishes, scope: Scope, loop: Loop | None) -> tuple[Script, Calls]:
-    """The script, and the programs that it calls. What cannot be followed is given up if only input leads there."""
+def trace(kernels: Kernels, wishes: Wishes, scope: Scope, loop: Loop | None) -> Tracer:
+    """A tracer that has its script. What cannot be followed is given up if only input leads there."""
     omissions: dict[Line, str] = {}
     while True:
         tracer = Tracer(kernels, wishes)
@@ -240,7 +248,7 @@ def trace(kernels: Kernels, wishes: Wishes, scope: Scope, loop: Loop | None) -> 
     script.omissions = (script.omissions if wishes.draws else {}) | omissions
     script.window = script.window if wishes.draws else None
     tidying.tidy(script, wishes.draws)
-    return script, tracer.programs
+    return tracer
 
 
 def unsugared(frame: FrameType, loop: Loop) -> Loop:

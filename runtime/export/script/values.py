@@ -158,7 +158,16 @@ def operate(name: str, *operands: Any) -> Any:
     if kind is np.float32 and name not in ("f32", "neg", "abs"):
         return _applied("f32", [result], kind)
     may_outgrow = name in ("*", "**", "<<") and issubclass(kind, int | np.integer)
-    return _applied("exact", [result], kind) if may_outgrow else result
+    result = _applied("exact", [result], kind) if may_outgrow else result
+    return _wrapped(result) if may_outgrow or name in ("+", "-", "neg") else result
+
+
+def _wrapped(number: Number) -> Number:
+    """NumPy's narrow integers overflow."""
+    if not issubclass(number.kind, np.integer) or (limits := np.iinfo(number.kind)).bits == 64:
+        return number
+    rest = _applied("%", [_applied("-", [number, limits.min], int), 2**limits.bits], int)
+    return _applied("+", [rest, limits.min], number.kind)
 
 
 def _applied(name: str, operands: Sequence[Any], kind: type) -> Number:
