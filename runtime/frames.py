@@ -65,6 +65,11 @@ def publish(frame: Frame) -> None:
         session.check_logs()
 
 
+def running_windows() -> list[Closable]:
+    """A whole list, since Python would swallow a Ctrl-C that came while it dropped a weak set's unfinished iterator."""
+    return [window for window in open_windows if window.running]
+
+
 def close_windows() -> None:
     """Make every window report that it is closed, so that `while window.running` loops end."""
     for window in tuple(open_windows):

@@ -25,7 +25,7 @@ def pause(error: Exception, is_mended: Callable[[], bool]) -> bool:
         session.check_logs()  # what the other kernels of the failed trip report is no news
     frames.overlay = f"{_HEADING}\n{reports.describe_failure(error, _FRAMES_THAT_FIT)}"
     reports.say(f"{_HEADING}\n{reports.describe_failure(error)}")
-    windows = [window for window in frames.open_windows if window.running]
+    windows = frames.running_windows()
     while not is_mended():
         for window in windows:
             window._show_again()

@@ -69,7 +69,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         if not self.is_pending:
             self._get_ready()
             self._disarm()
-        elif not any(window.running and window.frame for window in frames.open_windows) and not self._can_wait():
+        elif not any(window.frame for window in frames.running_windows()) and not self._can_wait():
             self._reload(is_mid_call=True)
 
     def on_loop(self, loop: hooks.RunningLoop) -> None:

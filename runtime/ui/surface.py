@@ -291,7 +291,7 @@ class Surface:
             self._titled_at, self._titled_frame = now, self.frame
 
     def _leave_if_abandoned(self) -> None:
-        abandoned = self._screen is not None and not any(window.running for window in frames.open_windows)
+        abandoned = self._screen is not None and not frames.running_windows()
         self._frames_while_closed = self._frames_while_closed + 1 if abandoned else 0
         if self._frames_while_closed > FRAMES_AFTER_CLOSING:
             raise SystemExit
