@@ -62,7 +62,7 @@ class Gui:
 
     def slider_float(self, text: str, old_value: float, minimum: float, maximum: float) -> float:
         self._window._widgets()
-        flags = imgui.SliderFlags.NO_ROUND_TO_FORMAT
+        flags: Any = int(imgui.SliderFlags.NO_ROUND_TO_FORMAT)  # see `widgets.plain`
         changed, value = imgui.slider_float(text, float(old_value), float(minimum), float(maximum), "%.4g", flags)
         return value if changed else float(old_value)  # untouched, it keeps its double precision
 

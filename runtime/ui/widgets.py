@@ -50,6 +50,11 @@ THEME = {
 OVERLAY_MARGIN = 12
 
 
+def plain(flags: int) -> Any:
+    """Given flags as an enum, the bindings run Python to read them, and turn a Ctrl-C there into a TypeError."""
+    return int(flags)
+
+
 class Mesh(NamedTuple):
     """One panel's triangles. A command is a clip rectangle, a texture, the first index and the number of indices."""
 
@@ -110,7 +115,7 @@ class Widgets:
         """Open a panel, placed in points from the top left. An extent of 0 fits the contents."""
         imgui.set_next_window_pos(position, imgui.Cond.ONCE, pivot)
         imgui.set_next_window_size(size, imgui.Cond.ALWAYS if 0 in size else imgui.Cond.ONCE)
-        imgui.begin(name or "##unnamed", flags=imgui.WindowFlags.NO_RESIZE if 0 in size else imgui.WindowFlags.NONE)
+        imgui.begin(name or "##unnamed", flags=plain(imgui.WindowFlags.NO_RESIZE) * (0 in size))
         imgui.push_item_width(imgui.get_window_width() * 0.5)
         self.open_panels += 1
 
@@ -212,7 +217,7 @@ class Widgets:
 
     def _finish(self) -> None:
         imgui.set_current_context(self._context)
-        self._popup_open = imgui.is_popup_open("", imgui.PopupFlags.ANY_POPUP)
+        self._popup_open = imgui.is_popup_open("", plain(imgui.PopupFlags.ANY_POPUP))
         imgui.render()
         self._declaring = False
         data = imgui.get_draw_data()
