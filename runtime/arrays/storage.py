@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime import stream
-from glisk.runtime.devices.base import ALIGNMENT, Buffer, Device, Span
+from glisk.runtime.devices.base import ALIGNMENT, Buffer, Device, Span, round_up
 from glisk.runtime.session import Session
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
 
@@ -23,10 +23,6 @@ if TYPE_CHECKING:
 PADDING = 16
 # How many copies of a repeated pattern come from the host; the device doubles them from there.
 _FIRST_COPIES = 4096
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 class Storage:

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 ALIGNMENT = 256
 
 
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
 class Buffer:
     """Device memory, freed when the last reference to it goes."""
 

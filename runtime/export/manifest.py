@@ -10,8 +10,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from glisk.runtime.arrays.storage import PADDING, round_up
-from glisk.runtime.devices.base import ALIGNMENT
+from glisk.runtime.arrays.storage import PADDING
+from glisk.runtime.devices.base import ALIGNMENT, round_up
 from glisk.runtime.export.folder import NEEDS, Contents
 from glisk.runtime.export.kernels import Compiler, Exported, ExportError, result_arrays
 from glisk.transpiler import ir

@@ -8,7 +8,8 @@ from itertools import combinations
 
 import numpy as np
 
-from glisk.runtime.arrays.storage import PADDING, Storage, round_up
+from glisk.runtime.arrays.storage import PADDING, Storage
+from glisk.runtime.devices.base import round_up
 from glisk.runtime.launch.arguments import Call
 from glisk.runtime.launch.plan import Plan
 

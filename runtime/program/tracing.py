@@ -30,7 +30,7 @@ _MOST_TRIPS = 8
 _MOST_COPIES = 32
 _MOST_STATEMENTS = 4000
 _DEEPEST_CALL = 8
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 State = dict[Place, Value]
 # Where a walk has got to: None is the function's end.
@@ -67,7 +67,7 @@ def trace(frame: Frame, start: Statement) -> Traced:
 @lru_cache(maxsize=256)
 def _helper(code: CodeType, file: str, module: str) -> Routine | None:
     """A plain function's routine, if it is the user's own, and its source is still there."""
-    if file.startswith(_LIBRARIES) or module.partition(".")[0] == "glisk" and not module.startswith("glisk.demos"):
+    if file.startswith(LIBRARIES) or module.partition(".")[0] == "glisk" and not module.startswith("glisk.demos"):
         return None
     lines = read_lines(code, getattr(sys.modules.get(module), "__dict__", {}))
     try:

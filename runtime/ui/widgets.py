@@ -115,7 +115,7 @@ class Widgets:
         """Open a panel, placed in points from the top left. An extent of 0 fits the contents."""
         imgui.set_next_window_pos(position, imgui.Cond.ONCE, pivot)
         imgui.set_next_window_size(size, imgui.Cond.ALWAYS if 0 in size else imgui.Cond.ONCE)
-        imgui.begin(name or "##unnamed", flags=plain(imgui.WindowFlags.NO_RESIZE) * (0 in size))
+        imgui.begin(name or "##unnamed", flags=plain(imgui.WindowFlags.NO_RESIZE if 0 in size else 0))
         imgui.push_item_width(imgui.get_window_width() * 0.5)
         self.open_panels += 1
 

@@ -7,15 +7,11 @@ from typing import Any, NamedTuple
 
 import wgpu
 
-from glisk.runtime.devices.base import Buffer, Program, Span
+from glisk.runtime.devices.base import Buffer, Program, Span, round_up
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, packing
 
 _serials = count()
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 class WgpuBuffer(Buffer):

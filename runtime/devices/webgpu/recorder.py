@@ -7,8 +7,8 @@ import numpy as np
 import wgpu
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import ALIGNMENT, Buffer, Download, Span
-from glisk.runtime.devices.webgpu.objects import Pipeline, WgpuBuffer, WgpuProgram, own, round_up
+from glisk.runtime.devices.base import ALIGNMENT, Buffer, Download, Span, round_up
+from glisk.runtime.devices.webgpu.objects import Pipeline, WgpuBuffer, WgpuProgram, own
 
 # Room for the scalars of the dispatches in one submission.
 _SCALAR_BYTES = 1 << 16

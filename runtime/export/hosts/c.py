@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 
-import jinja2
-
-from glisk import templates
 from glisk.runtime.export.hosts import c_text, outline
 from glisk.runtime.export.hosts.c_kernels import BEGIN, SIM, Function, Kernel, head
 from glisk.runtime.export.hosts.c_steps import Expressions, Steps
 from glisk.runtime.export.hosts.c_text import Names
 from glisk.runtime.export.hosts.identifiers import distinct
 from glisk.runtime.export.hosts.outline import Json, Status
+from glisk.runtime.export.hosts.rendering import folder_of, renderer
 from glisk.runtime.export.kernels import ExportError
 
 TARGETS = ("glsl", "metal")
 
-_FOLDER = Path(templates.__file__).parent / "hosts" / "c"
+_FOLDER = folder_of("c")
 _COMMON = (
     *("glisk.h", "glisk_device.h", "glisk_internal.h", "glisk_numbers.h"),
     *("glisk.c", "glisk_arrays.c", "glisk_controls.c", "glisk_format.c", "glisk_status.c", "glisk_steps.c"),
@@ -39,17 +36,12 @@ def sources(program: str, manifest: Json, files: Mapping[str, bytes]) -> dict[st
     context = _tables(manifest, files) | _functions(manifest, names, outline.data_files(manifest, files))
     context |= {"title": program, "prefix": prefix, "names": names, "opengl": target == "glsl"}
     context["library"] = [file for file in (f"{prefix}.c", *library) if file.endswith(".c")]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
+    render = renderer(
+        _FOLDER, context, string=c_text.string, comment=c_text.comment, double=c_text.double, part=c_text.part
     )
-    environment.filters.update(string=c_text.string, comment=c_text.comment, double=c_text.double, part=c_text.part)
     rendered = {f"{prefix}.h": "program.h", f"{prefix}.c": "program.c", f"{prefix}_tables.h": "tables.h"}
     rendered |= {"run.c": "run.c", "CMakeLists.txt": "CMakeLists.txt"}
-    texts = {file: environment.get_template(f"{name}.jinja").render(context) for file, name in rendered.items()}
+    texts = {file: render(name) for file, name in rendered.items()}
     texts |= {file: (_FOLDER / file).read_text("utf-8") for file in (*library, *_EXAMPLE[target])}
     return {file: text.encode() for file, text in texts.items()}
 

@@ -5,19 +5,16 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-import jinja2
-
-from glisk import templates
 from glisk.runtime.export.hosts import identifiers, outline
 from glisk.runtime.export.hosts.outline import Control, Json
+from glisk.runtime.export.hosts.rendering import folder_of, renderer
 from glisk.runtime.export.kernels import ExportError
 
 TARGETS = ("vulkan",)
 
-_FOLDER = Path(templates.__file__).parent / "hosts" / "godot"
+_FOLDER = folder_of("godot")
 _TYPES = {"float": "float", "int": "int", "choice": "int", "bool": "bool", "button": "bool"}
 _POINTS = {"gui.circles": "circles", "canvas.circles": "circles", "scene.particles": "particles"}
 _POINTS |= {"scene.liquid": "particles", "scene.mesh": "particles"}
@@ -38,12 +35,9 @@ def sources(program: str, manifest: Json, files: Mapping[str, bytes]) -> dict[st
         "controls": [_property(each, names[each.name], manifest["variables"][each.name]) for each in controls],
         "shown": list(_shown(manifest)),
     }
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters["quoted"] = json.dumps
-    made = {path.name: path.read_bytes() for path in sorted(_FOLDER.glob("*.gd"))}
-    for path in sorted(_FOLDER.glob("*.jinja")):
-        made[path.stem] = environment.from_string(path.read_text("utf-8")).render(context).encode()
-    return made
+    render = renderer(_FOLDER, context, quoted=json.dumps)
+    scripts = {path.name: path.read_bytes() for path in sorted(_FOLDER.glob("*.gd"))}
+    return scripts | {path.stem: render(path.stem).encode() for path in sorted(_FOLDER.glob("*.jinja"))}
 
 
 def _refuse_huge_integers(manifest: Json) -> None:

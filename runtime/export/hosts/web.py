@@ -10,20 +10,18 @@ import re
 import warnings
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 
-import jinja2
 import numpy as np
 
-from glisk import templates
 from glisk.runtime.export.hosts import outline
 from glisk.runtime.export.hosts.outline import Json
+from glisk.runtime.export.hosts.rendering import folder_of, renderer
 from glisk.runtime.export.hosts.web_bundle import bundle, template_literal
 from glisk.runtime.export.kernels import ExportError
 
 TARGETS = ("wgsl",)
 
-_FOLDER = Path(templates.__file__).parent / "hosts" / "web"
+_FOLDER = folder_of("web")
 _FILES = ("index.html", "runtime.js", "program.js", "data.js", "simulation.js", "simulation.d.ts")
 # What a browser gives a page that asks for nothing more.
 _DEFAULT_LIMITS = {"maxBufferSize": 256 << 20, "maxStorageBufferBindingSize": 128 << 20}
@@ -55,16 +53,8 @@ def sources(program: str, manifest: Json, files: Mapping[str, bytes]) -> dict[st
     }
     # Classic scripts can meet only in a global, and a page may hold several exports.
     context["namespace"] = "glisk_" + hashlib.sha256(json.dumps(context).encode()).hexdigest()[:12]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(quoted=json.dumps, lines=template_literal)
-    texts = {name: environment.get_template(f"{name}.jinja").render(context) for name in _FILES}
-    return {name: text.encode(errors="replace") for name, text in texts.items()}
+    render = renderer(_FOLDER, context, quoted=json.dumps, lines=template_literal)
+    return {name: render(name).encode(errors="replace") for name in _FILES}
 
 
 def _packed_data(manifest: Json, files: Mapping[str, bytes]) -> dict[str, str]:
