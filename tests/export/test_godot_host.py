@@ -1,4 +1,4 @@
-"""The Godot host. Most of this needs Godot 4.4 or later, on the path or named by GODOT."""
+"""The Godot host. Most of this needs Godot 4, on the path or named by GODOT."""
 
 import json
 import os
