@@ -1,4 +1,4 @@
-"""Reading and writing images, videos and meshes."""
+"""Reading and writing images, videos, meshes and files for ParaView."""
 
 import os
 from importlib import import_module
@@ -10,12 +10,19 @@ from numpy.typing import NDArray
 from glisk._ply import PLYWriter
 
 if TYPE_CHECKING:
+    from glisk._vtk.datasets import write_vtk
+    from glisk._vtk.series import VTKSeries
     from glisk.runtime.ui.recording import VideoManager
     from glisk.runtime.ui.viewer import imshow
 
-__all__ = ["PLYWriter", "VideoManager", "imread", "imresize", "imshow", "imwrite"]
+__all__ = ["PLYWriter", "VTKSeries", "VideoManager", "imread", "imresize", "imshow", "imwrite", "write_vtk"]
 
-_LAZY = {"VideoManager": "glisk.runtime.ui.recording", "imshow": "glisk.runtime.ui.viewer"}
+_LAZY = {
+    "VideoManager": "glisk.runtime.ui.recording",
+    "imshow": "glisk.runtime.ui.viewer",
+    "VTKSeries": "glisk._vtk.series",
+    "write_vtk": "glisk._vtk.datasets",
+}
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 

@@ -55,6 +55,8 @@ class Session:
         self.context = context
         self.random_seed = random_seed
         self.seeds = random.Random(str(random_seed))  # as a number, -1 would be the same seed as 1
+        # Whether a checkpoint has been loaded.
+        self.resumed = False
         self.kernel_profiler = kernel_profiler
         self.print_ir = print_ir
         self.storages: WeakSet[Memory] = WeakSet()
