@@ -6,7 +6,6 @@ python benchmarks/reload.py film FILE.gif
 
 import argparse
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 from calls import bump, init_idle, microseconds
 from memory import resident_mb
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from stages import Stages
 
 import glisk as ti
 import glisk.demos
@@ -94,19 +94,20 @@ def saved(path: Path, text: str) -> Script:
 
 
 def latency(path: Path) -> None:
+    stages = Stages()
+
     def script() -> Script:
         yield from [None] * 30
         print(f"{ti.device_info().name}: seconds from a save to the first new frame")
         text = DEMO
         for name, (old, new) in EDITS.items():
-            seconds = []
             for _ in range(9):
-                start = time.perf_counter()
+                stages.saving()
                 edited = text.replace(old, new.format(1 + time.time() % 1 / 100))  # new to any driver's cache
                 yield from saved(path, edited)
-                seconds.append(time.perf_counter() - start)
+                stages.shown()
             text = edited
-            print(f"{name:14}first {seconds[0]:.3f}, median {statistics.median(seconds):.3f}, worst {max(seconds):.3f}")
+            stages.report(name)
 
     play(path, DEMO, script())
 

@@ -5,11 +5,12 @@ python benchmarks/restart.py [RESTARTS]
 
 import argparse
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from stages import Stages
 
 import glisk as ti
 import glisk.demos
@@ -24,22 +25,22 @@ def resident_megabytes() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
-def script(path: Path, restarts: int) -> Iterator[None]:
+def script(path: Path, restarts: int, stages: Stages) -> Iterator[None]:
     """Each `yield` waits for a frame."""
-    seconds, megabytes = [], []
+    megabytes = []
     for seed in range(1, restarts + 1):
         yield from [None] * 5
         # Other options for `init` need a restart. One kernel changes too, in a way that no driver's cache has seen.
         text = DEMO.replace(INIT, f"ti.init(arch=ti.gpu, random_seed={seed})")
-        start = time.perf_counter()
+        stages.saving()
         path.write_text(text.replace(PRESSURE, f"ti.max(density - {1 + time.time() % 1 / 100}, 0)"), encoding="utf-8")
         while session.current().random_seed != seed:
             assert frames.overlay is None, frames.overlay
             yield
-        seconds.append(time.perf_counter() - start)
+        stages.shown()
         megabytes.append(resident_megabytes())
-    print(f"{ti.device_info().name}: {restarts} restarts")
-    print(f"seconds: first {seconds[0]:.2f}, median {statistics.median(seconds):.2f}, worst {max(seconds):.2f}")
+    print(f"{ti.device_info().name}: seconds from a save to the first new frame, over {restarts} restarts")
+    stages.report("a restart")
     print("resident MB after each fifth:", *(f"{megabytes[(restarts - 1) * k // 5]:.0f}" for k in range(1, 6)))
 
 
@@ -51,7 +52,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "program.py")
         path.write_text(DEMO, encoding="utf-8")
-        steps = script(path, restarts)
+        steps = script(path, restarts, Stages())
         frames.listeners.append(lambda frame: frames.close_windows() if next(steps, "ended") else None)
         run_watched(path, [])
 

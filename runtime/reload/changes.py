@@ -95,10 +95,7 @@ def _beyond(nodes: list[ast.stmt], others: list[ast.stmt]) -> Iterator[ast.stmt]
 
 def _own_parts(node: ast.stmt) -> list[object]:
     """All of it but the statements inside."""
-    return [value for name, value in ast.iter_fields(node) if name not in _BLOCKS]
-
-
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+    return [value for name, value in ast.iter_fields(node) if name not in syntax.BLOCK_FIELDS]
 
 
 @syntax.remembered

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import ModuleType
 
 import numpy as np
@@ -36,11 +36,12 @@ class Edit:
         self._compiled: list[str] = []
         self._resigned: list[str] = []
 
-    def apply(self, places: Places) -> Places:
-        """Gives where the running code stands in the new files. If it raises, nothing has changed."""
+    def apply(self, places: Places, confirm: Callable[[], None]) -> Places:
+        """Gives where the running code stands in the new files. If it or `confirm` raises, nothing has changed."""
         attempt = self._attempt
         try:
             running, functions, kernels = self._try(places)
+            confirm()
         except BaseException as error:
             attempt.roll_back()
             attempt.close()

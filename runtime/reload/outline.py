@@ -18,17 +18,16 @@ from glisk.transpiler.ir import Position
 class Outline:
     """Raises SyntaxError if the file is not Python."""
 
-    def __init__(self, path: str, content: bytes, is_main: bool, previous: Outline | None = None) -> None:
+    def __init__(self, path: str, content: bytes, is_main: bool) -> None:
         self.path, self.content, self.is_main = path, content, is_main
-        self._answers: syntax.Answers = {}
         try:
             self.lines = decode_lines(content)
-            self.tree = syntax.parse(self.lines, path, previous._answers if previous else {}, self._answers)
+            self.tree = syntax.parse(self.lines, path)
         except (SyntaxError, ValueError) as error:
             if getattr(error, "text", None):
                 raise
             raise GliskError(f"{path} cannot be read as Python: {error}") from None
-        self.code = rewriting.compile_rewritten(syntax.parse(self.lines, path, {}, self._answers), path)
+        self.code = rewriting.compile_rewritten(self.tree, path)
         self._bodies: dict[ast.FunctionDef, list[Statement]] = {}
 
     @functools.cached_property

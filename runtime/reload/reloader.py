@@ -21,7 +21,7 @@ from glisk.runtime.reload.pause import is_expected, pause
 from glisk.runtime.reload.rewriting import is_trip
 from glisk.runtime.reload.running import Places
 from glisk.runtime.reload.scopes import contents
-from glisk.runtime.reload.watcher import WatchedFile, Watcher
+from glisk.runtime.reload.watcher import Superseded, WatchedFile, Watcher
 from glisk.transpiler.errors import GliskError
 
 # How long a save waits for the main loop to come round, before it is applied in the middle of a trip.
@@ -46,7 +46,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         hooks.supervisor = self
         loading.rewrite_imports()
         frames.listeners.append(self._on_frame)
-        self._watcher = Watcher(self._on_save)
+        self._watcher = Watcher(self._on_save, self._on_tick)
         self._arm()
 
     def compile_main(self, tree: ast.Module, module: ModuleType) -> CodeType:
@@ -71,6 +71,8 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             self._disarm()
         elif not any(window.frame for window in frames.running_windows()) and not self._can_wait():
             self._reload(is_mid_call=True)
+        elif hooks.running:
+            stream.unsubscribe(self)  # until the next tick, or the rest of the trip would be slow
 
     def on_loop(self, loop: hooks.RunningLoop) -> None:
         if loop.is_inner:
@@ -112,14 +114,17 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         self.is_pending = True
         self._arm()
 
+    def _on_tick(self) -> None:
+        if self.is_pending:
+            self._arm()
+
     def _arm(self) -> None:
         """Look in at the next call of a kernel. The rest of the time, calls have nothing to check."""
         stream.subscribe(self)
 
     def _disarm(self) -> None:
         stream.unsubscribe(self)
-        if self.is_pending:
-            self._arm()
+        self._on_tick()
 
     def _get_ready(self) -> None:
         """At the program's first call, outline its files."""
@@ -144,6 +149,9 @@ class Reloader(stream.Consumer, hooks.Supervisor):
             with self.around_reload() as has_changed:
                 edit = self._apply(is_mid_call)
                 failure = edit.run_effects(has_changed)
+        except Superseded:
+            self.is_pending = True
+            return False
         except (Exception, Restart) as error:
             if isinstance(error, Restart) and self._can_restart and hooks.is_main_thread():
                 raise
@@ -163,10 +171,18 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         return True
 
     def _apply(self, is_mid_call: bool) -> Edit:
-        sources = {file: self._source(file, file.saved) for file in self._watcher.files()}
+        saves = {file: file.saved for file in self._watcher.files()}
+        try:
+            return self._apply_saves(saves, is_mid_call)
+        except (Exception, Restart):
+            self._watcher.confirm(saves)
+            raise
+
+    def _apply_saves(self, saves: dict[WatchedFile, bytes], is_mid_call: bool) -> Edit:
+        sources = {file: self._source(file, content) for file, content in saves.items()}
         edit = Edit(list(sources.values()), self._settled, is_mid_call)
         try:
-            self._places = edit.apply(self._places)
+            self._places = edit.apply(self._places, lambda: self._watcher.confirm(saves))
         except Restart as restart:
             restart.renames = _chained(self._renames, edit.renames)
             raise
@@ -179,7 +195,7 @@ class Reloader(stream.Consumer, hooks.Supervisor):
         if file not in self._applied:
             self._applied[file] = Outline(file.path, file.imported, is_main)
         old = self._applied[file]
-        return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main, old))
+        return Source(file.module, old, old if content == old.content else Outline(file.path, content, is_main))
 
 
 def _chained(first: dict[str, str], second: dict[str, str]) -> dict[str, str]:

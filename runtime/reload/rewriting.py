@@ -29,7 +29,7 @@ _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def compile_rewritten(tree: ast.Module, path: str) -> CodeType:
-    """The tree is used up."""
+    tree = syntax.copy_statements(tree)
     loops = main_loops(tree, _can_move)
     functions = [node for node in syntax.all_statements(tree.body) if isinstance(node, ast.FunctionDef)]
     scopes: list[ast.Module | ast.FunctionDef] = [tree, *functions]
@@ -165,7 +165,7 @@ class _Mover(ast.NodeTransformer):
         self._depth = 0
 
     def moved(self, block: list[ast.stmt]) -> list[ast.stmt]:
-        return [ast.fix_missing_locations(ast.copy_location(self.visit(node), node)) for node in block]
+        return [self.visit(node) for node in block]
 
     def visit(self, node: ast.AST) -> Any:
         new: ast.AST = node
@@ -187,7 +187,7 @@ class _Mover(ast.NodeTransformer):
                 new = ast.Assign([target], value)  # a shared variable cannot be annotated
             case _:
                 self.generic_visit(node)
-        return ast.copy_location(new, node)
+        return node if new is node else ast.fix_missing_locations(ast.copy_location(new, node))
 
 
 def _written(text: str, place: ast.stmt, **holes: list[ast.stmt]) -> list[ast.stmt]:

@@ -9,16 +9,24 @@ from typing import Any, TypeVar
 
 DEVICE_DECORATORS = frozenset({"kernel", "func", "pyfunc", "real_func"})
 
+BLOCK_FIELDS = ("body", "orelse", "finalbody", "handlers", "cases")
+
 T = TypeVar("T")
 # By the text of a statement, what has been asked of it.
 Answers = dict[Hashable, dict[object, Any]]
 Loop = ast.For | ast.While
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
+_COMPOUND = {ast.Module} | {kind for kind in ast.stmt.__subclasses__() if {"body", "cases"} & set(kind._fields)}
 
 
-def parse(lines: Sequence[str], path: str, known: Answers, answers: Answers) -> ast.Module:
-    """Each statement gets a place in `answers`, which starts with what is `known` of one that had the same text."""
-    tree = ast.parse("".join(lines), path)
+# By path, for the version that was parsed last.
+_known: dict[str, Answers] = {}
+
+
+def parse(lines: Sequence[str], path: str) -> ast.Module:
+    """Each statement starts with what is known of one that had the same text in the file's last version."""
+    tree, known = ast.parse("".join(lines), path), _known.get(path, {})
+    answers = _known[path] = {}
     for node in all_statements(tree.body):
         text = node.col_offset, node.end_col_offset, *lines[first_line(node) - 1 : node.end_lineno]
         vars(node)["answers"] = answers.setdefault(text, known.get(text, {}))
@@ -50,7 +58,7 @@ def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
 
 def blocks(node: ast.AST) -> list[list[ast.stmt]]:
     """The lists of statements directly inside a statement."""
-    if "body" not in node._fields and not isinstance(node, ast.Match):
+    if type(node) not in _COMPOUND:
         return []
     parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
     return [block for part in parts for name in ("body", "orelse", "finalbody") if (block := getattr(part, name, None))]
@@ -59,8 +67,19 @@ def blocks(node: ast.AST) -> list[list[ast.stmt]]:
 def all_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     for node in body:
         yield node
-        for block in blocks(node):
-            yield from all_statements(block)
+        if type(node) in _COMPOUND:
+            for block in blocks(node):
+                yield from all_statements(block)
+
+
+def copy_statements(node: T) -> T:
+    """A copy that shares its expressions."""
+    copied = type(node).__new__(type(node))
+    vars(copied).update(vars(node))
+    for name in BLOCK_FIELDS:
+        if isinstance(inner := getattr(node, name, None), list):
+            setattr(copied, name, list(map(copy_statements, inner)))
+    return copied
 
 
 def own_statements(body: list[ast.stmt]) -> list[ast.stmt]:

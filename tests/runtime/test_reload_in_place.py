@@ -356,3 +356,32 @@ def test_a_library_that_a_pth_file_adds_is_not_watched(tmp_path):
     (tmp_path / "project" / "script.py").write_text(f"import site; site.addsitedir({packages!r}); {code}")
     watched = subprocess.check_output([sys.executable, tmp_path / "project" / "script.py"], env=environment, text=True)
     assert watched.strip() == "['own', '__main__']"
+
+
+def test_files_that_are_saved_one_after_another_take_effect_together(start):
+    program = start(
+        """
+        import os
+        import other
+        total = ti.field(int, ())
+
+        def save_the_other():
+            if os.path.exists("second"):
+                os.replace("second", "other.py")
+            return 0
+
+        @ti.kernel
+        def add():
+            total[None] += other.STEP * 2
+
+        while True:
+            add()
+            answer()
+        """,
+        other="STEP = 5\n",
+    )
+    (program.folder / "second").write_text("STEP = 10\n")
+    said = program.edit(("STEP * 2", "STEP + ti.static(save_the_other())"))
+    assert said.count("reloaded") == 1 and "STEP" in said
+    assert rate(program) == 10
+    assert program.ask("total[None]") % 10 == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import gc
 import random
 import sys
 import time
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from glisk.runtime import frames, session, stream
+from glisk.runtime.devices.base import Device, Program
 from glisk.runtime.reload import hooks, originals, reports
 from glisk.runtime.reload.attempt import Restart
 from glisk.runtime.reload.restart.effects import Effects
@@ -42,6 +44,8 @@ class _Stopped:
     had_prelude: bool  # whether an earlier loop showed frames too
     lines: list[bytes]  # the text of those that it stopped in, outermost first
     randomness: tuple[Any, Any, Any]
+    device: Device | None
+    shaders: dict[Any, Program]  # most will be wanted again, and need not go through the driver
 
 
 class Restarter(stream.Consumer):
@@ -54,6 +58,7 @@ class Restarter(stream.Consumer):
     def run(self, program: Callable[[], object], before_restart: Callable[[], None]) -> None:
         """`before_restart` is called when the old modules have gone, and new ones are about to be imported."""
         process = Process()
+        gc.freeze()  # so that the collector's searches for the program's objects pass over Glisk's and NumPy's
         try:
             while True:
                 files = _saved_files()
@@ -71,6 +76,7 @@ class Restarter(stream.Consumer):
                 before_restart()
                 self._effects.watch_set_up()
         finally:
+            gc.unfreeze()
             self._look_away()
             self._effects.settle()
 
@@ -142,15 +148,21 @@ class Restarter(stream.Consumer):
                 had_prelude=bool(self._loops_with_frames - {self._loop}),
                 lines=[source_line(frame, number) for frame, number in stack if frame in running],
                 randomness=(session.current().seeds.getstate(), random.getstate(), np.random.get_state()),
+                device=session.current().opened,
+                shaders=dict(session.current()._programs),
             )
         frames.hand_over_windows()
 
     def before_call(self) -> None:
+        if self._stopped and self._stopped.device is session.current().opened:
+            session.current()._programs.update(self._stopped.shaders)
         running = _running()
         loop = next(filter(None, map(running_loop, running)), None)
         if loop and self._stopped is None and loop is not self._loop:
             self._has_frames = False
             self._note(running, loop)
+        elif loop and self._stopped and self._stopped.had_frames and frames.open_windows:
+            stream.unsubscribe(self)  # it resumes at a frame, so the calls until then can run at full speed
         elif loop and self._stopped and self._is_time_to_resume(self._stopped, running, loop):
             self._resume_soon(self._stopped, loop)
         self._calls += 1
@@ -159,7 +171,7 @@ class Restarter(stream.Consumer):
 
     def _is_time_to_resume(self, stopped: _Stopped, running: list[FrameType], loop: Loop) -> bool:
         """With no frames, that is at the call where the last run stopped, or else as the loop comes round."""
-        if (stopped.had_frames and frames.open_windows) or loop is not stopped.loop.successor():
+        if loop is not stopped.loop.successor():
             return False
         if stopped.between_trips:
             return True
@@ -203,6 +215,7 @@ class Restarter(stream.Consumer):
         """Now, or at the end of this trip if that is where the last run stopped."""
         if stopped.between_trips and hooks.running:
             hooks.running[: len(stopped.reached)][-1].after_trip = lambda: self._resume(stopped, loop)
+            stream.unsubscribe(self)
         else:
             self._resume(stopped, loop)
 
