@@ -33,6 +33,8 @@ VARIATIONS = (
     ({}, {"max_groups": 2, "float_atomics": False}),
     ({"disabled_passes": ["demote", "tile"]}, {}),
 )
+# The generator can arrive at these by folding, in code that the oracle never reaches.
+REFUSED_CONSTANTS = re.compile(r"an ndarray's index cannot be negative|the integer -?\d+ does not fit")
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,8 @@ def check(source, modes=MODES, fired=None):
             if means_python(source) and isinstance(error, ti.CompilationError) and error.position:
                 fired.add("(refused plain Python)")
                 continue
+            if REFUSED_CONSTANTS.search(str(error)):
+                raise Undefined("a constant that the language refuses") from None
             return Failure(source, mode, _kind_of(error), "".join(traceback.format_exception(error, limit=-4)))
         for kind, detail in mistakes(wanted.calls, got.calls):
             return Failure(source, mode, kind, detail)
