@@ -16,6 +16,8 @@ _lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch 
 
 if _typing.TYPE_CHECKING:  # These load on first use.
     from glisk import algorithms, lang, math, profiler, simt, tools, types, ui
+    from glisk import distributed as distributed  # not in `__all__`, since importing it joins an MPI job
+    from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
     from glisk.runtime.program.program import program
     from glisk.runtime.ui.gui import GUI, hex_to_rgb, rgb_to_hex
@@ -23,7 +25,8 @@ if _typing.TYPE_CHECKING:  # These load on first use.
 else:
 
     def __getattr__(name):
-        return _importlib.import_module(f"glisk.{name}") if name in ("algorithms", "lang") else _core.load(name)
+        is_above_core = name in ("algorithms", "distributed", "lang")
+        return _importlib.import_module(f"glisk.{name}") if is_above_core else _core.lazy_name(name)
 
     def __dir__():
         return sorted(__all__)
@@ -31,7 +34,7 @@ else:
 
 __all__ = [
     "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
-    "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
+    "save", "load", "CheckpointError", "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip
 __all__ += _core.__all__

@@ -1,4 +1,4 @@
-"""The names of `glisk`, but for `algorithms` and `lang`, which are built on these."""
+"""The names of `glisk`, but for `algorithms`, `distributed` and `lang`, which are built on these."""
 
 import importlib as _importlib
 import typing as _typing
@@ -61,6 +61,7 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 # Names that load on first use: submodules, and the modules that hold the rest.
 _SUBMODULES = ("math", "profiler", "simt", "tools", "types", "ui")
 _LAZY = {
+    **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
     "export": "glisk.runtime.export",
     "program": "glisk.runtime.program.program",
     **dict.fromkeys(("GUI", "hex_to_rgb", "rgb_to_hex"), "glisk.runtime.ui.gui"),
@@ -68,7 +69,7 @@ _LAZY = {
 }
 
 
-def load(name: str) -> object:
+def lazy_name(name: str) -> object:
     """A name that is not worth importing until it is used."""
     if name in _SUBMODULES:
         return _importlib.import_module(f"glisk.{name}")
@@ -85,7 +86,7 @@ if _typing.TYPE_CHECKING:
     from glisk import math as math
     from glisk import simt as simt
 else:  # Given this, a checker would take every name for valid.
-    __getattr__ = load
+    __getattr__ = lazy_name
 
 # fmt: off
 __all__ = [

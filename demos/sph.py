@@ -3,6 +3,7 @@
 The water is a crowd of particles (weakly compressible smoothed-particle hydrodynamics: Monaghan, 1994). In each step
 a particle measures how closely its neighbours press in, turns any excess density into pressure, and is pushed by the
 pressure and viscosity between it and each of them. Densities are relative to water at rest.
+Under `mpiexec`, each rank steps a slab of the water.
 """
 
 import argparse
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 
 import glisk as ti
 from glisk.algorithms import HashGrid
-from glisk.math import clamp, mix, smoothstep, vec3
+from glisk.distributed import Particles
+from glisk.math import clamp, isnan, mix, smoothstep, vec3, vec4
 
 SLIDERS = {"gravity": (0.0, 20.0), "tilt": (-0.6, 0.6), "viscosity": (0.01, 0.3), "ball_radius": (0.04, 0.2)}
 TANK, COLUMN = (1.6, 1.0, 0.7), (0.5, 0.75, 0.7)  # width, height and depth in metres
@@ -41,30 +43,39 @@ def steepness(q: float) -> float:
 
 @ti.data_oriented
 class Fluid:
+    _unsaved = ["grid"]  # by `ti.save`: every step builds it afresh
+
     def __init__(self, dim: int, count: int, tank: Sequence[float] = TANK, column: Sequence[float] = COLUMN) -> None:
         self.gravity, self.tilt, self.viscosity, self.ball_radius = 9.8, 0.0, 0.02, 0.09
         self.dim, self.count, self.column = dim, count, column
         self.spacing = column[0] / round(column[0] * (count / math.prod(column[:dim])) ** (1 / dim))
         self.tank = [round(side / self.spacing) * self.spacing for side in tank[:dim]]
         self.reach = REACH * self.spacing
-        # Sound is only as fast as it must be to keep the water within about 1% of its density, and sets the step.
+        # Sound is only as fast as it must be to keep most of the water within 1% of its density, and sets the step.
         self.sound = 10 * math.sqrt(self.gravity * column[1])
         self.dt = 0.35 * self.reach / self.sound
         lattice = np.linalg.norm(np.indices([7] * dim) - 3, axis=0).ravel() / REACH
         self.mass = 1 / sum(weight(float(q)) for q in lattice if q < 1)
 
-        self.grid = HashGrid([0.0] * dim, self.tank, self.reach, count)
-        self.position, self.velocity = (ti.Vector.ndarray(dim, float, count) for _ in range(2))
-        self.pressure = ti.ndarray(float, count)
+        self.particles = Particles(count)
+        self.grid = HashGrid([0.0] * dim, self.tank, self.reach, self.particles.capacity)
+        self.position, self.velocity = (self.particles.ndarray(ti.types.vector(dim, float)) for _ in range(2))
+        self.density, self.pressure = (self.particles.ndarray(float) for _ in range(2))
         # All that a neighbour needs to know besides the position: the velocity, then pressure / density².
-        self.state = ti.Vector.ndarray(4, float, count)
+        self.state = self.particles.ndarray(vec4)
         self.reset()
 
+    @ti.kernel
+    def stack(self, position: Vectors) -> None:
+        """Pile the particles up in the tank's corner, a layer at a time."""
+        wide = round(self.column[0] / self.spacing)
+        deep = round(self.column[2] / self.spacing) if ti.static(self.dim == 3) else 1
+        for i in range(self.particles.held):
+            n = self.particles.id(i)
+            position[i] = (vec3(n // deep % wide, n // deep // wide, n % deep)[: self.dim] + 0.5) * self.spacing
+
     def reset(self) -> None:
-        """Stack the particles in the tank's corner, a layer at a time."""
-        across = [round(side / self.spacing) for side in self.column[: self.dim : 2]]
-        layer, *place = np.unravel_index(np.arange(self.count), (self.count, *across))
-        self.position.from_numpy((np.column_stack([place[0], layer, *place[1:]]) + 0.5) * self.spacing)
+        self.stack(self.position)
         self.velocity.fill(0)
         self.ball = self.hand = np.array([0.68, 0.13, 0.5][: self.dim]) * self.tank  # the ball follows the hand
         self.time = 0.0
@@ -87,13 +98,16 @@ class Fluid:
         return density, gradient
 
     @ti.kernel
-    def measure(self, velocity: Vectors, pressure: Scalars, state: Vectors, ball: vec3, radius: float) -> None:
+    def measure(
+        self, velocity: Vectors, densities: Scalars, pressure: Scalars, state: Vectors, ball: vec3, radius: float
+    ) -> None:
         """Find each particle's pressure. From here on the particles are numbered in the grid's cell order."""
-        for i in state:
+        for i in range(self.particles.held):
             here = self.grid.point(i)
             density, _ = self.solids(here, ball[: self.dim], radius)
             for j in self.grid.sorted_neighbors(here):
                 density += self.mass * weight((here - self.grid.point(j)).norm() / self.reach)
+            densities[i] = density
             pressure[i] = self.sound**2 * ti.max(density - 1, 0)  # water pushes, but does not pull
             state[i] = ti.Vector([*velocity[self.grid.order[i]], 0][:3] + [pressure[i] / density**2])
 
@@ -108,7 +122,7 @@ class Fluid:
         gravity: vec3,
         viscosity: float,
     ) -> None:
-        for i in state:
+        for i in range(self.particles.held):
             here, speed, push = self.grid.point(i), state[i][: self.dim], state[i].w
             force = ti.zero(here)
             for j in self.grid.sorted_neighbors(here):
@@ -130,14 +144,17 @@ class Fluid:
                 speed -= ti.min(speed.dot(outward), 0) * outward
             inside = clamp(there, 0.25 * self.spacing, ti.Vector(self.tank) - 0.25 * self.spacing)
             position[i], velocity[i] = inside, ti.select(inside == there, speed, -0.1 * speed)
+            self.particles.labels[i] = self.grid.keys[i]
 
     def step(self) -> None:
         pull = self.hand - self.ball
         self.ball = self.ball + pull * self.dt * BALL_SPEED / max(math.hypot(*pull), 0.1)
         ball = vec3([*self.ball.tolist(), 0.0][:3])
         gravity = vec3(self.gravity * math.sin(self.tilt), -self.gravity * math.cos(self.tilt), 0.0)
-        self.grid.build(self.position)
-        self.measure(self.velocity, self.pressure, self.state, ball, self.ball_radius)
+        # A particle feels its neighbours' pressure, which comes from their neighbours: two reaches away.
+        self.particles.exchange(self.position, self.velocity, ghosts=2 * self.reach)
+        self.grid.build(self.position, self.particles.held, keys=self.particles.labels)
+        self.measure(self.velocity, self.density, self.pressure, self.state, ball, self.ball_radius)
         self.move(self.position, self.velocity, self.state, ball, self.ball_radius, gravity, self.viscosity)
         self.time += self.dt
 
@@ -147,6 +164,7 @@ def paint(position: Vectors, velocity: Vectors, place: Vectors, colour: Vectors,
     """Colour the particles from deep blue to foam by their speed."""
     for i in position:
         speed = velocity[i].norm()
+        assert not isnan(speed + position[i].sum()), "a particle has become NaN: --check-nan finds where"
         water = mix(vec3(0.05, 0.3, 0.8), vec3(0.15, 0.75, 0.95), smoothstep(0.0, 1.8, speed))
         place[i] = position[i] * scale[: position.n]
         colour[i] = mix(water, vec3(0.95, 1.0, 1.0), smoothstep(1.5, 4.0, speed))
@@ -180,7 +198,8 @@ class View:
         fluid, canvas, scale = self.fluid, self.window.get_canvas(), self.scale()
         if self.window.is_pressed(ti.ui.LMB):
             fluid.hand = np.clip(self.pointed_at(), 0, fluid.tank)
-        paint(fluid.position, fluid.velocity, self.place, self.colour, vec3(scale[0], scale[1], 1))
+        position, velocity = fluid.particles.whole(fluid.position), fluid.particles.whole(fluid.velocity)
+        paint(position, velocity, self.place, self.colour, vec3(scale[0], scale[1], 1))
         ball = np.array([fluid.ball * scale], np.float32)
         canvas.set_background_color((0.1, 0.12, 0.2), top=(0.02, 0.03, 0.07))
         if fluid.dim == 2:
@@ -205,6 +224,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dim", type=int, choices=(2, 3), default=2, help="dimensions")
     parser.add_argument("--particles", type=int, metavar="N", help="by default, a number that suits the device")
+    parser.add_argument("--vtk", metavar="DIR", help="write each frame there, for ParaView")
     options = parser.parse_args()
     if options.particles is not None and options.particles < 100:
         parser.error("--particles must be at least 100")
@@ -213,13 +233,14 @@ def main() -> None:
     suitable = {2: 1536, 3: 1680} if software else {2: 21_600, 3: 57_000}
     fluid = Fluid(options.dim, options.particles or suitable[options.dim])
     view = View(fluid, (640, 400) if software else (1280, 800))
+    series = ti.tools.VTKSeries(options.vtk, "sph") if options.vtk else None
 
     # Aim for real time, but let a frame hold only so much work.
     work = (50_000 if software else 5_000_000) // (fluid.dim - 1) ** 2
     pace = max(1, min(round(1 / (30 if software else 60) / fluid.dt), work // fluid.count))
     fluid.step()  # compile before the clock starts
     fluid.reset()
-    gui, paused, steps, frames, start = view.window.get_gui(), False, 0, 0, time.perf_counter()
+    gui, paused, steps, frames, clock, start = view.window.get_gui(), False, 0, 0, 0.0, time.perf_counter()
     while view.window.running:
         keys = [event.key for event in view.window.get_events(ti.ui.PRESS)]
         with gui.sub_window("Water", 0.01, 0.01, 0.32, 0):
@@ -234,14 +255,19 @@ def main() -> None:
                 fluid.reset()
         for _ in range(0 if paused else pace):
             fluid.step()
-            steps += 1
+            steps, clock = steps + 1, clock + fluid.dt
+        if series and not paused:
+            data = {"velocity": fluid.velocity, "density": fluid.density, "pressure": fluid.pressure}
+            series.write_particles(clock, fluid.position, id=np.arange(fluid.count), **data)
         view.show()
         frames += 1
     ti.sync()
+    if series:
+        series.close()
     seconds = time.perf_counter() - start
     print(
         f"{fluid.count} particles, {steps / seconds:.0f} steps a second, {frames / seconds:.1f} frames a second, "
-        f"{steps * fluid.dt / seconds:.2f} simulated seconds a second"
+        f"{clock / seconds:.2f} simulated seconds a second"
     )
 
 

@@ -2,18 +2,20 @@
 
 Each cell holds nine parcels of air, one at rest and eight heading for its neighbours. In a step the parcels move on,
 bouncing off walls, and relax towards equilibrium. The Navier-Stokes equations follow from nothing more.
-Lengths are in cells and times in steps.
+Lengths are in cells and times in steps. Under `mpiexec`, each rank steps a stretch of the tunnel.
 """
 
 import argparse
 import math
 
 import glisk as ti
+from glisk.distributed import Grid
 from glisk.math import clamp, ivec2, mix, smoothstep, vec2, vec3
 
 SLIDERS = {"wind": (0.0, 0.15), "viscosity": (0.0002, 0.1), "streaks": (0.0, 1.0)}
 MOVES = [(0, 0), (1, 0), (0, 1), (-1, 0), (0, -1), (1, 1), (-1, 1), (-1, -1), (1, -1)]
 REVERSE = [MOVES.index((-x, -y)) for x, y in MOVES]
+PAIRS = 14  # of steps in a frame
 RAKE = 28  # how many lines of smoke enter the tunnel
 
 
@@ -45,13 +47,16 @@ def sample(field: ti.Template, point: vec2) -> vec2:
 
 @ti.data_oriented
 class Tunnel:
+    _unsaved = ["curl", "haze", "image"]  # by `ti.save`: `draw` makes them afresh
+
     def __init__(self, rows: int, zoom: int) -> None:
         """`zoom` is the number of pixels to a cell."""
         self.wind, self.viscosity, self.streaks = 0.1, 0.002, 0.6
         self.columns, self.rows, self.zoom = 2 * rows, rows, zoom
         self.circuit = 1.3 * self.columns
         cells, pixels = (self.columns, rows), (self.columns * zoom, rows * zoom)
-        self.parcels, self.spare = (ti.Vector.field(9, float, cells) for _ in range(2))
+        self.grid = Grid(cells, halo=2)  # the border looks two cells in
+        self.parcels, self.spare = (self.grid.field(ti.types.vector(9, float)) for _ in range(2))
         self.velocity = ti.Vector.field(2, float, cells)
         self.curl = ti.field(float, cells)
         self.clearance = ti.field(float, cells)  # the distance to the nearest wall, negative inside it
@@ -79,9 +84,10 @@ class Tunnel:
 
     @ti.kernel
     def empty(self, wind: float) -> None:
-        for cell in ti.grouped(self.parcels):
+        for cell in ti.grouped(self.velocity):
             self.clearance[cell] = self.rows
             self.velocity[cell] = vec2(wind, 0)
+        for cell in ti.grouped(self.parcels):
             for k in ti.static(range(9)):
                 self.parcels[cell][k] = parcel(vec2(MOVES[k]), 1.0, vec2(wind, 0), vec2(0.0))
         for line, n in self.motes:
@@ -98,8 +104,8 @@ class Tunnel:
 
     @ti.kernel
     def flow(self, source: ti.Template, target: ti.Template, wind: float, viscosity: float) -> None:
-        for i, j in source:
-            cell = clamp(ivec2(i, j), 1, ivec2(source.shape) - 2)  # the border copies the cells next to it
+        for i, j in self.grid.cells():
+            cell = clamp(ivec2(i, j), 1, ivec2(self.grid.shape) - 2)  # the border copies the cells next to it
             density, velocity, flux = 0.0, vec2(0.0), vec2(0.0)
             for k in ti.static(range(9)):
                 move, origin = vec2(MOVES[k]), cell - ivec2(MOVES[k])
@@ -137,8 +143,10 @@ class Tunnel:
     def step(self, pairs: int = 1) -> None:
         """Advance by an even number of steps, so that the air ends up back in `parcels`."""
         for _ in range(pairs):
-            self.flow(self.parcels, self.spare, self.wind, self.viscosity)
-            self.flow(self.spare, self.parcels, self.wind, self.viscosity)
+            for source, target in (self.parcels, self.spare), (self.spare, self.parcels):
+                self.flow(source, target, self.wind, self.viscosity)
+                self.grid.exchange(target)
+        self.grid.share(self.velocity)
         self.blown = (self.blown + 2 * pairs * self.wind) % self.circuit
         self.drift(2 * pairs, self.wind, self.blown)
 
@@ -167,14 +175,16 @@ class Tunnel:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, help="lattice cells across the tunnel")
-    rows = parser.parse_args().rows
-    if rows is not None and rows < 16:
+    parser.add_argument("--vtk", metavar="DIR", help="write each frame there, for ParaView")
+    options = parser.parse_args()
+    if options.rows is not None and options.rows < 16:
         parser.error("--rows must be 16 or more")
     ti.init(arch=ti.gpu)
-    rows = rows or (110 if ti.device_info().software else 320)
+    rows = options.rows or (110 if ti.device_info().software else 320)
     tunnel = Tunnel(rows, zoom=3 if rows < 256 else 2)
     window = ti.ui.Window("Wind tunnel", (1280, 640), vsync=True)
-    gui, paused, last = window.get_gui(), False, vec2(0.0)
+    series = ti.tools.VTKSeries(options.vtk, "tunnel") if options.vtk else None
+    gui, paused, last, steps = window.get_gui(), False, vec2(0.0), 0
     while window.running:
         keys = [event.key for event in window.get_events(ti.ui.PRESS)]
         with gui.sub_window("Tunnel", 0.76, 0.01, 0.23):
@@ -190,10 +200,16 @@ def main() -> None:
             tunnel.stroke(last, cursor, rows * (0.06 if erasing else 0.02), erasing)
         last = cursor
         if not paused:
-            tunnel.step(pairs=14)
+            tunnel.step(pairs=PAIRS)
+            steps += 2 * PAIRS
+            if series:
+                density = tunnel.grid.gather(tunnel.parcels).sum(axis=2)
+                series.write_grid(steps, velocity=tunnel.velocity, density=density, clearance=tunnel.clearance)
         tunnel.draw(tunnel.streaks)
         window.get_canvas().set_image(tunnel.image)
         window.show()
+    if series:
+        series.close()
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,19 +41,23 @@ class RankError(GliskError, RuntimeError):
     """The ranks of a job cannot go on together."""
 
 
-class Split(Protocol):
+class Split:
     """What divides arrays among the ranks, as far as files care. Every rank must make the same calls."""
 
-    def _whole_shape(self, array: Any) -> tuple[int, ...]: ...
+    # Of the whole arrays.
+    shape: tuple[int, ...]
 
     def _collect(self, array: Any) -> NDArray[Any] | None:
         """The whole array, on rank 0."""
+        raise NotImplementedError
 
     def _layout(self) -> Mapping[str, NDArray[Any]]:
         """On rank 0, all that says which rank holds what."""
+        raise NotImplementedError
 
     def _restore(self, layout: Mapping[str, NDArray[Any]], wholes: Sequence[tuple[Any, NDArray[Any]]]) -> None:
         """Give each array its part of a whole. The layout may be that of another number of ranks."""
+        raise NotImplementedError
 
 
 def split_of(array: object) -> Split | None:

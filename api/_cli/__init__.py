@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 from glisk._cli.program import UsageError
+from glisk.runtime.devices import launcher
 from glisk.transpiler.errors import GliskError
 
 # Each is a module here, whose docstring is its help, with `add_arguments(parser)` and `main(options)`.
@@ -43,6 +44,8 @@ def main() -> None:
 
 def _execute(options: argparse.Namespace) -> None:
     try:
+        if options.command in ("demo", "run") and launcher.size() > 1:
+            _suit_ranks(options)
         options.main(options)
         sys.stdout.flush()
     except UsageError as error:
@@ -54,3 +57,10 @@ def _execute(options: argparse.Namespace) -> None:
         sys.exit(f"glisk {options.command}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _suit_ranks(options: argparse.Namespace) -> None:
+    if options.watch:
+        raise UsageError("--watch needs one rank: several would each take an edit at a different step")
+    if launcher.rank() > 0:
+        options.record = None

@@ -3,7 +3,9 @@
 import argparse
 import ast
 import itertools
+import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -11,7 +13,7 @@ from pathlib import Path
 import glisk.demos
 from glisk._cli.program import UsageError, run_program
 from glisk._cli.run import add_run_options, go_headless, recording, run_with_options
-from glisk.runtime import frames
+from glisk.runtime import frames, ranks
 from glisk.runtime.devices import open_device
 
 SHORT_FILM = 120  # frames
@@ -61,6 +63,9 @@ def _copy(demo: Path, copy: Path) -> None:
 def _play(path: Path, options: argparse.Namespace) -> None:
     from glisk.runtime.devices.opengl.context import current_context, has_display
 
+    ranks.join()
+    if ranks.rank > 0:
+        sys.stdout = open(os.devnull, "w")  # rank 0 speaks for all
     if options.headless:
         go_headless()
     open_device()  # with no driver, say what to install, and no more
@@ -71,9 +76,10 @@ def _play(path: Path, options: argparse.Namespace) -> None:
     every = 1
     if unseen:
         options.frames = options.frames or SHORT_FILM
-        if options.record is None:
+        if options.record is None and ranks.rank == 0:
             options.record, every = _unused_name(options.name), -(-options.frames // SHORT_FILM)
-    with recording(options.record, every), _progress(options.name, options.frames) if unseen else nullcontext():
+    progress = _progress(options.name, options.frames) if unseen and ranks.rank == 0 else nullcontext()
+    with recording(options.record, every), progress:
         run_with_options(path, options)
 
 

@@ -139,7 +139,7 @@ def _grid_shape(array: Any) -> tuple[int, ...]:
     if isinstance(array, StructField):
         return _grid_shape(next(iter(array.field_dict.values())))
     split = ranks.split_of(array)
-    return split._whole_shape(array) if split else tuple(np.shape(array))
+    return split.shape if split else tuple(np.shape(array))
 
 
 def _fetched(arrays: Mapping[str, Any]) -> Columns:

@@ -48,10 +48,13 @@ class HashGrid:
         self.order = ti.field(ti.i32, capacity)
         self._counts, self._starts = ti.field(ti.i32, cells), ti.field(ti.i32, cells)
         self._homes, self._arrivals = ti.field(ti.i32, capacity), ti.field(ti.i32, capacity)
-        self._scan, self._partials = method().scan, ti.field(ti.i32, MAX_SPANS)
+        self.keys, self._partials = ti.field(ti.i32, capacity), ti.field(ti.i32, MAX_SPANS)
 
-    def build(self, positions: Any, count: int | None = None) -> None:
-        """Index the first `count` vectors of a field or ndarray, by default all. Call it again when they move."""
+    def build(self, positions: Any, count: int | None = None, keys: Any = None) -> None:
+        """Index the first `count` vectors of a field or ndarray, by default all. Call it again when they move.
+
+        A cell's points are ordered by their `keys`, if any, and then by index. `keys[k]` becomes the k-th point's.
+        """
         require_array("positions", positions, one_axis=True)
         if positions.element_shape != (self.dim,):
             raise KernelRuntimeTypeError(f"`positions` must hold {self.dim}-vectors, not {positions.element_shape}")
@@ -60,7 +63,11 @@ class HashGrid:
             raise KernelRuntimeTypeError(
                 f"cannot put {count} of {positions.shape[0]} points in a grid whose capacity is {self.capacity}"
             )
-        self._sort_into_cells(positions, count)
+        if keys is not None:
+            require_array("keys", keys, one_axis=True, scalars=True)
+            if keys.dtype != ti.i32 or keys.shape[0] < count or keys is self.keys:
+                raise KernelRuntimeTypeError(f"`keys` must be an array of your own, of at least {count} i32: {keys!r}")
+        self._sort_into_cells(method(), positions, keys, count)
 
     @ti.func
     def point(self, k: int) -> Any:
@@ -103,7 +110,7 @@ class HashGrid:
         return ti.min(ti.select(spot > 0, spot, 0), ti.Vector(self._extent)) + 1
 
     @ti.kernel
-    def _sort_into_cells(self, positions: ti.Template, count: ti.i32) -> None:
+    def _sort_into_cells(self, way: ti.Template, positions: ti.Template, keys: ti.Template, count: ti.i32) -> None:
         for i in range(count):
             spot = self._locate(positions[index(positions, i)])
             home = 0
@@ -113,7 +120,7 @@ class HashGrid:
             self._homes[i] = home
             self._counts[home] += 1
 
-        self._scan(self._counts, self._starts, self._counts.shape[0], self._partials, True)
+        way.scan(self._counts, self._starts, self._counts.shape[0], self._partials, True)
 
         for i in range(count):
             home = self._homes[i]
@@ -125,6 +132,13 @@ class HashGrid:
             home = self._homes[i]
             place = self._starts[home]
             for k in range(self._starts[home], self._starts[home + 1]):
-                place += self._arrivals[k] < i
+                other = self._arrivals[k]
+                if ti.static(keys is None):
+                    place += other < i
+                else:
+                    theirs, own = keys[index(keys, other)], keys[index(keys, i)]
+                    place += (theirs < own) | (theirs == own) & (other < i)
             self.order[place] = i
+            if ti.static(keys is not None):
+                self.keys[place] = keys[index(keys, i)]
             self._points[place] = ti.Vector([*positions[index(positions, i)], 0][: self._points.n])

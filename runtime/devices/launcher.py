@@ -20,10 +20,9 @@ def rank() -> int:
     return _first(_RANK, 0) if size() > 1 else 0
 
 
-def own_first(gpus: Sequence[T]) -> list[T]:
-    """The GPUs, starting from this rank's. A machine's ranks take them in turn."""
-    turn = _first(_RANK_ON_MACHINE, 0) % len(gpus) if gpus and size() > 1 else 0
-    return [*gpus[turn:], *gpus[:turn]]
+def own_turn(gpus: Sequence[T]) -> T:
+    """This rank's GPU. A machine's ranks take them in turn."""
+    return gpus[_first(_RANK_ON_MACHINE, 0) % len(gpus) if size() > 1 else 0]
 
 
 def _first(names: Sequence[str], default: int) -> int:

@@ -284,6 +284,25 @@ def test_variables_choose_the_egl_device(monkeypatch):
     assert egl.by_preference()[0] == (0, 10)
 
 
+@pytest.mark.parametrize(
+    ("maker", "visible", "expected"),
+    [
+        (b"EGL_NV_device_cuda", "", [10, 11, 12, 10]),
+        (b"EGL_NV_device_cuda", "2,1", [12, 11, 12, 11]),
+        (b"", "", [10, 11, 12, 10]),
+    ],
+)
+def test_a_machines_ranks_take_its_gpus_in_turn(maker, visible, expected, monkeypatch):
+    monkeypatch.setattr(egl, "devices", lambda: [10, 11, 12, 13])
+    monkeypatch.setattr(egl, "_extensions", lambda device: b"EGL_MESA_device_software" if device == 13 else maker)
+    monkeypatch.setattr(egl, "_cuda_number", {10: None, 11: 1, 12: 0}.__getitem__)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    monkeypatch.setenv("PMI_SIZE", "8")
+    for rank, device in enumerate(expected):
+        monkeypatch.setenv("MPI_LOCALRANKID", str(rank))
+        assert egl.by_preference()[0][1] == device
+
+
 def test_bad_choices_of_device_are_refused(device, monkeypatch):
     for index in (-1, 99):
         with pytest.raises(DeviceError, match=f"there is no device {index}"):

@@ -128,3 +128,14 @@ def test_hash_grid_keeps_a_cells_points_in_their_order():
 def test_mistakes_are_refused(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_keys_order_a_cells_points():
+    keys = np.array([5, -2, 5, 0, -2])
+    points, labels, grid = ti.Vector.field(2, float, 5), ti.ndarray(ti.i32, 5), HashGrid((0, 0), (1, 1), 0.5, 5)
+    labels.from_numpy(keys)
+    grid.build(points, keys=labels)
+    assert grid.order.to_numpy().tolist() == keys.argsort(kind="stable").tolist()
+    assert grid.keys.to_numpy().tolist() == sorted(keys)
+    with pytest.raises(TypeError, match="at least 5 i32"):
+        grid.build(points, keys=ti.field(float, 5))

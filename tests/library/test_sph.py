@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from glisk.demos.sph import SLIDERS, Fluid
+from glisk.demos.sph import SLIDERS, Fluid, paint
 
 GRAVITY = 9.8
 DAM_BREAK = np.loadtxt(Path(__file__).with_name("dam-break.csv"), delimiter=",", skiprows=4)
@@ -74,3 +74,18 @@ def test_the_ball_follows_the_hand_and_keeps_water_out():
     assert fluid.ball == pytest.approx(fluid.hand, abs=0.01)
     gap = np.linalg.norm(fluid.position.to_numpy() - fluid.ball, axis=1).min() - fluid.ball_radius
     assert -1e-5 < gap < fluid.spacing
+
+
+def test_a_nan_stays_a_nan_and_stops_the_picture(ti):
+    fluid = Fluid(2, 300)
+    velocity = np.zeros((300, 2))
+    velocity[150, 0] = np.nan
+    fluid.particles.scatter(fluid.velocity, velocity)
+    for _ in range(3):
+        fluid.step()
+    assert np.isnan(fluid.particles.gather(fluid.position)[150]).any()
+    with pytest.raises(ti.KernelAssertionError, match="a particle has become NaN"):
+        paint(
+            fluid.position, fluid.velocity, ti.Vector.ndarray(2, float, 300), ti.Vector.ndarray(3, float, 300), [1] * 3
+        )
+        ti.sync()

@@ -9,6 +9,7 @@ from ctypes import byref, c_char_p, c_int, c_ssize_t, c_void_p
 from functools import cache
 from typing import Any
 
+from glisk.runtime.devices import launcher
 from glisk.transpiler.errors import DeviceError
 
 NONE = 0x3038
@@ -64,14 +65,18 @@ def devices() -> list[int]:
 
 
 def by_preference() -> list[tuple[int, int]]:
-    """The devices with their numbers. EGL ignores CUDA_VISIBLE_DEVICES, so the GPU that CUDA would use goes first."""
+    """The devices with their numbers. The GPU that CUDA would use goes first, or in an MPI job this rank's."""
     numbered = list(enumerate(devices()))
-    if not os.environ.get("CUDA_VISIBLE_DEVICES"):
+    if not os.environ.get("CUDA_VISIBLE_DEVICES") and launcher.size() == 1:
         return numbered
-    candidates = [device for _, device in numbered if _knows_cuda(device)]
-    if len(candidates) < 2:  # asking would start CUDA for nothing
-        return numbered
-    return sorted(numbered, key=lambda each: each[1] not in candidates or _cuda_number(each[1]) != 0)
+    gpus = [each for each in numbered if _knows_cuda(each[1])]
+    if not gpus:
+        gpus = [each for each in numbered if b"EGL_MESA_device_software" not in _extensions(each[1])]
+    elif len(gpus) > 1 and os.environ.get("CUDA_VISIBLE_DEVICES"):  # which EGL ignores; asking starts CUDA
+        visible = {number: each for each in gpus if (number := _cuda_number(each[1])) is not None}
+        gpus = [visible[number] for number in sorted(visible)]
+    own = launcher.own_turn(gpus) if gpus else None
+    return sorted(numbered, key=lambda each: each != own)
 
 
 def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding:
@@ -91,8 +96,11 @@ def create(device: int, version: tuple[int, int], robust: bool) -> EGLBinding:
 
 
 def _knows_cuda(device: int) -> bool:
-    extensions = _function("eglQueryDeviceStringEXT", c_char_p)(c_void_p(device), EXTENSIONS)
-    return b"EGL_NV_device_cuda" in (extensions or b"")
+    return b"EGL_NV_device_cuda" in _extensions(device)
+
+
+def _extensions(device: int) -> bytes:
+    return _function("eglQueryDeviceStringEXT", c_char_p)(c_void_p(device), EXTENSIONS) or b""
 
 
 def _cuda_number(device: int) -> int | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import wgpu
 
+from glisk.runtime.devices import launcher
 from glisk.runtime.devices.base import Device, Span
 from glisk.transpiler import policy
 from glisk.transpiler.errors import DeviceError
@@ -43,7 +44,8 @@ def find_adapter(index: int | None) -> wgpu.GPUAdapter:
     if not adapters:
         raise DeviceError(_NO_ADAPTER)
     if index is None:
-        return min(adapters, key=lambda each: _PREFERENCE.get(each.info["adapter_type"], 2))
+        places = [_PREFERENCE.get(each.info["adapter_type"], 2) for each in adapters]
+        return launcher.own_turn([each for each, place in zip(adapters, places, strict=True) if place == min(places)])
     if not 0 <= index < len(adapters):
         known = ", ".join(f"{k} ({each.summary})" for k, each in enumerate(adapters))
         raise DeviceError(f"there is no device {index}; the devices are {known}")
