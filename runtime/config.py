@@ -65,6 +65,9 @@ LANGUAGE_VERSION = (1, 7, 4)
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "critical", "off")
 _log_rank = LOG_LEVELS.index("info")
 
+# Set by `--check-nan`, which holds whatever the program passes to `init`, and if it never calls it.
+always_checks_nan = False
+
 
 def defaults_from_environment(init: Callable[P, None]) -> Callable[P, None]:
     """Let `TI_DEBUG=1` and its kin stand for the keywords that a call leaves out."""
@@ -132,6 +135,8 @@ def make_options(
 
         for name in disabled.difference(OPTIONAL_PASSES):
             raise BadOption(f"there is no pass `{name}`: the optional ones are {', '.join(OPTIONAL_PASSES)}")
+    switches["check_nan"] = switches.get("check_nan", False) or always_checks_nan
+    switches["raises_at_once"] = switches["check_nan"] or switches.get("refuses_bad_reads", False)
     return Options(
         default_fp,
         default_ip,

@@ -131,6 +131,10 @@ class DivisionByZero(KernelAssertionError, ZeroDivisionError):
     pass
 
 
+class NotANumber(KernelAssertionError, FloatingPointError):
+    pass
+
+
 @public("glisk")
 class OutOfBoundsWarning(RuntimeWarning):
     """A kernel read outside an array, and got zero."""

@@ -13,7 +13,11 @@ class Options:
     debug: bool = False
     # Check indices and divisors.
     check_out_of_bound: bool = True
-    # A bad read is an error too, and a call waits to raise its kernel's errors. `debug` implies it.
+    # A bad read is an error too. `debug` implies it.
+    refuses_bad_reads: bool = False
+    # Making a NaN is an error.
+    check_nan: bool = False
+    # A call waits to raise its kernel's errors. Each of the two above implies it.
     raises_at_once: bool = False
     advanced_optimization: bool = True
     cache_loop_invariant_global_vars: bool = True

@@ -23,6 +23,7 @@ from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
 from glisk.transpiler.lower.lockstep import run_in_lockstep
 from glisk.transpiler.lower.loop_limit import needs_a_probe, probe_loop_limit
+from glisk.transpiler.lower.nans import add_nan_checks
 from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
@@ -96,6 +97,7 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 # fmt: off
 OPTIMISING = (
     Pass("random",     Stage.SEEDED,   each(ir.Task, lower_random)),
+    Pass("nans",       Stage.SEEDED,   each(ir.Task, add_nan_checks)),
     Pass("reroll",     Stage.SEEDED,   each(ir.Task, reroll)),
     Pass("checks",     Stage.SEEDED,   each(ir.Task, add_checks)),
     Pass("functions",  Stage.SEEDED,   each(ir.Task, simplify_functions)),

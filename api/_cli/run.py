@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from glisk._cli.program import Stop, UsageError, add_program_argument, run_program
-from glisk.runtime import frames
+from glisk.runtime import config, frames
 from glisk.runtime.frames import Frame
 
 
@@ -22,6 +22,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--record", type=Path, metavar="FILE", help="save the frames as .gif or .mp4, or the last .png")
     parser.add_argument("--headless", action="store_true", help="draw off screen")
     parser.add_argument("--watch", action="store_true", help="apply edits to the running program as they are saved")
+    parser.add_argument("--check-nan", action="store_true", help="stop at the first operation that makes a NaN")
     parser.add_argument("--profile", action="store_true", help="print GPU time by task, and compile time")
 
 
@@ -43,6 +44,7 @@ def go_headless() -> None:
 
 
 def run_with_options(path: Path, options: argparse.Namespace) -> None:
+    config.always_checks_nan = options.check_nan
     with ExitStack() as stack:
         if options.frames:
             frames.listeners.insert(0, FrameLimit(options.frames))

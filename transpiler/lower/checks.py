@@ -124,7 +124,7 @@ class _Checker(Forwarder, RangedRewriter):
         inside = self.all_of(step.inside for step in subscript if step.inside)
         if isinstance(inside, Const) and self._certain:
             raise subject.refusal(subscript, self.position)
-        raises = is_write or self._compilation.options.raises_at_once
+        raises = is_write or self._compilation.options.refuses_bad_reads
         if raises or self._compilation.assumptions.scalars is not None:  # an export has nobody to warn
             self._complaints.add(subject, subscript, raises)
         return inside
@@ -180,14 +180,14 @@ class _Checker(Forwarder, RangedRewriter):
 
     def _inline(self, call: ir.Call) -> Value | None:
         # The copy is made first, so that forwarding sees which cells its branches and loops write.
-        function, copier = call.function, _Copier(self.fast_math)
+        function, copier = call.function, Copier(self.fast_math)
         self.values.update(zip(function.params, self.each(call.args), strict=True))
         self.replay(copier.block(function.body))
         results = self._inlined[call] = self.each(copier.each(function.results))
         return results[0] if len(results) == 1 else None
 
 
-class _Copier(Rewriter):
+class Copier(Rewriter):
     """Copies a function's body, with cells of its own."""
 
     def __init__(self, fast_math: bool) -> None:
