@@ -41,7 +41,7 @@ fluid = Fluid(3, options.particles)
 while fluid.time < MID_SPLASH:  # which also wakes the card's clock
     fluid.step()
 step = milliseconds(fluid.step, 200)
-build = milliseconds(lambda: fluid.grid.build(fluid.position), 200)
+build = milliseconds(lambda: fluid.grid.build(fluid.position, keys=fluid.particles.labels), 200)
 counts = ti.ndarray(ti.i32, fluid.count)
 count_neighbours(fluid.grid, counts)
 speed = np.linalg.norm(fluid.velocity.to_numpy(), axis=1)

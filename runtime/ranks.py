@@ -8,12 +8,15 @@ Until `join` is called, and without a launcher, there is one rank and MPI is not
 from __future__ import annotations
 
 import atexit
+import faulthandler
 import os
+import signal
 import sys
 import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -71,7 +74,7 @@ def join() -> None:
     if _world is not None or launched == 1 or os.environ.setdefault(_JOINED_BY, process) != process:
         return
     try:
-        from mpi4py import MPI
+        MPI = _wait_for_every_rank_to_start_mpi()
         from mpi4py.util import pkl5
     except (ImportError, RuntimeError) as error:
         raise RankError(f"running on {launched} ranks needs mpi4py: pip install 'glisk[mpi]'\n{error}") from None
@@ -102,14 +105,38 @@ def join() -> None:
     atexit.register(leave)
 
 
+def _wait_for_every_rank_to_start_mpi() -> Any:
+    """A rank that has ended beforehand would be waited for for ever, and only this watchdog needs no interpreter."""
+    faulthandler.dump_traceback_later(float(os.environ.get("GLISK_JOIN_SECONDS", 120)), exit=True, file=2)
+    try:
+        return import_module("mpi4py.MPI")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def abort(message: str, status: int = 1) -> NoReturn:
     """End every rank."""
+    _last_words(message)
+    _world.Abort(status)
+    os._exit(status)
+
+
+def exit_job(code: object) -> None:
+    """For a rank that is leaving with `sys.exit(code)`, whether or not it has joined."""
+    message = f"rank {launcher.rank()} of {launcher.size()} failed, which ends the job"
+    if not isinstance(code, int):
+        print(code, file=sys.stderr)
+    if _world is not None:
+        abort(message, code if isinstance(code, int) else 1)
+    _last_words(message)
+    signal.raise_signal(signal.SIGTERM)  # the launcher takes a plain exit before MPI has started for no failure
+
+
+def _last_words(message: str) -> None:
     with suppress(OSError, ValueError):
         sys.stdout.flush()
         print(f"Glisk: {message}", file=sys.stderr, flush=True)
     time.sleep(_SECONDS_FOR_LAST_WORDS)
-    _world.Abort(status)
-    os._exit(status)
 
 
 def meet(purpose: str) -> None:

@@ -6,6 +6,7 @@ import sys
 from importlib import import_module
 
 from glisk._cli.program import UsageError
+from glisk.runtime import ranks
 from glisk.runtime.devices import launcher
 from glisk.transpiler.errors import GliskError
 
@@ -45,8 +46,9 @@ def main() -> None:
 def _execute(options: argparse.Namespace) -> None:
     try:
         if options.command in ("demo", "run") and launcher.size() > 1:
-            _suit_ranks(options)
-        options.main(options)
+            _run_as_rank(options)
+        else:
+            options.main(options)
         sys.stdout.flush()
     except UsageError as error:
         options.parser.error(str(error))
@@ -59,8 +61,14 @@ def _execute(options: argparse.Namespace) -> None:
         sys.exit(130)
 
 
-def _suit_ranks(options: argparse.Namespace) -> None:
+def _run_as_rank(options: argparse.Namespace) -> None:
     if options.watch:
         raise UsageError("--watch needs one rank: several would each take an edit at a different step")
     if launcher.rank() > 0:
         options.record = None
+    try:
+        options.main(options)
+    except SystemExit as exit:
+        if exit.code:
+            ranks.exit_job(exit.code)
+        raise

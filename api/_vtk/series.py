@@ -1,25 +1,21 @@
-"""A file for each frame, and the `.pvd` that gives their times."""
+"""Time series, from arrays of any kind and from any number of ranks."""
 
 from __future__ import annotations
 
 import math
 import os
-import re
 import weakref
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
-from xml.etree import ElementTree
 
 import numpy as np
 
 from glisk._vtk import datasets
 from glisk._vtk.datasets import Columns, Dataset
-from glisk.runtime import ranks, session
+from glisk._vtk.folder import Folder
+from glisk.runtime import frames, ranks, session
 from glisk.runtime.arrays.fields import StructField
-from glisk.runtime.files import replacing
 from glisk.transpiler.public import public
 
 
@@ -38,10 +34,8 @@ class VTKSeries:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._resume = resume
         self._latest = -math.inf
-        self._index: _Index | None = None
-        self._thread = ThreadPoolExecutor(1, "glisk-vtk")
-        self._pending: list[Future[None]] = []
-        weakref.finalize(self, _finish, self._pending)  # or the last frame's failure would pass in silence
+        self._folder = Folder(self.path)
+        weakref.finalize(self, self._folder.close)  # or the last frame's failure would pass in silence
 
     def write_particles(self, time: float, positions: Any, /, **data: Any) -> None:
         """Add a `.vtu` of points, with a row of each named array for each."""
@@ -67,7 +61,7 @@ class VTKSeries:
 
     def close(self) -> None:
         """Wait until every frame is written, and raise if one could not be."""
-        _finish(self._pending)
+        self._folder.close()
 
     def __enter__(self) -> Self:
         return self
@@ -82,57 +76,11 @@ class VTKSeries:
             raise ValueError(f"a frame's time must be finite and later than those before it; this is at {time}{last}")
         ranks.meet(f"a frame of {self.path.name}")
         if ranks.rank == 0:
-            dataset = make()
-            _finish(self._pending)  # a slow disk holds the program back, rather than filling the memory
-            if self._index is None:
-                resume = session.current().resumed if self._resume is None else self._resume
-                self._index = _Index(self.path, keep_before=time if resume else -math.inf)
-            self._pending.append(self._thread.submit(partial(self._index.add, time, dataset)))
+            resume = session.current().resumed if self._resume is None else self._resume
+            self._folder.add(time, make(), afresh=self._latest == -math.inf and not resume)
+            if frames.rehearsal:  # a restart under `--watch` puts files back after this turn of the main loop
+                self._folder.wait()
         self._latest = time
-
-
-class _Index:
-    """The `.pvd`. Whenever the program stops, it lists only whole files."""
-
-    def __init__(self, path: Path, keep_before: float) -> None:
-        self._path = path
-        found = self._listed() if path.exists() else []
-        self._frames = [(time, file) for time, file in found if time < keep_before]
-        self._replaced = [file for time, file in found if time >= keep_before]
-
-    def add(self, time: float, dataset: Dataset) -> None:
-        if self._replaced:
-            self._write()
-            while self._replaced:
-                self._path.with_name(self._replaced.pop()).unlink(missing_ok=True)
-        number = max((int(Path(file).stem.rpartition("_")[2]) + 1 for _, file in self._frames[-1:]), default=0)
-        file = f"{self._path.stem}_{number:06}{dataset.suffix}"
-        dataset.write(self._path.with_name(file))
-        self._frames.append((time, file))
-        self._write()
-
-    def _write(self) -> None:
-        root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-        collection = ElementTree.SubElement(root, "Collection")
-        for time, file in self._frames:
-            ElementTree.SubElement(collection, "DataSet", timestep=repr(time), part="0", file=file).tail = "\n"
-        with replacing(self._path) as draft:
-            ElementTree.ElementTree(root).write(draft, "utf-8", xml_declaration=True)
-
-    def _listed(self) -> list[tuple[float, str]]:
-        try:
-            entries = ElementTree.parse(self._path).iter("DataSet")
-            frames = [(float(each.attrib["timestep"]), each.attrib["file"]) for each in entries]
-            if all(re.fullmatch(rf"{re.escape(self._path.stem)}_\d+\.vt[ui]", file) for _, file in frames):
-                return frames
-        except (ElementTree.ParseError, KeyError, ValueError):
-            pass
-        raise FileExistsError(f"{self._path} is not a series that Glisk wrote: move it, or choose another name")
-
-
-def _finish(pending: list[Future[None]]) -> None:
-    while pending:
-        pending.pop().result()
 
 
 def _grid_shape(array: Any) -> tuple[int, ...]:

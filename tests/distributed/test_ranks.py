@@ -18,14 +18,14 @@ from tests.library.vtk_files import listed, read_raw
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the mpich wheel is not built for Windows")
 
 
-def mpiexec(folder, ranks, *arguments, status=0):
+def mpiexec(folder, ranks, *arguments, status=0, **variables):
     command = [Path(sysconfig.get_path("scripts"), "mpiexec"), "-n", str(ranks), sys.executable, *arguments]
     # The launcher ends its own ranks at this limit, which a timeout here would not.
-    environment = without_display(MPIEXEC_TIMEOUT="240", LP_NUM_THREADS="1", GLISK_VERIFY="0")
+    environment = without_display(MPIEXEC_TIMEOUT="240", LP_NUM_THREADS="1", GLISK_VERIFY="0", **variables)
     done = subprocess.run(
         command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
     )
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (None, done.returncode), done.stdout + done.stderr
     return done
 
 
@@ -79,10 +79,18 @@ def test_a_rank_that_fails_or_strays_ends_the_job(on_rank_1, words, tmp_path):
     assert [word for word in words if word not in error] == []
 
 
+@pytest.mark.parametrize(("command", "seconds"), [((), "1"), (("-m", "glisk", "run"), "600")])
+def test_so_does_one_that_fails_before_mpi_has_started(command, seconds, tmp_path):
+    source = "import os\nassert os.environ['PMI_RANK'] == '0', 'no such valve'\nimport glisk.distributed\n"
+    done = mpiexec(tmp_path, 2, *command, write(tmp_path, source), status=None, GLISK_JOIN_SECONDS=seconds)
+    assert done.returncode and "no such valve" in done.stderr and "TIMED OUT" not in done.stdout + done.stderr
+
+
 def test_a_launcher_that_mpi_does_not_know_is_refused(tmp_path):
     program = write(tmp_path, "import glisk.distributed")
-    error = glisk(tmp_path, "run", program, status=1, OMPI_COMM_WORLD_SIZE="2").stderr
-    assert "2 ranks were launched, but MPI counts 1" in error
+    environment = without_display(OMPI_COMM_WORLD_SIZE="2")
+    done = subprocess.run([sys.executable, program], cwd=tmp_path, env=environment, capture_output=True, timeout=300)
+    assert done.returncode == 1 and b"2 ranks were launched, but MPI counts 1" in done.stderr
 
 
 def test_one_rank_refuses_wrong_arrays_and_needs_no_mpi(ti):

@@ -1,3 +1,4 @@
+import os
 import threading
 
 import meshio
@@ -9,6 +10,7 @@ from glisk._vtk.datasets import Dataset
 from glisk.tools import VTKSeries, write_vtk
 from tests.cli.command import glisk, write
 from tests.library.vtk_files import listed, read_raw
+from tests.runtime.restarts import Program
 
 POINTS = np.random.default_rng(0).random((200, 3), np.float32)
 
@@ -152,3 +154,22 @@ def test_the_last_frame_is_written_without_close(tmp_path):
     """
     glisk(tmp_path, "run", write(tmp_path, program))
     assert meshio.read(listed(tmp_path / "out" / "frames.pvd")[0][1]).points.sum() == 900_000
+
+
+def test_a_series_carries_on_through_a_restart(tmp_path):
+    source = """
+        series, gui = ti.tools.VTKSeries("out"), ti.GUI("Test", 16)
+        for n in range(100):
+            series.write_particles(n, np.full((1, 3), n))
+            gui.show()
+            obey()
+    """
+    program = Program(tmp_path, source, os.environ | {"GLISK_HEADLESS": "1"})
+    with program.process:
+        program.advance(3)
+        program.ask("series.close()")
+        program.restart()
+        program.advance(2)
+        program.finish()
+    frames = listed(tmp_path / "out" / "frames.pvd")
+    assert [(time, read_raw(path)[1]["points"][0, 0]) for time, path in frames] == [(n, n) for n in range(6)]
