@@ -35,7 +35,7 @@ def positive(text: str) -> int:
 def main(options: argparse.Namespace) -> None:
     if options.headless:
         go_headless()
-    with recording(options.record):
+    with recording(options.record, widgets=True):
         run_with_options(options.program, options)
 
 
@@ -85,7 +85,7 @@ class FrameLimit:
 
 
 @contextmanager
-def recording(path: Path | None, every: int = 1) -> Iterator[None]:
+def recording(path: Path | None, every: int = 1, widgets: bool = False) -> Iterator[None]:
     """Record every so many frames to `path`, if there is one, and say so at the end, even after Ctrl-C."""
     if path is None:
         yield
@@ -93,7 +93,7 @@ def recording(path: Path | None, every: int = 1) -> Iterator[None]:
     from glisk.runtime.ui.recording import Recorder
 
     try:
-        recorder = Recorder(path)
+        recorder = Recorder(path, widgets=widgets)
     except (ValueError, ImportError) as error:
         raise UsageError(str(error)) from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -9,10 +10,14 @@ import moderngl
 from PIL import Image, ImageDraw, ImageFont
 
 from glisk.runtime.ui import sources
-from glisk.runtime.ui.renderer import OVER, Renderer, Size, Target
+from glisk.runtime.ui.renderer import OVER, SUM, Renderer, Size, Target
 from glisk.runtime.ui.sources import Source
 
 Color = tuple[float, ...]
+
+# A particle of a liquid has weight out to so many radii, which need no more than so many texels.
+POOL_REACH, POOL_TEXELS = 2.5, 6
+POOL_DEPTH_ROWS = 64
 
 
 class Painter:
@@ -41,6 +46,19 @@ class Painter:
 
     def circles(self, centers: Source, *, packed: bool = False, additive: bool = False, **inputs: Any) -> None:
         self._shapes("circles", 3 * len(centers), {"packed": packed, "additive": additive}, position=centers, **inputs)
+
+    def liquid(self, centers: Source, radius: float, color: sources.Input) -> None:
+        """Add up the particles' weights, find how deep each place lies, and shade where there is enough weight."""
+        renderer, (width, height), pixels = self.renderer, self.layer.size, POOL_REACH * radius * self.unit
+        shrink, reach = min(max(pixels // POOL_TEXELS, 1), 3), (pixels / width, pixels / height)
+        with renderer.active():
+            sums = renderer.scratch("pool", (math.ceil(width / shrink), math.ceil(height / shrink)), "f2")
+            columns = min(math.ceil(width * POOL_DEPTH_ROWS / height), renderer.max_size)
+            depth = renderer.scratch("pool depth", (columns, POOL_DEPTH_ROWS))
+            sums.framebuffer.clear()
+            renderer.draw(sums, "pool_splat", 3 * len(centers), blend=SUM, position=centers, color=color, reach=reach)
+            renderer.fill(depth, "pool_depth", picture=sums.color)
+            renderer.fill(self.layer, "pool_shade", blend=OVER, picture=sums.color, depths=depth.color, reach=reach)
 
     def lines(self, count: int, *, packed: bool = False, **inputs: Any) -> None:
         """From `position` to `second`, or between consecutive vertices of `position`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -174,6 +175,13 @@ class Canvas:
         radii = sources.radii(radius, per_vertex_radius, len(points))
         colors = sources.colors(color, per_vertex_color, len(points))
         self._window._paint().circles(points, additive=additive, radius=radii, color=colors)
+
+    def liquid(self, centers: Any, radius: float, color: Any = (0.1, 0.45, 0.8), per_vertex_color: Any = None) -> None:
+        """One smooth body around particles, lit from above. Their radius should be about 0.8 times their spacing."""
+        points = sources.points(centers, "centers", 2)
+        if not 0 < radius < math.inf:
+            raise ValueError(f"`radius` must be positive, not {radius}")
+        self._window._paint().liquid(points, float(radius), sources.colors(color, per_vertex_color, len(points)))
 
     def lines(
         self, vertices: Any, width: float, indices: Any = None, color: Any = GREY, per_vertex_color: Any = None

@@ -178,6 +178,8 @@ def test_with_no_display_a_demo_records_a_gif_and_prints_its_figures(tmp_path):
     assert "4/4" in done.stderr
     assert re.search(r"200 particles.* frames a second.*\nRecorded sph-2.gif\n$", done.stdout)
     assert Image.open(tmp_path / "sph-2.gif").n_frames == 4
+    sky = Image.open(tmp_path / "sph-2.gif").convert("L").crop((0, 0, 640, 60))
+    assert sky.getextrema()[1] < 40, "the panel is left out"
     assert (tmp_path / "sph.gif").read_text() == "mine"
 
 

@@ -99,6 +99,27 @@ def test_shapes_and_images_look_as_in_the_window(browser, drawing):
     assert difference(Page(browser, drawing), drawing.parent, 3, "program.py") < 1
 
 
+def test_a_flat_liquid_looks_as_in_the_window(browser, tmp_path):
+    source = """
+        import glisk as ti
+
+        window, drops = ti.ui.Window("Pool", (240, 160)), ti.Vector.field(2, float, 600)
+
+        @ti.kernel
+        def place():
+            for i in drops:
+                x = i % 40 / 40
+                drops[i] = [x, i // 40 * (0.03 + 0.025 * ti.sin(7 * x)) + (i % 43 == 0) * 0.3]
+
+        while window.running:
+            place()
+            window.get_canvas().liquid(drops, 0.035)
+            window.show()
+    """
+    glisk(tmp_path, "export", write(tmp_path, source), "--host", "web", "-o", "page")
+    assert difference(Page(browser, tmp_path / "page"), tmp_path, 2, "program.py") < 0.5
+
+
 def test_the_slider_the_pointer_and_the_buttons_work(browser, drawing):
     page = Page(browser, drawing)
     page.step(2)

@@ -93,6 +93,24 @@ def test_arrays_are_drawn_without_visiting_the_host(window, camera, monkeypatch)
     assert image[60, 40].tolist() == [1, 0, 0] and image[2, 2] == approx(0.2, abs=0.01)
 
 
+def test_a_flat_liquid_joins_its_particles_and_keeps_lone_drops(window):
+    pixels = np.array([WIDTH, HEIGHT])
+    block = np.indices((10, 8)).reshape(2, -1).T * 4 + 12.0
+    places = np.vstack([block, [[100, 60], [np.nan, 40], [np.inf, 40]]])
+    colours = np.where(places[:, :1] < 30, [1.0, 0, 0], [0, 0, 1.0])
+    window.get_canvas().liquid(places / pixels, 3.2 / HEIGHT, per_vertex_color=colours)
+    image, _ = render(window)
+    wet = image.max(axis=2) > 0.3
+    assert wet[10:50, 10:42].all() and wet[99:101, 59:61].all()
+    assert not (wet[54:95].any() or wet[105:].any() or wet[:60, 46:].any() or wet[:6].any())
+    assert image[16, 20] == approx([1, 0, 0], abs=0.1) and image[44, 20] == approx([0, 0, 1], abs=0.1)
+    assert min(image[30, 20, ::2]) > 0.2
+    window.get_canvas().liquid(np.zeros((0, 2)), 0.1)
+    assert not render(window)[0].any()
+    with pytest.raises(ValueError, match="`radius` must be positive"):
+        window.get_canvas().liquid(places, 0)
+
+
 def test_a_sphere_has_its_outline_depth_and_shading(window, camera):
     scene = window.get_scene()
     scene.particles(field([[0, 0, 0]]), 1.0, color=(1, 0.5, 0))

@@ -43,7 +43,7 @@ Visible = Surface | Canvas | Scene | Camera | Gui
 
 _VIEWS: dict[type, tuple[str, list[str]]] = {
     GUI: ("gui", "clear set_image circle circles line lines triangle triangles rect text".split()),
-    Canvas: ("canvas", "set_background_color set_image circles lines triangles scene".split()),
+    Canvas: ("canvas", "set_background_color set_image circles liquid lines triangles scene".split()),
     Scene: (
         "scene",
         "set_camera ambient_light point_light particles liquid lines box floor mesh mesh_instance".split(),

@@ -16,6 +16,7 @@ struct Draw {
     pixels: vec2f,  // the size of the target
     direction: vec2f,
     corner: vec2f,
+    reach: vec2f,
     unit: f32,
     inset: f32,
     height: f32,

@@ -52,6 +52,11 @@ export const FLAT_VIEWS = {
     const inputs = { position, radius: sources.numbers(per_vertex_radius ?? radius), color: coloursOf(sources, colours), additive };
     picture.add((painter) => painter.circles(inputs));
   },
+  "canvas.liquid"(picture, { centers, radius, ...colours }) {
+    if (!(radius > 0)) throw new Error(`a liquid's radius must be positive, not ${radius}`);
+    const { sources } = picture, inputs = { position: sources.elements(centers, [2, 3]), color: coloursOf(sources, colours) };
+    picture.add((painter) => painter.liquid(radius, inputs));
+  },
   "canvas.lines"(picture, { width, ...rest }) {
     const { count, inputs } = canvasVertices(picture.sources, rest);
     picture.add((painter) => painter.lines(Math.floor(count / 2), { ...inputs, radius: [width / 2] }));

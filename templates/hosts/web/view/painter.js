@@ -1,6 +1,8 @@
 // Two-dimensional drawing, on a layer that is later laid over the background.
 
 const KEPT_TEXTS = 256;
+// A particle of a liquid has weight out to so many radii, which need no more than so many texels.
+const POOL_REACH = 2.5, POOL_TEXELS = 6, POOL_DEPTH_ROWS = 64;
 
 export class Painter {
   #texts = new Map();
@@ -25,6 +27,17 @@ export class Painter {
 
   circles(inputs) {
     this.#shapes("circles", "disc", 3 * inputs.position.count, inputs);
+  }
+
+  /** Adds up the particles' weights, finds how deep each place lies, and shades where there is enough weight. */
+  liquid(radius, inputs) {
+    const { renderer, layer } = this, [width, height] = layer.size, pixels = POOL_REACH * radius * height;
+    const shrink = Math.min(Math.max(Math.floor(pixels / POOL_TEXELS), 1), 3), reach = [pixels / width, pixels / height];
+    const picture = renderer.clear(renderer.target("pool", layer.size.map((side) => Math.ceil(side / shrink)), "rgba16float"));
+    const surface = renderer.target("pool depth", [Math.ceil((width * POOL_DEPTH_ROWS) / height), POOL_DEPTH_ROWS]);
+    renderer.draw(picture, "pool_drops", "pool_splat", 3 * inputs.position.count, { ...inputs, reach, blend: "sum" });
+    renderer.fill(surface, "pool_depth", { picture });
+    renderer.fill(layer, "pool_shade", { picture, surface, reach, blend: "over" });
   }
 
   /** From `position` to `second`, or between consecutive vertices of `position`. */

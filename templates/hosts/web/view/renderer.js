@@ -3,6 +3,7 @@ import { roundUp } from "../run/scalars.js";
 import BASE_SHADER from "./base.wgsl";
 import FLAT_SHADER from "./flat.wgsl";
 import LIQUID_SHADER from "./liquid.wgsl";
+import POOL_SHADER from "./pool.wgsl";
 import SCENE_SHADER from "./scene.wgsl";
 import SPACE_SHADER from "./space.wgsl";
 
@@ -32,7 +33,7 @@ export class Renderer {
   constructor(commands) {
     const { device } = commands, { VERTEX, FRAGMENT } = GPUShaderStage;
     this.commands = commands;
-    const code = [BASE_SHADER, FLAT_SHADER, SPACE_SHADER, SCENE_SHADER, LIQUID_SHADER].join("\n");
+    const code = [BASE_SHADER, FLAT_SHADER, POOL_SHADER, SPACE_SHADER, SCENE_SHADER, LIQUID_SHADER].join("\n");
     this.#module = device.createShaderModule({ label: "drawing", code });
     const kinds = [
       ...INPUTS.map(() => ({ buffer: { type: "read-only-storage" } })),
