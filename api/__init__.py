@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 _lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch in _Arch}))
 
 if _typing.TYPE_CHECKING:  # These load on first use.
-    from glisk import algorithms, lang, math, profiler, simt, tools, types, ui
+    from glisk import ad, algorithms, lang, math, profiler, simt, tools, types, ui
     from glisk import distributed as distributed  # not in `__all__`, since importing it joins an MPI job
     from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
@@ -33,7 +33,7 @@ else:
 
 
 __all__ = [
-    "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
+    "ad", "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
     "save", "load", "CheckpointError", "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip

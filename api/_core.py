@@ -59,7 +59,7 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 # Names that load on first use: submodules, and the modules that hold the rest.
-_SUBMODULES = ("math", "profiler", "simt", "tools", "types", "ui")
+_SUBMODULES = ("ad", "math", "profiler", "simt", "tools", "types", "ui")
 _LAZY = {
     **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
     "export": "glisk.runtime.export",

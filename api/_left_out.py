@@ -28,7 +28,6 @@ class LeftOut:
 
 
 _FEATURES = {
-    "automatic differentiation (autodiff)": "ad stop_grad",
     "sparse fields": "activate append deactivate is_active length sparse",
     "quantised types": "BitpackedFields",
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",

@@ -234,12 +234,32 @@ class Consumer:
     def on_command(self, command: Command) -> None:
         """The command is about to run. To refuse it, raise."""
 
+    def after_command(self, command: Command) -> None:
+        """The command has gone to the device."""
+
     def on_timed(self, launch: Launch, timers: Sequence[Timer]) -> None:
         """The launch has gone to the device, with a timer for each dispatch that had work to do."""
 
 
 # An ordered set, which any thread may change. While it is empty, repeated calls, reads and writes build no command.
 consumers: dict[Consumer, None] = {}
+
+
+class Differentiator(Consumer):
+    """A tape, or forward mode. It makes the program's calls itself, and sees the host's writes go by."""
+
+    wants_plain_calls = True
+
+    def call(self, kernel: Any, arguments: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def copy(self, target: Any, source: Any) -> None:
+        """`target.copy_from(source)`, which has a derivative."""
+        raise NotImplementedError
+
+
+# The one that is open, which is among the consumers too.
+differentiator: Differentiator | None = None
 
 
 def subscribe(consumer: Consumer) -> None:
@@ -281,3 +301,5 @@ def submit(command: Command) -> None:
         if any(consumer.withholds for consumer in tuple(consumers)):
             return
     command.run()
+    for consumer in tuple(consumers):
+        consumer.after_command(command)

@@ -23,6 +23,8 @@ class Compilation:
     # Code for every thread of every task to begin with, which may `Exit`.
     gate: ir.Block = ()
     constant_names: Mapping[ir.Const, ir.ConstantName] = field(default_factory=dict)
+    # As `ir.Kernel.is_derived`.
+    is_derived: bool = False
     # The optional passes that have changed something.
     applied: set[str] = field(default_factory=set)
     # The tasks that `simplify` has nothing left to do to.

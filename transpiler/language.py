@@ -13,10 +13,11 @@ import numpy as np
 from glisk.transpiler.errors import CompilationError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.function import Function, Kind, enclosing_names, evaluate_annotation
 from glisk.transpiler.frontend.interpreter.intrinsics import extreme, static
-from glisk.transpiler.frontend.interpreter.variables import map_numbers
+from glisk.transpiler.frontend.interpreter.variables import describe, map_numbers
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import annotations as _annotations
 from glisk.transpiler.frontend.values import arithmetic, expr, structs
+from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.datatypes import DataType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.iteration import grouped, ndrange
@@ -284,6 +285,16 @@ def assume_in_range(val: T, base: Quantity, low: int, high: int) -> T:
     return val
 
 
+def stop_grad(*arrays: object) -> None:
+    """No gradient reaches these fields or ndarrays through what this block of the kernel reads from them."""
+    builder = current("`stop_grad`").builder
+    for array in arrays:
+        if not isinstance(array, Indexable):
+            raise KernelTypeError(f"`stop_grad` takes fields and ndarrays, not {describe(array)}")
+        for root in array._kernel_view().roots():
+            builder.op(ops.STOP_GRAD, attribute=root)
+
+
 def block_local(*fields: object) -> None:
     """A caching hint. Glisk chooses what to cache by itself."""
 
@@ -297,6 +308,6 @@ __all__ = [
     "bit_cast", "bit_shr", "block_local", "cache_read_only", "cast", "ceil", "cos", "dataclass", "exp", "f16", "f32",
     "f64", "floor", "frexp", "func", "global_thread_idx", "grouped", "i8", "i16", "i32", "i64", "log", "loop_config",
     "max", "min", "ndrange", "no_activate", "one", "pow", "pyfunc", "random", "raw_div", "raw_mod", "real_func",
-    "ref", "round", "rsqrt", "select", "sin", "sqrt", "static", "static_assert", "static_print", "tan", "tanh",
-    "template", "u1", "u8", "u16", "u32", "u64", "zero",
+    "ref", "round", "rsqrt", "select", "sin", "sqrt", "static", "static_assert", "static_print", "stop_grad",
+    "tan", "tanh", "template", "u1", "u8", "u16", "u32", "u64", "zero",
 ]  # fmt: skip

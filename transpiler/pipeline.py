@@ -196,7 +196,9 @@ def compile_kernel(
 
     With an empty sequence it suits every launch. With None it is for another host, and so gives no warnings.
     """
-    compilation = Compilation(options, target, Assumptions(scalars), gate, kernel.constant_names)
+    if kernel.is_derived:  # A gradient makes NaNs on purpose, in branches not taken, and drops them.
+        options = replace(options, check_nan=False)
+    compilation = Compilation(options, target, Assumptions(scalars), gate, kernel.constant_names, kernel.is_derived)
     if options.verify:
         verify(kernel.body, "the front end")
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)

@@ -31,7 +31,7 @@ class Contents:
         return Contents(Storage(session.current(), type.bytes(shape), label), type, shape)
 
     def read(self) -> NDArray[Any]:
-        return np.asarray(self._window(self._read_all()), order="C")
+        return np.asarray(self.window(self._read_all()), order="C")
 
     def write(self, data: NDArray[Any]) -> None:
         self.storage.write(0, self.laid_out(data))
@@ -40,8 +40,8 @@ class Contents:
         """The storage's scalars, with every element set from `data`, which broadcasts to `full_shape`."""
         if not (self.type.planar or self.type.order or self.component is not None) and data.shape == self.full_shape:
             return data
-        scalars = np.zeros(self._count, self.dtype) if self.component is None else self._read_all()
-        self._window(scalars)[...] = data
+        scalars = np.zeros(self.count, self.dtype) if self.component is None else self._read_all()
+        self.window(scalars)[...] = data
         return scalars
 
     def fill(self, element: NDArray[Any]) -> None:
@@ -87,15 +87,15 @@ class Contents:
         return self.shape + self.element_shape
 
     @property
-    def _count(self) -> int:
+    def count(self) -> int:
         return self.type.scalars(self.shape)
 
     def _bytes(self, scalars: int) -> int:
         return scalars * self.dtype.itemsize
 
     def _read_all(self) -> NDArray[Any]:
-        return self.storage.read(0, self._count, self.dtype)
+        return self.storage.read(0, self.count, self.dtype)
 
-    def _window(self, scalars: NDArray[Any]) -> NDArray[Any]:
+    def window(self, scalars: NDArray[Any]) -> NDArray[Any]:
         inner = [self.component_stride * math.prod(self.element_shape[k + 1 :]) for k in range(len(self.element_shape))]
         return as_strided(scalars[self.start :], self.full_shape, [self._bytes(s) for s in (*self.strides, *inner)])

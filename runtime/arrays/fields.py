@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 from numpy.typing import NDArray
 
 from glisk.runtime import session
-from glisk.runtime.arrays import trees
+from glisk.runtime.arrays import trees, twins
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.elements import Holdable, Indices
@@ -65,11 +65,12 @@ class Field(Holdable):
 
     @cached_property
     def grad(self) -> Self:
-        """A second field of this type, and of this shape unless it is placed. Glisk computes no gradients."""
+        """Its gradient: a second field of this type and shape."""
         return self._twin("grad")
 
     @cached_property
     def dual(self) -> Self:
+        """Its derivative in forward mode."""
         return self._twin("dual")
 
     def parent(self, n: int = 1) -> SNode | None:
@@ -139,29 +140,43 @@ class NumericField(NumericArray, Field):
         if self._placed is not None:
             raise KernelRuntimeError(f"this field has already been placed, with shape {self._placed.shape}")
         self._placed = node
-        self._allocate()
+        if self._primal is None:  # A twin waits, so as to take its layout from a field that may be placed later.
+            self._allocate()
         session.current().unplaced.discard(self)
 
-    def _allocate(self) -> None:
+    def _allocate(self) -> Contents:
         node = self._placed = self._node
         planar = None if self._layout is None else self._layout is Layout.SOA
         array_type = ArrayType.for_field(self._element, node.shape, node._offset, node._order, planar)
+        if (model := self._primal and self._primal._allocated) and model.shape == node.shape:
+            array_type = model.type if model.type.starts == array_type.starts else array_type
         self._allocated = Contents.allocate(array_type, node.shape, f"{self._label} of shape {node.shape}")
         node._tree.storages.add(self._allocated.storage)
+        node._tree.fields.add(self)
+        return self._allocated
 
     @cached_property
     def _contents(self) -> Contents:  # type: ignore[override]
-        if self._placed is None:
-            self._allocate()
+        allocated = self._allocated or self._allocate()
         session.current().check_placed()
         if not self._node._tree.finalized:
             raise KernelRuntimeError("this field's FieldsBuilder is not finalized: call its `finalize()` first")
-        return self._allocated
+        return allocated
 
     def _twin(self, suffix: str) -> Self:
+        if suffix == "grad" and self._allocated and self._allocated.storage in twins.passed_over:
+            raise KernelRuntimeError(
+                f"{self._label} had no `grad` when a tape ran, so none was computed\nMake it with `needs_grad=True`."
+            )
         twin = type(self)(self._element, self._name and f"{self._name}_{suffix}", self._layout)
         twin._primal = self
+        twins.enlist(self)
         return twin
+
+    def _need(self, kind: str) -> None:
+        """Give it that twin, unless it is one."""
+        if self._primal is None and self.dtype.is_float:
+            getattr(self, kind)
 
     def _kernel_view(self) -> View:
         return captures.get().view(self, self._contents, self._name or "field")
@@ -386,8 +401,11 @@ def field(
     if layout is not None and not isinstance(layout, Layout):
         raise KernelRuntimeTypeError(f"`layout` is `ti.Layout.AOS` or `ti.Layout.SOA`, not {layout!r}")
     made = _unplaced(dtype, name, layout)
-    if (needs_grad or needs_dual) and not all(leaf.dtype.is_float for leaf in _leaves(made)):
-        raise KernelRuntimeError(f"a field of {dtype} cannot have `needs_grad` or `needs_dual`")
+    for kind in ("grad",) * bool(needs_grad) + ("dual",) * bool(needs_dual):
+        if not any(leaf.dtype.is_float for leaf in _leaves(made)):
+            raise KernelRuntimeError(f"a field of {dtype} cannot have `needs_grad` or `needs_dual`")
+        for leaf in _leaves(made):
+            leaf._need(kind)
     if shape is None:
         if offset is not None or order is not None:
             raise KernelSyntaxError("a field without a `shape` cannot have an `offset` or an `order`")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import (
@@ -32,6 +33,8 @@ class ArrayKind(NamedTuple):
 
     element: Numeric
     ndim: int
+    # If so, its `grad` is bound too, in the next slot.
+    has_grad: bool = False
 
 
 @public("glisk")
@@ -49,7 +52,7 @@ class Ndarray(NumericArray):
         self.grad: Ndarray | None = None
         self._element = element
         self._contents = Contents.allocate(ArrayType(element, shape), shape, f"the {element} ndarray of shape {shape}")
-        self._storage = self._contents.storage
+        self._allocated, self._storage = self._contents, self._contents.storage
         self._kind = ArrayKind(element, len(shape))
 
     @classmethod
@@ -117,5 +120,6 @@ def ndarray(dtype: Any, shape: Any, needs_grad: bool = False) -> Any:
     if needs_grad:
         if not array.dtype.is_float:
             raise KernelRuntimeError(f"an ndarray of {array.dtype} cannot have `needs_grad`")
-        array.grad = ndarray(dtype, shape)
+        array.grad, array._kind = ndarray(dtype, shape), array._kind._replace(has_grad=True)
+        twins.enlist(array)
     return array

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.runtime import stream
+from glisk.runtime.arrays import sharing, twins
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.elements import Holdable, Indices
 from glisk.runtime.arrays.shapes import ShapeError
@@ -52,6 +54,8 @@ class NumericArray(Holdable):
 
     _element: Numeric
     _contents: Contents
+    # Its memory, once it has been given some.
+    _allocated: Contents | None = None
 
     @property
     def dtype(self) -> Scalar:
@@ -91,15 +95,27 @@ class NumericArray(Holdable):
             raise ValueError("an array on the device can only be copied to NumPy, not shared with it")
         return NumericArray.to_numpy(self, dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return sharing.dlpack_device(self._contents.storage)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        """On NVIDIA, its own memory, kept in step with CUDA's work. Elsewhere a copy, if one is asked for."""
+        refuse_in_kernel("`__dlpack__`", "Share it beforehand.")
+        return sharing.dlpack(self._contents, max_version, dl_device, copy)
+
     def __getstate__(self) -> Any:
         """Its scalars, with those of its `grad` and `dual` that have been made."""
         data = NumericArray.to_numpy(self)
-        twins = {name: vars(self)[name] for name in ("grad", "dual") if vars(self).get(name) is not None}
-        return (data, twins) if twins else data
+        made = {name: vars(self)[name] for name in ("grad", "dual") if vars(self).get(name) is not None}
+        return (data, made) if made else data
 
     def __setstate__(self, state: Any) -> None:
-        data, twins = state if isinstance(state, tuple) else (state, {})
-        vars(self).update(twins)
+        data, given = state if isinstance(state, tuple) else (state, {})
+        vars(self).update(given)
+        if given:
+            twins.enlist(self)
         # Executors unpickle results on a thread that cannot reach the device.
         self._contents.storage.start_with(self._contents.laid_out(data))
 
@@ -114,7 +130,9 @@ class NumericArray(Holdable):
         target, source = self._contents, other._contents
         if (target.shape, target.element_shape) != (source.shape, source.element_shape):
             raise ShapeError(f"cannot copy {source.storage.label} into {target.storage.label}: the shapes differ")
-        if target.type != source.type or target.component is not None or source.component is not None:
+        if stream.differentiator is not None:
+            stream.differentiator.copy(self, other)
+        elif target.type != source.type or target.component is not None or source.component is not None:
             self.from_numpy(source.read())
         elif target.storage is not source.storage:
             target.storage.copy_from(source.storage)

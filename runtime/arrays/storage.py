@@ -78,14 +78,18 @@ class Storage:
             self.device.write(target.buffer, target.offset, self.initial)
         self.placed, self.initial = target, None
 
+    def pin(self, target: Span) -> None:
+        """Move for the last time, to memory that others will hold."""
+        self.session.forget_launches()
+        self.move_to(target)
+        self.pool, self.pinned = None, True
+
     def to_moderngl(self, size: int) -> moderngl.Buffer:
         self.check_alive()
         self.device.moderngl_context()
         if not self.pinned:
             self._check_size()
-            self.session.forget_launches()
-            self.move_to(Span(self.device.allocate_shared(self.size), 0, self.size))
-            self.pool, self.pinned = None, True
+            self.pin(Span(self.device.allocate_shared(self.size), 0, self.size))
         return self.device.to_moderngl(self.span.buffer, size)
 
     def check_alive(self) -> None:
@@ -195,7 +199,7 @@ def _gather(storages: list[Storage]) -> None:
         if storage.pinned:
             raise DeviceError(
                 f"one loop uses more arrays than the {storage.device.capabilities.max_buffers} that the device binds, "
-                f"so some must share a buffer, but `to_moderngl` has fixed {storage.label} in its own; split the loop"
+                f"so some must share a buffer, but {storage.label} is shared, which fixes it in its own; split the loop"
             )
     # Old companions come along where they fit, or two kernels would pull the arrays they share to and fro.
     companions = [each for pool in pools if pool for member in pool.members if (each := member()) and each.pool is pool]

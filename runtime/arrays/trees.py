@@ -45,6 +45,7 @@ class SNodeTree:
         self.finalized = finalized
         self.destroyed = False
         self.storages: WeakSet[Storage] = WeakSet()
+        self.fields: WeakSet[Any] = WeakSet()
 
     @property
     def id(self) -> int:
@@ -122,9 +123,22 @@ class SNode(Indexable):
         return self if n <= 0 else self._parent and self._parent.parent(n - 1)
 
     def lazy_grad(self) -> None:
-        """Nothing to do: a field's `grad` and `dual` take its shape unless they are placed."""
+        """Give a `grad` to every field of floats that has been placed under this block."""
+        self._give_twins("grad")
 
-    lazy_dual = deactivate_all = lazy_grad
+    def lazy_dual(self) -> None:
+        self._give_twins("dual")
+
+    def _give_twins(self, kind: str) -> None:
+        for field in list(self._tree.fields):
+            node = field._placed
+            while node is not None and node is not self:
+                node = node._parent
+            if node is self and not field._allocated.storage.fate:
+                field._need(kind)
+
+    def deactivate_all(self) -> None:
+        """Nothing to do: dense fields are always active."""
 
     def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
         refuse("sparse fields (`pointer`, `bitmasked`, `dynamic`)")

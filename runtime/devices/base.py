@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
@@ -52,6 +52,23 @@ Dispatch = tuple[Program, Sequence[Span], Sequence[int | float], int]
 Download = tuple[Buffer, int, NDArray[Any]]
 
 
+class Cuda(Protocol):
+    """CUDA, on the GPU that a device runs on. Its work and the device's are in no order unless the host waits."""
+
+    ordinal: int
+
+    def allocate(self, size: int) -> tuple[Buffer, int]:
+        """A zeroed buffer, and the address at which CUDA sees it."""
+
+    def holds(self, address: int) -> bool:
+        """Whether that memory is on this GPU."""
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """After all of CUDA's work so far; it returns when it is done."""
+
+    def wait(self) -> None: ...
+
+
 class Device(ABC):
     """Commands take effect in the order given; only reads and `wait` block.
 
@@ -62,6 +79,7 @@ class Device(ABC):
     driver: str = ""
     allocator: str = "the driver"
     target: Target
+    cuda: Cuda | None = None
 
     @property
     def capabilities(self) -> Capabilities:

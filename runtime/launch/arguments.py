@@ -19,6 +19,7 @@ from glisk.runtime.arrays.captures import Captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import ArrayKind, Ndarray
+from glisk.runtime.launch.foreign import Foreign, foreign_arrays
 from glisk.runtime.launch.template_keys import template_key
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelRuntimeTypeError
@@ -49,10 +50,10 @@ class Call:
     def __init__(self) -> None:
         self.key: list[Hashable] = []
         self.values: list[int | float] = []
-        # A Storage for each array; for a NumPy array, a stand-in until it has been copied to one.
+        # A Storage for each array; for another library's, a stand-in until it has been copied to one.
         self.arrays: list[Any] = []
-        # Each NumPy array, with its place in `arrays` and its parameter.
-        self.hosts: tuple[tuple[int, ArrayParameter, np.ndarray[Any, Any]], ...] = ()
+        # Each array of another library's, with its place in `arrays` and its parameter.
+        self.hosts: tuple[tuple[int, ArrayParameter, Foreign], ...] = ()
 
 
 class Declaration:
@@ -64,6 +65,7 @@ class Declaration:
         self.captures = Captures(templates)
         self.params: list[ir.Param] = []
         self.arrays: list[ir.Array] = []
+        self.grads: dict[ir.Array, ir.Array] = {}
         self._aliases = key[-1].sources if key and isinstance(key[-1], Aliases) else None
 
     def param(self, scalar: Scalar, name: str) -> ir.Param:
@@ -72,6 +74,12 @@ class Declaration:
 
     def array(self, kind: ArrayKind, name: str) -> ir.Array:
         extents = tuple(self.param(i32, f"{name}_shape{axis}") for axis in range(kind.ndim))
+        array = self._next_array(kind, name, extents)
+        if kind.has_grad:
+            self.grads[array] = self._next_array(kind, f"{name}_grad", extents)
+        return array
+
+    def _next_array(self, kind: ArrayKind, name: str, extents: tuple[ir.Param, ...]) -> ir.Array:
         slot = self.captures.next_slot()
         source = self._aliases[slot] if self._aliases else slot
         if isinstance(source, Contents):
@@ -228,30 +236,31 @@ class ArrayParameter(Parameter):
             call.key.append(argument._kind)
             call.values += argument.shape
             call.arrays.append(argument._storage)
+            if argument._kind.has_grad:
+                call.arrays.append(argument.grad._storage)  # type: ignore[union-attr]
         else:
-            self._collect_host(argument, call)
+            self._collect_foreign(argument, call)
 
-    def _collect_host(self, argument: Any, call: Call) -> None:
-        if hasattr(type(argument), "detach") and hasattr(type(argument), "numpy"):  # a torch tensor
-            if str(argument.device) != "cpu":
-                raise self.refusal(f"is a tensor on {argument.device}: move it to the CPU with `.cpu()`")
-            try:
-                argument = argument.detach().numpy()
-            except TypeError as error:
-                raise self.refusal(f"is a tensor that NumPy cannot view: {error}") from None
-        if not isinstance(argument, np.ndarray):
+    def _collect_foreign(self, argument: Any, call: Call) -> None:
+        try:
+            arrays = foreign_arrays(argument)
+        except TypeError as error:
+            raise self.refusal(str(error)) from None
+        if not arrays:
             advice = "\nTo pass a field, annotate the parameter `ti.template()`." if isinstance(argument, Field) else ""
             raise self.refusal(f"must be an ndarray or a NumPy array, not {_show(argument)}{advice}")
-        scalar, ndim = FROM_NUMPY.get(argument.dtype.newbyteorder("=")), argument.ndim - self._element_rank
+        data = arrays[0]
+        scalar, ndim = FROM_NUMPY.get(data.dtype.newbyteorder("=")), len(data.shape) - self._element_rank
         if scalar is None:
-            raise self.refusal(f"is an array of {argument.dtype}, which kernels have no type for")
+            raise self.refusal(f"is an array of {data.dtype}, which kernels have no type for")
         if ndim < 0:
-            raise self.refusal(f"must hold elements of type {self.annotation.dtype}, but has shape {argument.shape}")
-        kind = ArrayKind(tensor(scalar, argument.shape[ndim:]), ndim)
-        call.key.append(kind)
-        call.values += argument.shape[:ndim]
-        call.hosts += ((len(call.arrays), self, argument),)
-        call.arrays.append((argument.ctypes.data, argument.shape, argument.strides, kind))
+            raise self.refusal(f"must hold elements of type {self.annotation.dtype}, but has shape {data.shape}")
+        call.key.append(kind := ArrayKind(tensor(scalar, data.shape[ndim:]), ndim, len(arrays) > 1))
+        call.values += data.shape[:ndim]
+        for array in arrays:
+            if array.own is None:
+                call.hosts += ((len(call.arrays), self, array),)
+            call.arrays.append(array.own or (array.identity, kind.element))
 
     def collect_type(self, argument: Any, call: Call) -> None:
         if not isinstance(argument, NDArray):
@@ -261,14 +270,15 @@ class ArrayParameter(Parameter):
         scalar = dtype.dtype if isinstance(dtype, MatrixType) else dtype
         if scalar is None or ndim is None or None in shape:
             raise self.refusal("needs a whole type to stand for an array: `ti.types.ndarray(dtype=ti.f32, ndim=1)`")
-        call.key.append(ArrayKind(tensor(scalar_type(scalar), shape), ndim))
-        call.arrays.append(object())
+        call.key.append(ArrayKind(tensor(scalar_type(scalar), shape), ndim, bool(argument.needs_grad)))
+        call.arrays += [object() for _ in range(1 + bool(argument.needs_grad))]
 
     def declare(self, declaration: Declaration) -> ArrayView:
         kind = next(declaration.key)
         assert isinstance(kind, ArrayKind)
         self._check(kind)
-        return ArrayView(declaration.array(kind, self.identifier), clamp=self.annotation.boundary == "clamp")
+        array = declaration.array(kind, self.identifier)
+        return ArrayView(array, clamp=self.annotation.boundary == "clamp", grad=declaration.grads.get(array))
 
     def _check(self, kind: ArrayKind) -> None:
         dtype, element = self.annotation.dtype, kind.element

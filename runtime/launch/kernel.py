@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from glisk.runtime import session, stream
+from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.ndarrays import Ndarray
@@ -17,13 +18,15 @@ from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.config import suggest
 from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
 from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
+from glisk.runtime.launch.gradients import gradient_of
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.launch.repeats import Repeat, Repeats, Unsuited
+from glisk.runtime.launch.seeds import Draws
 from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
 from glisk.runtime.launch.variants import Family, Key, Match, Variant, with_most_of
 from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
-from glisk.transpiler.frontend.function import Function, Kind
+from glisk.transpiler.frontend.function import Definition, Function, Kind
 from glisk.transpiler.frontend.state.context import Dependencies, active_tracer
 from glisk.transpiler.frontend.state.tape import Check
 from glisk.transpiler.frontend.trace import Trace, trace
@@ -56,10 +59,13 @@ class Kernel(Function):
         self._families: dict[Key, Family] = {}
         self._parameters: list[Parameter] | None = None
         self._repeats = Repeats([])
+        # For each key, if the kernel draws random numbers and has a gradient.
+        self._draws: dict[Key, Draws] = {}
 
     def _follow(self, newer: Function) -> None:
         super()._follow(newer)
         self.forget()
+        self.grad.forget()
 
     def forget_launches(self) -> None:
         self._repeats.launches.clear()
@@ -101,16 +107,20 @@ class Kernel(Function):
             compile_kernel(traced.kernel, current.options, chosen, call.values if is_whole else None), target
         )
 
-    @property
-    def grad(self) -> Any:
-        refuse("autodiff (`kernel.grad`)")
+    @functools.cached_property
+    def grad(self) -> Kernel:
+        """A kernel with the same arguments, which moves gradients from what this one writes to what it reads."""
+        return Gradient(self)
 
     def _call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
         if _tracer() is not None:
             return super().__call__(*arguments, **keywords)
         if _consumers:
             stream.announce_call()
-        parameters = self._prepare() if self._parameters is None else self._parameters
+        parameters = self.parameters
+        if differentiator := stream.differentiator:
+            is_plain = not keywords and len(arguments) == len(parameters)
+            return differentiator.call(self, arguments if is_plain else self._bind(arguments, keywords))
         if keywords or len(arguments) != len(parameters):
             arguments = self._bind(arguments, keywords)
             if not _consumers and (repeat := self._repeats.launches.get(self._repeats.ids(arguments))):
@@ -141,7 +151,7 @@ class Kernel(Function):
 
     def line_up(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[tuple[Parameter, Any]]:
         """Each parameter, with its argument."""
-        return list(zip(self._parameters or self._prepare(), self._bind(arguments, keywords), strict=True))
+        return list(zip(self.parameters, self._bind(arguments, keywords), strict=True))
 
     def repeat_for(self, arguments: Sequence[Any]) -> tuple[Repeat, list[int | float]]:
         """The earlier launch that a call would repeat, and its scalars. Raises `Unsuited` if there is none."""
@@ -152,7 +162,7 @@ class Kernel(Function):
 
     def look_up(self, arguments: Sequence[Any]) -> tuple[Plan, list[int | float], list[Storage], Buffers]:
         """What a call without NumPy arrays would launch."""
-        call, match = self._match(self._parameters or self._prepare(), arguments)
+        call, match = self._match(self.parameters, arguments)
         scalars, arrays = [*call.values, *match.scalars], call.arrays + match.captured
         plan = match.variant.plan_for(scalars)
         buffers = plan.bind(arrays)
@@ -161,6 +171,16 @@ class Kernel(Function):
                 return plan, scalars, arrays, buffers
         self._repeats.remember(plan, buffers, arguments, match)
         return plan, scalars, arrays, buffers
+
+    def resolve(self, arguments: Sequence[Any]) -> tuple[Call, Plan, list[int | float], list[Storage]]:
+        """Likewise with any arrays. Those of other libraries still have their stand-ins."""
+        call, match = self._match(self.parameters, arguments)
+        scalars = [*call.values, *match.scalars]
+        return call, match.variant.plan_for(scalars), scalars, call.arrays + match.captured
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self._prepare() if self._parameters is None else self._parameters
 
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)
@@ -261,17 +281,70 @@ class Kernel(Function):
         compiled = compile_kernel(traced.kernel, current.options, current.device.target, [*call.values, *scalars])
         if current.print_ir:
             print(*sources(compiled, "ir"), sep="\n")
-        storages, name = declaration.captures.storages, self.definition.function.__qualname__
+        storages, name = declaration.captures.storages, self.qualified_name
         traced = replace(traced, dependencies=Dependencies())  # they hold the user's objects
         params = [*declaration.params, *tape.params]
         plan = Plan(current, stream.Specialisation(name, traced, compiled, params, frozenset(storages)))
+        if plan.seeded:
+            self._arrange_draws(plan, key, declaration)
         captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
         variant = Variant(plan, check, dependencies, call, captured, templates.values())
         stream.announce_compiled(plan.code, time.perf_counter() - start)
         return Match(variant, [step.value for step in tape.arrays], captured, scalars)
 
+    def _arrange_draws(self, plan: Plan, key: Key, declaration: Declaration) -> None:
+        if declaration.grads or not twins.twins("grad").keys().isdisjoint(declaration.captures.arrays):
+            plan.draws = self._draws_for(plan, key, declaration).fresh
+
+    def _draws_for(self, plan: Plan, key: Key, declaration: Declaration) -> Draws:
+        return self._draws.setdefault(
+            key, Draws(plan.session, len(declaration.params), plan.code.trace.kernel.position)
+        )
+
+    @property
+    def qualified_name(self) -> str:
+        return self.definition.function.__qualname__
+
     def __reduce__(self) -> str:
-        return str(self.definition.function.__qualname__)
+        return self.qualified_name
+
+
+class Gradient(Kernel):
+    """A kernel's `grad`. It is traced from the same code, and starts afresh when that, or a field's `grad`, is new."""
+
+    def __init__(self, primal: Kernel) -> None:
+        self._primal, self.kind = primal, primal.kind
+        self.__name__, self.__doc__ = primal.__name__, primal.__doc__
+        self._made_for: object = None
+        self.forget()
+
+    @property
+    def definition(self) -> Definition:  # type: ignore[override]
+        return self._primal.definition
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self._primal.qualified_name}.grad"
+
+    @property
+    def grad(self) -> NoReturn:
+        refuse("second derivatives (`kernel.grad.grad`)")
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        if self._made_for != (now := (self.definition.revision, twins.revision)):
+            self.forget()
+            self._made_for = now
+        return super().parameters
+
+    def _trace(
+        self, key: Key, templates: dict[int, Any], changing: frozenset[int] = frozenset()
+    ) -> tuple[Trace, Declaration]:
+        traced, declaration = super()._trace(key, templates, changing)
+        return gradient_of(traced, declaration), declaration
+
+    def _arrange_draws(self, plan: Plan, key: Key, declaration: Declaration) -> None:
+        plan.draws = self._primal._draws_for(plan, key, declaration).again
 
 
 class BoundKernel(functools.partial[Any]):
@@ -280,6 +353,11 @@ class BoundKernel(functools.partial[Any]):
     def shaders(self, /, *arguments: Any, **keywords: Any) -> list[str]:
         assert isinstance(self.func, Kernel)
         return self.func.shaders(*self.args, *arguments, **keywords)
+
+    @property
+    def grad(self) -> BoundKernel:
+        assert isinstance(self.func, Kernel)
+        return BoundKernel(self.func.grad, *self.args)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)
@@ -297,8 +375,8 @@ def _aliased(key: Key, call: Call, captured: Mapping[Storage, Contents]) -> Key:
 
 
 def kernels_in_use() -> list[Kernel]:
-    """Those that have been called in this session."""
-    return [each for each in session.current().kernels if isinstance(each, Kernel)]
+    """Those that have been called in this session. Their gradients follow them."""
+    return [each for each in session.current().kernels if isinstance(each, Kernel) and not isinstance(each, Gradient)]
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage, gather
 from glisk.runtime.devices.base import Dispatch, Program, Span
+from glisk.runtime.launch.seeds import Seeds, fresh_seeds
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
@@ -43,7 +44,9 @@ class Plan:
         compiled = code.compiled
         self.session, self.device, self.code = session, session.device, code
         self.used = frozenset(compiled.arrays)
-        self.seeded = compiled.seeded
+        self.seeded = compiled.seeded or any(seed in task.params for task in compiled.tasks for seed in ir.SEEDS)
+        # Where its seeds come from, if they are not simply the session's next.
+        self.draws: Callable[[Sequence[int | float] | None], Seeds] | None = None
         self.scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
         reports = compiled.reports
         self.log = reports and session.logs.open(compiled.name, reports, self.scratch[reports.log])
@@ -88,7 +91,7 @@ class Plan:
         return self.run(stream.submit, self.command(scalars, arrays, buffers))
 
     def command(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> stream.Launch:
-        seeds = self.draw_seeds() if self.seeded else ()
+        seeds = self.draw_seeds(scalars) if self.seeded else ()
         dispatches = self.dispatches(scalars, seeds, buffers)
         return stream.Launch(self.code, scalars, arrays, self.scratch, seeds, self.device, dispatches)
 
@@ -106,9 +109,8 @@ class Plan:
                 self.session.logs.check()
             return self.code.trace.read_result(self._read)
 
-    def draw_seeds(self) -> tuple[int, int]:
-        draw = self.session.seeds.getrandbits
-        return draw(32), draw(32)
+    def draw_seeds(self, scalars: Sequence[int | float] | None = None) -> Seeds:
+        return self.draws(scalars) if self.draws else fresh_seeds(self.session)
 
     def _allocate(self, array: ir.Array) -> Storage:
         size = array.type.bytes(tuple(extent or 0 for extent in array.type.shape))

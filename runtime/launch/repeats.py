@@ -50,7 +50,7 @@ class Repeat:
         """`Plan.launch`, for when the stream has no consumer to build a command for."""
         self, values = self.resolve(arguments)
         plan = self.plan
-        dispatches = plan.dispatches(values, plan.draw_seeds() if plan.seeded else (), self.buffers)
+        dispatches = plan.dispatches(values, plan.draw_seeds(values) if plan.seeded else (), self.buffers)
         if plan.answers or plan.log:
             return plan.run(plan.device.launch, dispatches)
         return plan.device.launch(dispatches)

@@ -101,6 +101,7 @@ class Variant:
             current, code = self.plan.session, self.plan.code
             compiled = compile_kernel(code.trace.kernel, current.options, current.device.target, ())
             self.general = Plan(current, replace(code, compiled=compiled))
+            self.general.draws = self.plan.draws
         return self.general
 
 

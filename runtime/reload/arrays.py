@@ -22,7 +22,7 @@ def storages(array: Any) -> list[Storage]:
     if isinstance(array, StructField):
         return [storage for member in array._members.values() for storage in storages(member)]
     if isinstance(array, NumericField):
-        return [array._allocated.storage] if hasattr(array, "_allocated") else storages(getattr(array, "_whole", None))
+        return [array._allocated.storage] if array._allocated else storages(getattr(array, "_whole", None))
     return [array._storage] if isinstance(array, Ndarray) else []
 
 

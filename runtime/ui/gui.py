@@ -273,8 +273,9 @@ class GUI(Surface):
 
 def _xy(position: Any) -> tuple[float, float]:
     try:
-        return float(position[0]), float(position[1])
-    except (TypeError, IndexError):
+        x, y = position.flat[:2] if isinstance(position, np.ndarray) else (position[0], position[1])
+        return float(x), float(y)
+    except (TypeError, IndexError, ValueError):
         raise ValueError(f"a position is two numbers, not {position!r}") from None
 
 

@@ -58,7 +58,7 @@ class Trace:
 
     def read_result(self, read: Callable[[ir.Array], HostArray]) -> Computed:
         """What the kernel returned, given a way to read the scalars of one of its scratch arrays."""
-        return _read(self.result, read)
+        return map_result(self.result, lambda array: result_value(array, read(array)))
 
 
 def trace(
@@ -147,10 +147,15 @@ def _store_result(value: object) -> StoredResult:
     return array
 
 
-def _read(result: object, read: Callable[[ir.Array], HostArray]) -> object:
+def result_value(array: ir.Array, scalars: HostArray) -> Computed:
+    data = np.asarray(scalars).astype(array.element.scalar.numpy).reshape(array.element.shape)
+    return Matrix(data) if data.ndim else data.item()
+
+
+def map_result(result: object, convert: Callable[[ir.Array], object]) -> Computed:
+    """A stored result, with each of its scratch arrays converted."""
     if isinstance(result, ir.Array):
-        data = np.asarray(read(result)).astype(result.element.scalar.numpy).reshape(result.element.shape)
-        return Matrix(data) if data.ndim else data.item()
+        return convert(result)
     if isinstance(result, Struct):
-        return result._map(lambda _, member: _read(member, read))
-    return [_read(part, read) for part in result] if isinstance(result, list) else None
+        return result._map(lambda _, member: map_result(member, convert))
+    return [map_result(part, convert) for part in result] if isinstance(result, list) else None

@@ -274,6 +274,8 @@ class Function:
     body: Block
     results: tuple[Value, ...]
     position: Position | None = None
+    # The name of the rule that gives its derivative, if its body is not to be differentiated.
+    rule: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -407,6 +409,8 @@ class Kernel:
     body: Block
     position: Position
     constant_names: Mapping[Const, ConstantName] = field(default_factory=dict)
+    # It goes again over what another kernel has done, so a bad index or divisor has been reported already.
+    is_derived: bool = False
 
 
 class ConstantName(NamedTuple):

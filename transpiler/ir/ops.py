@@ -266,6 +266,9 @@ OUTER = OpDef("outer", _product(lambda a, b: a + b if len(a) == len(b) == 1 else
 MATMUL = OpDef("matmul", _product(_matmul_shape), np.matmul, elementwise=False)
 TRANSPOSE = OpDef("transpose", _product(lambda a: a[::-1] if len(a) == 2 else None), np.transpose, elementwise=False)
 
+# Loads from the array that is its attribute have no derivative, in the block that it stands in. Nothing uses it.
+STOP_GRAD = OpDef("stop_grad", lambda *_: u1, elementwise=False, pinned=True)
+
 # 32 fresh bits.
 RANDOM = OpDef("random", lambda *_: u32, elementwise=False, pinned=True, per_thread=True)
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from glisk.transpiler import language as ti
-from glisk.transpiler.library.scaling import check_symmetric, direction, magnitude
+from glisk.transpiler.library.scaling import differentiated_as, direction, magnitude
 
 
 @ti.pyfunc
@@ -17,6 +17,7 @@ def polar2(a: Any) -> Any:
 
 
 @ti.pyfunc
+@differentiated_as("svd")
 def svd2(a: Any) -> Any:
     orthogonal, stretch = polar2(a)
     mean, root, axis = _principal_axis(stretch)
@@ -26,8 +27,8 @@ def svd2(a: Any) -> Any:
 
 
 @ti.pyfunc
+@differentiated_as("sym_eig")
 def sym_eig2(a: Any) -> Any:
-    check_symmetric(a)
     mean, root, axis = _principal_axis(a)
     c, s = ti.select(axis[0] < 0, -axis, axis)
     flip = ti.select(s < 0, -1, 1)

@@ -7,7 +7,7 @@ visits all three pairs. It ends once three turns in a row have had nothing to do
 from typing import Any
 
 from glisk.transpiler import language as ti
-from glisk.transpiler.library.scaling import check_symmetric, epsilon, magnitude
+from glisk.transpiler.library.scaling import differentiated_as, epsilon, magnitude
 
 MAX_TURNS = 36  # convergence is quadratic: f32 takes about 12 turns and f64 about 15
 
@@ -30,6 +30,7 @@ def _axes(like: Any, scale: Any) -> Any:
 
 
 @ti.pyfunc
+@differentiated_as("svd")
 def svd3(a: Any) -> Any:
     # One-sided Jacobi turns the columns b of A @ V until they are orthogonal; then they are the columns of U @ S.
     # It never forms A.T @ A, which would lose the small singular values.
@@ -77,8 +78,8 @@ def polar3(a: Any) -> Any:
 
 
 @ti.pyfunc
+@differentiated_as("sym_eig")
 def sym_eig3(a: Any) -> Any:
-    check_symmetric(a)
     scale = magnitude(a)
     diagonal, off = ti.Vector([a[0, 0], a[1, 1], a[2, 2]]) / scale, ti.Vector([a[0, 1], a[1, 2], a[0, 2]]) / scale
     v0, v1, v2 = _axes(a, scale)

@@ -9,6 +9,7 @@ from typing import Any
 from glisk.transpiler import language as ti
 from glisk.transpiler.errors import KernelTypeError
 from glisk.transpiler.library import closed_form, jacobi
+from glisk.transpiler.library.scaling import check_symmetric
 
 
 def svd(A: Any, dt: Any = None) -> Any:
@@ -29,7 +30,9 @@ def sym_eig(A: Any, dt: Any = None) -> Any:
 
     The values fall for a 2x2 matrix and rise for a 3x3 one.
     """
-    return _apply("sym_eig", {2: closed_form.sym_eig2, 3: jacobi.sym_eig3}, A, dt)
+    results = _apply("sym_eig", {2: closed_form.sym_eig2, 3: jacobi.sym_eig3}, A, dt)
+    check_symmetric(_as_float(A, dt))
+    return results
 
 
 def eig(A: Any, dt: Any = None) -> Any:

@@ -1,8 +1,19 @@
 """What the decompositions share: guards against overflow, zero and rounding."""
 
+from collections.abc import Callable
 from typing import Any
 
 from glisk.transpiler import language as ti
+
+
+def differentiated_as(rule: str) -> Callable[[Any], Any]:
+    """Mark a pure function whose derivative comes from `autodiff/decompositions.py`, not from its body."""
+
+    def mark(function: Any) -> Any:
+        function.derivative_rule = rule
+        return function
+
+    return mark
 
 
 def epsilon(like: Any) -> Any:

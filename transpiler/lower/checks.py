@@ -82,7 +82,7 @@ class _Checker(Forwarder, RangedRewriter):
                 source, *path = self.each(node.args)
                 inside = self._check(_components(source.name, source.type.shape), path, is_write=False)
                 return super().visit(node) if inside is None else self.zero_unless(inside, self.extract(source, path))
-            if node.op.divides and node.type.scalar.is_integer:
+            if node.op.divides and node.type.scalar.is_integer and not self._compilation.is_derived:
                 return self._divide(node)
         return super().visit(node)
 
@@ -122,6 +122,8 @@ class _Checker(Forwarder, RangedRewriter):
             return None
         self._has_doubted = True
         inside = self.all_of(step.inside for step in subscript if step.inside)
+        if self._compilation.is_derived:
+            return inside
         if isinstance(inside, Const) and self._certain:
             raise subject.refusal(subscript, self.position)
         raises = is_write or self._compilation.options.refuses_bad_reads

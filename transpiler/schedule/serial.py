@@ -22,7 +22,10 @@ def serialise(task: ir.Task, compilation: Compilation) -> ir.Task:
     Threads that share memory or wait for one another have no serial reading, so they stay as they are.
     """
     loop = access.parallel_loop(task)
-    if loop is None or not (compilation.options.serial or _outruns_the_driver(loop, compilation)):
+    if loop is None:  # It needs no atomics, and the device may lack those for 64 bits.
+        wide = {root for root in access.effects(task.body).writes if root.element.scalar.bits == 64}
+        return task.with_body(without_atomics(task.body, wide, compilation))
+    if not (compilation.options.serial or _outruns_the_driver(loop, compilation)):
         return task
     inside = access.summary(loop)
     if inside.has_barrier or any(isinstance(root, ir.Shared) for root in inside.roots):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import addressof, c_uint
-from functools import cache
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +18,7 @@ from glisk.runtime.devices.opengl import bulk, calls, commands, features, nvidia
 from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
 from glisk.runtime.devices.opengl.context import Context, GLContext
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
+from glisk.runtime.devices.opengl.nvidia_cuda import NvidiaCuda
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
 from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
@@ -66,6 +67,7 @@ class GLDevice(Device):
         self._memory = nvidia_memory.open_memory(gl, self.context.gl.info["GL_VENDOR"], extensions)
         if self._memory:
             self.allocator = "libcuda, from 1 MiB"
+            self.cuda = NvidiaCuda(self._memory, partial(self._queue.turn, self._adopt))
         self._queue.take_errors()  # a trial that failed is no command of the program's
         self._staging = staging.Staging(gl)
         self._bulk = bulk.Bulk(self)
@@ -195,6 +197,19 @@ class GLDevice(Device):
             if not queue.take_errors():
                 return buffer
         raise DeviceError(failure)
+
+    def _adopt(self, size: int, make: Callable[[], int | None]) -> GLBuffer:
+        self._collect()
+        try:
+            name = make()
+        except MemoryError:
+            raise DeviceError(f"out of memory on {self.name}: cannot allocate {size:,} bytes") from None
+        if name is None:
+            raise DeviceError(f"the driver of {self.name} will not share this memory with CUDA")
+        buffer = GLBuffer(self._gl, self._garbage, name, size)
+        self._queue.submit(self._filling(Span(buffer, 0, size), 0))
+        self._queue.finish()
+        return buffer
 
     def _import(self, size: int) -> int | None:
         """A buffer in libcuda's memory, if that suits the size and works. A failed import gives only zeros."""

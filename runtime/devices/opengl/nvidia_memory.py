@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -36,26 +37,28 @@ class _Properties(ctypes.Structure):
 
 class NvidiaMemory:
     def __init__(self, gl: Calls, cuda: Any, device: int) -> None:
-        self._gl, self._cuda = gl, cuda
+        self._gl, self.cuda, self.device = gl, cuda, device
         self._properties = _Properties(PINNED, POSIX_FILE_DESCRIPTOR, ON_DEVICE, device)
 
-    def new_buffer(self, size: int) -> int | None:
+    def new_buffer(self, size: int, on_made: Callable[[c_uint64, int], None] | None = None) -> int | None:
         """An OpenGL buffer that frees its memory when deleted, or None if the driver will not make one this way.
 
-        Raises MemoryError if the GPU is full.
+        `on_made` is lent the memory's handle and size. Raises MemoryError if the GPU is full.
         """
         padded, handle, descriptor = -(-size // PAGE) * PAGE, c_uint64(), c_int()
-        status = self._cuda.cuMemCreate(byref(handle), c_size_t(padded), byref(self._properties), c_uint64(0))
+        status = self.cuda.cuMemCreate(byref(handle), c_size_t(padded), byref(self._properties), c_uint64(0))
         if status == CUDA_OUT_OF_MEMORY:
             raise MemoryError
         if status:
             return None
         try:
-            if self._cuda.cuMemExportToShareableHandle(byref(descriptor), handle, POSIX_FILE_DESCRIPTOR, c_uint64(0)):
+            if on_made:
+                on_made(handle, padded)
+            if self.cuda.cuMemExportToShareableHandle(byref(descriptor), handle, POSIX_FILE_DESCRIPTOR, c_uint64(0)):
                 return None
             return self._import(descriptor.value, padded)
         finally:
-            self._cuda.cuMemRelease(handle)
+            self.cuda.cuMemRelease(handle)
 
     def _import(self, descriptor: int, padded: int) -> int | None:
         gl, memory, buffer = self._gl, c_uint(), c_uint()

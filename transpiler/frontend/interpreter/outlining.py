@@ -88,11 +88,13 @@ def inline_or_call(
     result = interpret(inside)
     body = builder.close()
     results = None if signature is None or tracer.objects.change_count > change_count else _values_in(result)
-    if results and all(map(_fits_a_register, arguments + results)) and _is_large_and_pure(body, first_cell, results):
+    rule = getattr(definition.function, "derivative_rule", None)
+    fits = all(map(_fits_a_register, arguments + (results or [])))
+    if results and fits and (rule or _is_large_and_pure(body, first_cell, results)):
         params = tuple(ir.Param(cell.target, name=cell.root.name) for cell in cells)
         prologue = tuple(ir.Store(cell, param) for cell, param in zip(cells, params, strict=True))
         position = definition.position(definition.node)
-        function = ir.Function(definition.code.co_name, params, prologue + body, tuple(results), position)
+        function = ir.Function(definition.code.co_name, params, prologue + body, tuple(results), position, rule)
         outlined = tracer.outlined[definition, signature] = _Outlined(function, result)
         return outlined.call(arguments)
     for cell, argument in zip(cells, arguments, strict=True):

@@ -81,6 +81,9 @@ class View(Indexable):
     def element(self, indices: Sequence[ir.Value]) -> Assignable:
         raise NotImplementedError
 
+    def roots(self) -> list[ir.Root]:
+        return []
+
     def _kernel_view(self) -> View:
         return self
 
@@ -94,8 +97,14 @@ class ArrayView(View):
     With `clamp`, indices that are out of range mean the nearest element.
     """
 
-    def __init__(self, root: ir.Array | ir.Shared, component: int | None = None, clamp: bool = False) -> None:
-        self._root = root
+    def __init__(
+        self,
+        root: ir.Array | ir.Shared,
+        component: int | None = None,
+        clamp: bool = False,
+        grad: ir.Array | None = None,
+    ) -> None:
+        self._root, self._grad = root, grad
         self._path = () if component is None else ir.path_to(root.element.shape, component)
         self._clamp = clamp
         self._extents = root.extents if isinstance(root, ir.Array) else tuple(map(ir.integer, root.shape))
@@ -130,8 +139,13 @@ class ArrayView(View):
         return self._root.element.scalar
 
     @property
-    def grad(self) -> NoReturn:
-        raise KernelSyntaxError("Glisk does not support autodiff, so an argument has no `grad`\nPass it separately.")
+    def grad(self) -> ArrayView:
+        if self._grad is None:
+            raise KernelSyntaxError(f"`{self._root.name}` has no `grad`\nMake it with `needs_grad=True`.")
+        return ArrayView(self._grad, clamp=self._clamp)
+
+    def roots(self) -> list[ir.Root]:
+        return [self._root]
 
     def element_shape(self) -> Shape:
         return () if self._path else self._root.element.shape
@@ -159,6 +173,9 @@ class StructArrayView(View):
 
     def bounds(self) -> list[tuple[ir.Value, ir.Value]]:
         return next(iter(self._members.values()))._kernel_view().bounds()
+
+    def roots(self) -> list[ir.Root]:
+        return [root for member in self._members.values() for root in member._kernel_view().roots()]
 
     def element(self, indices: Sequence[ir.Value]) -> Struct:
         places: dict[str, object] = {name: x._kernel_view().element(indices) for name, x in self._members.items()}

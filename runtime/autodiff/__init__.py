@@ -1,0 +1,1 @@
+"""Derivatives of whole programs: the tape, and forward mode."""

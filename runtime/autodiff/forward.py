@@ -1,0 +1,91 @@
+"""`ti.ad.FwdMode`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from glisk.runtime import stream
+from glisk.runtime.arrays import twins
+from glisk.runtime.arrays.fields import NumericField
+from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.autodiff.code import Bound, bind
+from glisk.runtime.autodiff.following import Following, Placed, Prepared
+from glisk.runtime.autodiff.host_steps import clear
+from glisk.runtime.autodiff.numbers import Followed, Parents
+from glisk.runtime.autodiff.timeline import Scalars
+from glisk.runtime.launch.plan import Plan
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelRuntimeError
+from glisk.transpiler.public import public
+
+
+class _Tangents(Following):
+    kind = "dual"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._touched: set[Storage] = set()
+
+    def prepare(self, plan: Plan, scalars: Scalars, arrays: Sequence[Storage], placed: Sequence[Placed]) -> Prepared:
+        self._touched.update(arrays[slot] for slot in plan.used if isinstance(slot, int))
+        if not any(each.part.outputs for each in placed):
+            return Prepared(plan, [Bound(lambda _: plan, arrays)], None)
+        steps = [
+            bind(pieces.routine(part, "dual", part.with_tangents if part.outputs else part.forward, False), memory)
+            for pieces, part, memory in placed
+        ]
+        return Prepared(plan, steps, placed[0].pieces)
+
+    def run(self, steps: Sequence[Any], scalars: Scalars, seeds: Sequence[int]) -> Any:
+        return [step.launch(scalars, seeds) for step in steps][-1]
+
+    def on_update(self, command: stream.Update) -> None:
+        """As on a tape, a write is a constant, unless no kernel has touched the array yet."""
+        assert isinstance(command, stream.Write | stream.Fill | stream.Copy) and isinstance(command.target, Storage)
+        if command.target in self._touched and command.target in self.derivatives and not self.silence:
+            clear(self.derivatives[command.target], command.offset, command.size)
+
+    def on_input(self, number: Followed, derivative: Storage, param: ir.Param) -> None:
+        derivative.write(0, np.array([number.derivative], param.type.scalar.numpy))
+
+    def on_result(self, value: float, storage: Storage, array: ir.Array) -> Followed:
+        return Followed(value, self, self.derivatives[storage].read(0, 1, array.element.scalar.numpy).item())
+
+    def derive(self, value: float, parents: Parents) -> Followed:
+        return Followed(value, self, sum(parent.derivative * slope for parent, slope in parents if parent.derivative))
+
+
+@public("glisk.ad")
+class FwdMode:
+    """In its block, kernels also compute each field's `dual`: its derivative as `param` moves along `seed`."""
+
+    def __init__(self, loss: Any, param: Any, seed: Any = None, clear_gradients: bool = True) -> None:
+        self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
+
+    def __enter__(self) -> Self:
+        for field in (self.param, *(self.loss if isinstance(self.loss, list | tuple) else [self.loss])):
+            if not (isinstance(field, NumericField) and field.dtype.is_float):
+                raise KernelRuntimeError(f"forward mode's `loss` and `param` are fields of floats, not {field!r}")
+            _ = field.dual
+        shape = self.param.shape + self.param.element_shape
+        if self.seed is None and shape:
+            raise KernelRuntimeError(f"`seed` is not set, and `param` has shape {shape}: give a number for each scalar")
+        seed = np.asarray(1.0 if self.seed is None else self.seed)
+        if seed.size != np.prod(shape):
+            raise KernelRuntimeError(f"`seed` has {seed.size} numbers, but `param` has shape {shape}")
+        self._tangents = _Tangents()
+        self._tangents.open()
+        for twin in twins.twins("dual").values() if self.clear_gradients else ():
+            clear(twin.storage)
+        self.param.dual.from_numpy(seed.reshape(shape))
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
+        self._tangents.close()
+        losses = self.loss if isinstance(self.loss, list | tuple) else [self.loss]
+        if not any(each is self.param for each in losses):
+            self.param.dual.fill(0)

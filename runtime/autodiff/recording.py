@@ -1,0 +1,136 @@
+"""Reverse mode: following a program's calls, and going back through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from glisk.runtime import stream
+from glisk.runtime.arrays import twins
+from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.autodiff.code import Bound, bind
+from glisk.runtime.autodiff.following import Following, Placed, Prepared
+from glisk.runtime.autodiff.host_steps import HostWrite, OnTheWayBack, clear
+from glisk.runtime.autodiff.numbers import Followed, Parents
+from glisk.runtime.autodiff.steps import Differentiable, Noting, Task
+from glisk.runtime.autodiff.timeline import Scalars, Step, Timeline
+from glisk.runtime.autodiff.tracks import ALL, Arena, Checkpoint, Track
+from glisk.runtime.launch.plan import Plan
+from glisk.transpiler import ir
+
+
+class _Audit(Step):
+    def __init__(self, bound: Bound) -> None:
+        self._bound = bound
+
+    def run(self, scalars: Scalars, seeds: Sequence[int], is_repeat: bool) -> None:
+        if not is_repeat:
+            self._bound.launch(scalars, seeds)
+
+
+class Recording(Following):
+    kind = "grad"
+
+    def __init__(self, uses_twins: bool = True, validates: bool = False, is_repeatable: bool = False) -> None:
+        super().__init__(uses_twins)
+        self.timeline = Timeline(is_repeatable)
+        self.reached: set[Storage] = set()
+        self.turns = 0
+        self._tracks: dict[Storage, Track] = {}
+        self._marks: dict[Storage, Storage] | None = {} if validates else None
+
+    def track(self, storage: Storage) -> Track:
+        return self._tracks.get(storage) or self._tracks.setdefault(storage, Track(storage))
+
+    def prepare(self, plan: Plan, scalars: Scalars, arrays: Sequence[Storage], placed: Sequence[Placed]) -> Prepared:
+        is_whole = len(placed) == 1 and not placed[0].part.notes.noted and plan.code.trace.result is None
+        itself = Bound(lambda _: plan, arrays) if is_whole else None
+        steps: list[Step] = []
+        for each in placed:
+            if self._marks is not None and each.part.marks:
+                steps.append(self._audit(each, self._marks))
+            kind = Task if not each.part.outputs else Noting if each.part.notes.noted else Differentiable
+            steps.append(kind(self, each, scalars, itself, self.silence == "custom"))
+        return Prepared(plan, steps, placed[0].pieces if placed else None)
+
+    def _audit(self, placed: Placed, known: dict[Storage, Storage]) -> Step:
+        pieces, part, memory = placed
+        tables = {
+            table: known.setdefault(
+                memory[array], Storage(self.session, table.type.bytes((1 << 16,)), "a tape's marks")
+            )
+            for array, table in part.marks.items()
+        }
+        return _Audit(bind(pieces.routine(part, "audit", part.audit, True), memory | tables))
+
+    def run(self, steps: Sequence[Any], scalars: Scalars, seeds: Sequence[int]) -> None:
+        for step in steps:
+            self.timeline.add(step, scalars, seeds)
+
+    def on_update(self, command: stream.Update) -> None:
+        """Until a kernel has touched it, the host is only setting an input, whose gradient is wanted."""
+        assert isinstance(command, stream.Write | stream.Fill | stream.Copy) and isinstance(command.target, Storage)
+        track = self.track(command.target)
+        self.timeline.count_touches()
+        is_used = track.touched & track.slabs_at(command.offset, command.size) and not self.silence
+        self.timeline.add(HostWrite(command, track, self.derivatives.get(command.target) if is_used else None))
+
+    def on_the_way_back(self, action: Any) -> None:
+        with self.unseen():
+            self.timeline.add(OnTheWayBack(action))
+
+    def on_input(self, number: Followed, derivative: Storage, param: ir.Param) -> None:
+        def collect() -> None:
+            number.derivative += derivative.read(0, 1, param.type.scalar.numpy).item()
+            clear(derivative)
+
+        self.on_the_way_back(collect)
+
+    def on_result(self, value: float, storage: Storage, array: ir.Array) -> Followed:
+        def seed() -> None:
+            if number.derivative:
+                self.derivatives[storage].write(0, np.array([number.derivative], array.element.scalar.numpy))
+                self.reached.add(storage)
+                number.derivative = 0.0
+
+        number = Followed(value, self)
+        self.on_the_way_back(seed)
+        return number
+
+    def derive(self, value: float, parents: Parents) -> Followed:
+        def share() -> None:
+            for parent, slope in parents if number.derivative else ():
+                parent.derivative += number.derivative * slope
+            number.derivative = 0.0
+
+        number = Followed(value, self)
+        self.on_the_way_back(share)
+        return number
+
+    def run_custom(self, gradient: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]) -> None:
+        """It finds tensors' gradients in the tensors."""
+        self.mirrors.fetch_gradients()
+        gradient(*arguments, **keywords)
+        self.mirrors.send_gradients()
+
+    def release(self) -> None:
+        """Steps refer back to their recording, so its memory would otherwise wait for the cycle collector."""
+        vars(self).clear()
+        self.is_open = False
+
+    def unwind(self) -> None:
+        self.timeline.unwind(self._tracks.values())
+
+    def note_constants(self) -> None:
+        """So that a `grad` which is asked for too late can say so."""
+        twins.passed_over.update(x for x in self._tracks if x not in self.derivatives or x in self.hidden)
+
+    def seal(self) -> Checkpoint:
+        """A copy of what the way back depends on, for when other work comes in between."""
+        sealed, private = Checkpoint(Arena()), {mirror.storage for mirror in self.mirrors.known.values()}
+        for storage, track in self._tracks.items():
+            if storage not in private and (track.needed or self.timeline.has_segments):
+                sealed.cover(track, ALL)
+        return sealed

@@ -1,0 +1,1 @@
+"""Derivatives of kernels, as more IR. They go through the same passes as any kernel."""
