@@ -20,6 +20,8 @@ if _typing.TYPE_CHECKING:  # These load on first use.
     from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
     from glisk.runtime.program.program import program
+    from glisk.runtime.quant import BitpackedFields
+    from glisk.runtime.sparse import activate, append, deactivate, is_active, length, sparse
     from glisk.runtime.ui.gui import GUI, hex_to_rgb, rgb_to_hex
     from glisk.transpiler.library import eig, polar_decompose, randn, solve, svd, sym_eig
 else:
@@ -35,6 +37,7 @@ else:
 __all__ = [
     "ad", "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
     "save", "load", "CheckpointError", "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
+    "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip
 __all__ += _core.__all__

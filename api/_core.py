@@ -62,6 +62,8 @@ ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 _SUBMODULES = ("ad", "math", "profiler", "simt", "tools", "types", "ui")
 _LAZY = {
     **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
+    **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "sparse"), "glisk.runtime.sparse"),
+    "BitpackedFields": "glisk.runtime.quant",
     "export": "glisk.runtime.export",
     "program": "glisk.runtime.program.program",
     **dict.fromkeys(("GUI", "hex_to_rgb", "rgb_to_hex"), "glisk.runtime.ui.gui"),

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from glisk._left_out import LeftOut
+from glisk.runtime.left_out import LeftOut
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelSyntaxError
 from glisk.transpiler.frontend.state.context import current

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from glisk._left_out import LeftOut
+from glisk.runtime.left_out import LeftOut
 from glisk.transpiler.frontend.values import annotations as _annotations
 from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType, matrix, vector
 from glisk.transpiler.frontend.values.kinds import ScalarName
@@ -40,7 +40,7 @@ uint64 = u64
 quant = LeftOut("ti.types.quant", "quantised types")
 texture = LeftOut("ti.types.texture", "textures")
 rw_texture = LeftOut("ti.types.rw_texture", "textures")
-sparse_matrix_builder = LeftOut("ti.types.sparse_matrix_builder", "sparse matrices")
+sparse_matrix_builder: Any = _annotations.TripletList
 
 
 def is_real(dtype: DataType) -> bool:
@@ -66,5 +66,6 @@ def is_tensor(dtype: object) -> bool:
 __all__ = [
     "NDArray", "argpack", "f16", "f32", "f64", "float16", "float32", "float64", "i8", "i16", "i32", "i64", "int8",
     "int16", "int32", "int64", "is_integral", "is_real", "is_signed", "is_tensor", "matrix", "ndarray", "ref",
+    "sparse_matrix_builder",
     "struct", "template", "u1", "u8", "u16", "u32", "u64", "uint1", "uint8", "uint16", "uint32", "uint64", "vector",
 ]  # fmt: skip

@@ -64,6 +64,10 @@ class NDArray:
         return f"ndarray(dtype={self.dtype}, ndim={self.ndim})"
 
 
+class TripletList(NDArray):
+    """The argument is a `ti.linalg.SparseMatrixBuilder`."""
+
+
 def _plain(parameter: object) -> PythonValue:
     if typing.get_origin(parameter) == Literal:
         return typing.get_args(parameter)[0]

@@ -1,0 +1,5 @@
+"""Quantised types."""
+
+from glisk.runtime.left_out import LeftOut
+
+BitpackedFields = LeftOut("ti.BitpackedFields", "quantised types")
