@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
+from glisk._paths import stand_for
 from glisk.runtime.left_out import LeftOut
 from glisk.transpiler.frontend.values import annotations as _annotations
+from glisk.transpiler.frontend.values.datatypes import CompoundType as CompoundType
 from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType, matrix, vector
 from glisk.transpiler.frontend.values.kinds import ScalarName
 from glisk.transpiler.frontend.values.scalars import scalar_type
@@ -36,6 +38,12 @@ uint8 = u8
 uint16 = u16
 uint32 = u32
 uint64 = u64
+
+stand_for(__name__, "annotations compound_types ndarray_type primitive_types texture_type utils")
+NdarrayType, RefType, Template = _annotations.NDArray, _annotations.Ref, _annotations.Template
+real_types = [f16, f32, f64, float]
+integer_types = [i8, i16, i32, i64, u1, u8, u16, u32, u64, int, bool]
+all_types = real_types + integer_types
 
 quant = LeftOut("ti.types.quant", "quantised types")
 texture = LeftOut("ti.types.texture", "textures")
