@@ -21,8 +21,6 @@ for time in np.arange(1, 121) / 60:
         fluid.step()
     frames.append(np.maximum(fluid.density.to_numpy() - 1, 0))
 excess = np.array(frames)
-print(
-    f"{ti.device_info().name}, {options.dim}-D, {options.particles} particles: mean {excess.mean():.2%}, "
-    f"99th percentile {np.percentile(excess, 99):.1%}, in the worst frame {np.percentile(excess, 99, axis=1).max():.1%}, "
-    f"worst particle {excess.max():.0%}"
-)
+print(f"{ti.device_info().name}, {options.dim}-D, {options.particles} particles")
+print(f"mean {excess.mean():.2%}, 99th percentile {np.percentile(excess, 99):.1%}")
+print(f"the same in the worst frame {np.percentile(excess, 99, axis=1).max():.1%}, worst particle {excess.max():.0%}")

@@ -51,7 +51,7 @@ class Fluid:
         self.spacing = column[0] / round(column[0] * (count / math.prod(column[:dim])) ** (1 / dim))
         self.tank = [round(side / self.spacing) * self.spacing for side in tank[:dim]]
         self.reach = REACH * self.spacing
-        # Sound is only as fast as it must be to keep most of the water within 1% of its density, and sets the step.
+        # Sound is only as fast as it must be to keep the mean compression well under 1%, and sets the step.
         self.sound = 10 * math.sqrt(self.gravity * column[1])
         self.dt = 0.35 * self.reach / self.sound
         lattice = np.linalg.norm(np.indices([7] * dim) - 3, axis=0).ravel() / REACH
