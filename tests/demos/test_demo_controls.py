@@ -12,6 +12,7 @@ from glisk.runtime import frames
 
 SMALL = {
     "sph": "--particles=200",
+    "harbour": "--particles=500",
     "mpm": "--rows=20",
     "smoke": "--rows=16",
     "tunnel": "--rows=16",

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import glisk as ti
-from glisk.demos import cloth, galaxy, mpm, pathtracer, smoke, sph, tunnel
+from glisk.demos import cloth, galaxy, harbour, mpm, pathtracer, smoke, sph, tunnel
 
 ROOT = Path(__file__).parents[2]
 WORKLOADS = runpy.run_path(str(ROOT / "benchmarks" / "workloads.py"))["ALL"]
@@ -17,6 +17,7 @@ WORKLOADS = runpy.run_path(str(ROOT / "benchmarks" / "workloads.py"))["ALL"]
 DEMOS = {
     "cloth": (lambda: cloth.Cloth(side=17), (), "velocity"),
     "galaxy": (lambda: galaxy.Galaxies(stars=512, heavy=160, pixels=(48, 30)), (0.02,), "velocity"),
+    "harbour": (lambda: harbour.harbour(500), (), "velocity"),
     "mpm": (lambda: mpm.Tank(rows=20, pixels=40), (), "velocity"),
     "pathtracer": (lambda: pathtracer.PathTracer(pathtracer.arrangement(), (24, 16)), (2,), "mean"),
     "smoke": (lambda: smoke.Smoke(rows=21, detail=2), (), "v"),
@@ -70,7 +71,7 @@ def test_demo(name, on_both):
             solver.step(*arguments)
         values = getattr(solver, state).to_numpy()
         # The fluid keeps its particles sorted by cell, in no promised order within one.
-        return np.sort(values, axis=0) if name == "sph" else values
+        return np.sort(values, axis=0) if name in ("sph", "harbour") else values
 
     theirs, opengl = on_both(compute)
     # A last-bit difference can send the odd ray another way.
