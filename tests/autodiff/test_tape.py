@@ -1,0 +1,309 @@
+"""Derivatives of whole programs."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from glisk.runtime import session
+from tests.autodiff.calculus import check, check_both_modes, variable
+
+
+@pytest.fixture(params=[1 << 20, 0], ids=["copies", "checkpoints"])
+def free_bytes(request, monkeypatch):
+    monkeypatch.setattr("glisk.runtime.autodiff.timeline.FREE_BYTES", request.param)
+
+
+def _summing(ti, field, loss):
+    @ti.kernel
+    def total():
+        for index in ti.grouped(field):
+            loss[None] += field[index] ** 2
+
+    return total
+
+
+def test_state_overwritten_swapped_copied_and_set(ti, free_bytes, capsys):
+    at = [0.4, 1.1, -0.8]
+    rate, loss, push = variable(ti, at), variable(ti, 0), variable(ti, 0, needs_grad=False)
+    old, new = (variable(ti, [0, 0, 0], needs_grad=False) for _ in range(2))
+
+    @ti.kernel
+    def step(source: ti.template(), target: ti.template()):
+        for i in source:
+            target[i] = source[(i + 1) % 3] * ti.sin(rate[i]) + push[None] * target[i]
+        print("stepped")
+
+    def run():
+        old.copy_from(rate)
+        new.fill(1)
+        pair = old, new
+        for k in range(8):
+            push[None] = 1 - k / 8
+            step(*pair)
+            pair = pair[::-1]
+            if k == 4:
+                old[1] = 2
+        _summing(ti, old, loss)()
+
+    def state(r):
+        pair = first, _ = r.copy(), np.ones(3)
+        for k in range(8):
+            pair[1][:] = np.roll(pair[0], -1) * np.sin(r) + (1 - k / 8) * pair[1]
+            pair = pair[::-1]
+            if k == 4:
+                first[1] = 2
+        return first
+
+    with ti.ad.Tape(loss):
+        run()
+    assert_allclose(old.to_numpy(), state(np.array(at)), 1e-5, err_msg="the tape leaves the final state")
+    assert capsys.readouterr().out == "stepped\n" * 8
+    check_both_modes(ti, run, loss, rate, lambda r: np.sum(state(r) ** 2), at)
+
+
+@pytest.mark.parametrize("time_first", [True, False])
+@pytest.mark.parametrize("layout", ["AOS", "SOA"])
+def test_a_ring_of_time_steps(ti, free_bytes, time_first, layout):
+    at = np.linspace(0.2, 1, 6).reshape(2, 3)
+    start, loss = variable(ti, at, rank=1), variable(ti, 0)
+    ring = ti.Vector.field(3, float, (3, 2) if time_first else (2, 3), needs_grad=True, layout=ti.Layout[layout])
+
+    def key(t, i):
+        return (t % 3, i) if time_first else (i, t % 3)
+
+    @ti.kernel
+    def begin():
+        for i in start:
+            ring[key(0, i)] = start[i]
+
+    @ti.kernel
+    def step(t: int):
+        for i in start:
+            ring[key(t + 1, i)] = ti.sin(ring[key(t, 1 - i)] * start[i] + 1)
+            loss[None] += ring[key(t, i)].sum()
+
+    def model(s):
+        now, total = s, 0
+        for _ in range(7):
+            now, total = np.sin(now[::-1] * s + 1), total + now.sum()
+        return total
+
+    with ti.ad.Tape(loss):
+        begin()
+        for t in range(7):
+            step(t)
+    check(loss, start, model, at)
+
+
+def _bytes_in_use():
+    return sum(storage.size for storage in list(session.current().storages) if storage.placed)
+
+
+def test_memory_grows_as_the_square_root_of_the_steps(ti, monkeypatch):
+    monkeypatch.setattr("glisk.runtime.autodiff.timeline.FREE_BYTES", 0)
+    monkeypatch.setattr("glisk.runtime.autodiff.tracks._LARGEST_CHUNK", 1)
+    x, loss, peaks = variable(ti, np.zeros(256)), variable(ti, 0), []
+    total = _summing(ti, x, loss)
+
+    @ti.kernel
+    def step():
+        for i in x:
+            x[i] += 0.001 * x[i] * (1 - x[i])
+
+    @ti.ad.grad_replaced
+    def start():
+        pass
+
+    ti.ad.grad_for(start)(lambda: peaks.append(_bytes_in_use() - base))
+    for steps in (100, 1600):
+        x.fill(0.5)
+        base = _bytes_in_use()
+        with ti.ad.Tape(loss):
+            start()
+            for _ in range(steps):
+                step()
+            total()
+        value, slope = 0.5, 1
+        for _ in range(steps):
+            value, slope = value + 0.001 * value * (1 - value), slope * (1 + 0.001 * (1 - 2 * value))
+        assert_allclose(x.grad.to_numpy(), 2 * value * slope, 1e-3)
+    assert peaks[1] < 5 * peaks[0] and peaks[1] < 1600 * 1024 / 5
+
+
+def test_steps_that_keep_their_own_history_are_not_copied(ti):
+    x, loss, sizes = variable(ti, np.ones((9, 1000))), variable(ti, 0), []
+
+    @ti.kernel
+    def step(t: int):
+        for i in range(1000):
+            x[t + 1, i] = x[t, i] * x[t, (i + 1) % 1000]
+            loss[None] += x[t, i]
+
+    for _ in range(2):
+        with ti.ad.Tape(loss):
+            sizes.append(_bytes_in_use())
+            for t in range(8):
+                step(t)
+            sizes.append(_bytes_in_use())
+    assert sizes[2] == sizes[3] and x.grad[0, 0] == 255
+
+
+def test_an_input_set_inside_the_tape_keeps_its_gradient(ti):
+    push, loss = variable(ti, [0, 0]), variable(ti, 0)
+
+    @ti.kernel
+    def act(t: int):
+        loss[None] += push[t] ** 2
+
+    for _ in range(2):
+        with ti.ad.Tape(loss):
+            for t in range(2):
+                push[t] = t + 1
+                act(t)
+        assert push.grad.to_numpy().tolist() == [2, 4]
+    with ti.ad.Tape(loss, clear_gradients=False):
+        act(0)
+    assert push.grad.to_numpy().tolist() == [4, 4]
+
+
+def test_results_pass_their_derivatives_through_a_program(ti, free_bytes):
+    at = [1.0, 2.0, 4.0]
+    x, loss = variable(ti, at), variable(ti, 0)
+
+    @ti.kernel
+    def squares() -> float:
+        total = 0.0
+        for i in x:
+            total += x[i] ** 2
+        return total
+
+    @ti.kernel
+    def shrink(factor: float):
+        for i in x:
+            x[i] = x[i] * factor + i
+
+    @ti.program
+    def settle():
+        for _ in range(3):
+            size = squares()
+            if size > 10:
+                shrink(2 / np.sqrt(size) - 0.1)
+
+    def model(v):
+        for _ in range(3):
+            v = v * (2 / np.sqrt(v @ v) - 0.1) + np.arange(3) if v @ v > 10 else v
+        return v @ v
+
+    total = _summing(ti, x, loss)
+    check_both_modes(ti, lambda: (settle(), total()), loss, x, model, at)
+    with pytest.raises(TypeError, match="would lose the derivative"), ti.ad.Tape(loss):
+        math.sqrt(squares())
+
+
+def test_custom_gradients_and_none(ti, free_bytes):
+    x, y, loss = variable(ti, [2, 3]), variable(ti, [0, 0]), variable(ti, 0)
+
+    @ti.kernel
+    def cube(scale: float):
+        for i in x:
+            y[i] = scale * x[i] ** 3
+
+    @ti.kernel
+    def spoil():
+        for i in x:
+            x[i] = 0
+
+    @ti.ad.grad_replaced
+    def forward(scale):
+        cube(scale)
+
+    @ti.ad.grad_for(forward)
+    def backward(scale):
+        cube.grad(10 * scale)
+
+    total = _summing(ti, y, loss)
+    with ti.ad.Tape(loss):
+        forward(scale=1)
+        spoil()
+        total()
+        ti.ad.no_grad(total)()
+    assert loss[None] == 2 * (64 + 729) and x.to_numpy().tolist() == [0, 0]
+    assert x.grad.to_numpy().tolist() == [10 * 6 * 2**5, 10 * 6 * 3**5]
+    with pytest.raises(RuntimeError, match="grad_replaced"):
+        ti.ad.grad_for(cube)(backward)
+
+
+def test_validation_raises_where_taichi_would_go_wrong(ti, init_options):
+    ti.init(**init_options, debug=True)
+    x, loss = variable(ti, [2, 3]), variable(ti, 0)
+
+    @ti.kernel
+    def use():
+        loss[None] += x[0] ** 2
+
+    @ti.kernel
+    def change(i: int):
+        x[i] += 1
+
+    with ti.ad.Tape(loss, validation=True):
+        use()
+        change(1)
+    with pytest.raises(AssertionError, match=r"test_tape.py:\d+: this overwrites"), ti.ad.Tape(loss, validation=True):
+        use()
+        change(0)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_grad_check_finds_a_wrong_custom_gradient(ti, factor):
+    x, loss = variable(ti, [2, 3]), variable(ti, 0)
+    total = _summing(ti, x, loss)
+    forward = ti.ad.grad_replaced(lambda: total())
+    ti.ad.grad_for(forward)(lambda: [total.grad() for _ in range(factor)])
+    try:
+        with ti.ad.Tape(loss, grad_check=[x]):
+            forward()
+    except AssertionError as error:
+        assert factor == 2 and "finite differences" in str(error)
+    else:
+        assert factor == 1
+    assert loss[None] == 13 and x.to_numpy().tolist() == [2, 3]
+
+
+def test_numpy_arguments_carry_derivatives_between_calls(ti, free_bytes):
+    at = [1.0, 2.0]
+    x, loss, between = variable(ti, at), variable(ti, 0), np.zeros(2, np.float32)
+
+    @ti.kernel
+    def give(out: ti.types.ndarray()):
+        for i in x:
+            out[i] = x[i] ** 2
+
+    @ti.kernel
+    def take(given: ti.types.ndarray()):
+        for i in x:
+            loss[None] += given[i] * x[i]
+
+    def run():
+        give(between)
+        take(between)
+        between[:] = 7
+        take(between)
+
+    check_both_modes(ti, run, loss, x, lambda v: np.sum(v**3 + 7 * v), at)
+
+
+def test_mistakes_are_named(ti):
+    x, plain, loss = variable(ti, [1, 2]), variable(ti, [1, 2], needs_grad=False), variable(ti, 0)
+    for bad, cause in ((x, "0-D field"), (ti.field(float, ()), "needs_grad"), (3.0, "not a float")):
+        with pytest.raises(RuntimeError, match=cause), ti.ad.Tape(bad):
+            pass
+    with pytest.raises(RuntimeError, match="cannot be nested"), ti.ad.Tape(loss), ti.ad.Tape(loss):
+        pass
+    with pytest.raises(RuntimeError, match="`seed` is not set"), ti.ad.FwdMode(loss, x):
+        pass
+    with ti.ad.Tape(loss):
+        _summing(ti, plain, loss)()
+    with pytest.raises(RuntimeError, match="had no `grad` when a tape ran"):
+        _ = plain.grad
