@@ -18,7 +18,7 @@ LEXERS = {"glsl": "glsl", "vulkan": "glsl", "metal": "cpp", "wgsl": "wgsl", "ir"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_program_argument(parser)
-    parser.add_argument("kernel", help="its name, or Class.name")
+    parser.add_argument("kernel", help="its name, or Class.name; with .grad for its gradient")
     add_target_options(parser, "ir")
     parser.add_argument("--color", choices=["auto", "always", "never"], default="auto", help="auto: on a terminal")
 
@@ -64,12 +64,14 @@ def _find(options: argparse.Namespace, compiler: Compiler) -> Exported:
         variables = vars(run_to_first_frame(options))
     if finder.found:
         return compiler.compile_launch(finder.found)
-    if isinstance(named := variables.get(options.kernel), Kernel | BoundKernel):
-        return compiler.compile_call(named, [])
+    name, is_gradient = options.kernel.removesuffix(".grad"), options.kernel.endswith(".grad")
+    finder = _Finder(name)
+    if isinstance(named := variables.get(name), Kernel | BoundKernel):
+        return compiler.compile_call(named.grad if is_gradient else named, [])
     kernels = [each for each in live_functions if isinstance(each, Kernel) and not each.definition.is_library]
     wanted = [each for each in kernels if finder.wants(each.definition.function.__qualname__)]
     for kernel in sorted(wanted, key=lambda each: each.definition.code.co_firstlineno):
         owners = [each for each in variables.values() if getattr(type(each), kernel.__name__, None) is kernel]
-        return compiler.compile_call(kernel, owners[:1])
+        return compiler.compile_call(kernel.grad if is_gradient else kernel, owners[:1])
     known = ", ".join(sorted({kernel.__name__ for kernel in kernels})) or "none"
     raise UsageError(f"found no kernel `{options.kernel}` in {options.program} by its first frame; it has {known}")

@@ -14,7 +14,9 @@ from glisk.runtime.autodiff.tracks import Track
 
 
 def clear(storage: Storage, offset: int = 0, size: int | None = None) -> None:
-    if storage.placed is not None or storage.initial is not None:
+    """Memory that has never been used is zero already, but an export would not know."""
+    is_followed = len(stream.consumers) > (stream.differentiator is not None)
+    if storage.placed is not None or storage.initial is not None or is_followed:
         storage.repeat(offset, np.zeros(1, np.uint8), storage.size if size is None else size)
 
 

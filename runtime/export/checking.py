@@ -85,12 +85,8 @@ class Check:
     def _is_same_change(self, real: Change, expected: Launch | Change | None) -> bool:
         if isinstance(expected, Launch | None) or type(real) is not type(expected):
             return False
-        if (real.target, real.offset, real.size, real.reads) != (
-            expected.target,
-            expected.offset,
-            expected.size,
-            expected.reads,
-        ):
+        places = ((each.target, each.offset, each.size, each.reads & self._shared) for each in (real, expected))
+        if next(places) != next(places):
             return False
         contents = self._script.arrays.get(real.target)
         first, second = (np.frombuffer(_bytes(x), contents.dtype if contents else np.uint8) for x in (real, expected))

@@ -87,6 +87,9 @@ class Manifest:
 
     def add_kernel(self, kernel: Exported) -> Described:
         compiled, position = kernel.compiled, kernel.trace.kernel.position
+        if kernel.trace.kernel.is_derived and any(seed in task.params for task in compiled.tasks for seed in ir.SEEDS):
+            problem = "this gradient needs the random numbers that its kernel drew, which a host does not keep"
+            raise ExportError(f"{position.file}:{position.line}: {problem}\nDraw them into a field in another kernel.")
         names = Described(self._kernel_names.give(kernel, compiled.name), Names(), Names())
         scalars = _scalars(kernel, names.scalars)
         arrays = {names.arrays.give(key, a.name): self._array_use(kernel, a, names) for key, a in kernel.arrays.items()}

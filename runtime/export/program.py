@@ -15,7 +15,7 @@ from glisk.runtime.export.capture import Capture
 from glisk.runtime.export.folder import Contents
 from glisk.runtime.export.listing import StepWriter, bound_arrays, npy
 from glisk.runtime.export.manifest import Json, Manifest
-from glisk.runtime.export.rolling import rolled
+from glisk.runtime.export.script.rolling import rolled
 from glisk.runtime.export.script.steps import Change, Command, Launch, Script, Step, Store, walk
 from glisk.runtime.stream import Copy, Fill, Memory
 from glisk.transpiler.ir.types import SCALARS, ArrayType, u8

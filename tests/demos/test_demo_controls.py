@@ -19,6 +19,7 @@ SMALL = {
     "galaxy": "--stars=256",
     "cloth": "--side=9",
     "pathtracer": "--samples=1",
+    "walker": "--steps=60",
 }
 
 

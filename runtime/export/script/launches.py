@@ -41,7 +41,7 @@ class Kernels:
     """What lasts from one attempt at a script to the next."""
 
     def __init__(self, compiler: Compiler) -> None:
-        self._compiler = compiler
+        self.compiler = compiler
         self._traces: dict[object, list[_Traced]] = {}
         # Where NumPy arguments go.
         self.staging: dict[object, Storage] = {}
@@ -54,7 +54,7 @@ class Kernels:
                 return each
         trace, declaration, check = kernel.trace_for(arguments, call, changing)
         tape = trace.dependencies.tape
-        exported = self._compiler.compile(trace, [*declaration.params, *tape.params], declaration.captures.storages)
+        exported = self.compiler.compile(trace, [*declaration.params, *tape.params], declaration.captures.storages)
         known.append(_Traced(exported, tape, check))
         return known[-1]
 

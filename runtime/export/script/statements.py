@@ -21,6 +21,7 @@ from glisk.runtime.export.script.authorship import is_users
 from glisk.runtime.export.script.expressions import OPERATORS, Closure, Expressions, Scope, Span, converted_picture
 from glisk.runtime.export.script.flow import Action, nothing
 from glisk.runtime.export.script.heap import attribute_place, is_array
+from glisk.runtime.export.script.tapes import is_tape
 from glisk.runtime.export.script.values import MISSING, Ended, Number, Opaque, Refusal, StandIn, Unknown, operate
 from glisk.runtime.export.script.windows import Maybe, Visible
 from glisk.runtime.launch.kernel import Kernel
@@ -128,12 +129,15 @@ class Statements(Expressions):
             case ast.Raise(error):
                 self._raise(ast.unparse(error) if error else "an error")
             case ast.With(items, body):
+                inside = partial(self.block, scope, body)
                 for item in items:
                     value = self.evaluate(scope, item.context_expr)
+                    if is_tape(value):
+                        inside = partial(self.follow_tape, value, inside)
                     if item.optional_vars:
                         entered = value if isinstance(value, Visible) else self.unknown("it enters a `with`")
                         self.assign(scope, item.optional_vars, entered)
-                self.block(scope, body)
+                inside()
             case ast.Try(body, handlers, otherwise, final):
                 self._try(scope, body, handlers)
                 self.block(scope, [*otherwise, *final])
@@ -224,7 +228,8 @@ class Statements(Expressions):
             return self.branch(source.condition, partial(trip, source.item), site=node)
         if isinstance(source, Span):
             return self._count(source, trip, node)
-        if isinstance(source, range) and len(source) > _FEW_TRIPS and self._tried_to_count(source, trip, node):
+        is_long = isinstance(source, range) and len(source) > _FEW_TRIPS and self.taped is None
+        if is_long and self._tried_to_count(source, trip, node):
             return None
         items = self.guarded(self.items, source)
         if isinstance(items, Unknown):

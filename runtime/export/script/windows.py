@@ -15,9 +15,9 @@ from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.export.script.arrays import Picture, as_kept, white_of
 from glisk.runtime.export.script.heap import SMALL, attribute_place, is_array
-from glisk.runtime.export.script.launches import Launches
 from glisk.runtime.export.script.library import Text
 from glisk.runtime.export.script.steps import If, Set, Variable, View
+from glisk.runtime.export.script.tapes import Tapes
 from glisk.runtime.export.script.values import (
     MISSING,
     Number,
@@ -74,7 +74,7 @@ class EventPart(StandIn):
     is_key: bool
 
 
-class Windows(Launches):
+class Windows(Tapes):
     # Whether input, and widgets, count; or whether nobody touches them.
     hears_input: bool
     has_widgets: bool

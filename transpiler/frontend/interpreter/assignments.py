@@ -168,10 +168,22 @@ def run_augmented_assignment(frame: Frame, node: ast.AugAssign) -> None:
             _store(place, result, node.target)
     elif operation in _ATOMIC_OPERATORS and isinstance(place, Expr) and place._is_place and not may_be_rebound:
         place._update(operation, evaluate(frame, node.value), f"`{operation}=`")
+    elif operation == "*" and isinstance(place, Expr) and place._is_place and not _is_own_variable(frame, place):
+        _multiply_shared(frame, place, node)
     else:
         before = settled(place)
         result = binary(frame, operation, before, evaluate(frame, node.value))
         _store(read() if may_be_rebound else place, result, node.target)
+
+
+def _multiply_shared(frame: Frame, place: Expr, node: ast.AugAssign) -> None:
+    """Atomically, unless converting the factor first would change the product, as in `count[i] *= 0.5`."""
+    before, factor = settled(place), settled(evaluate(frame, node.value))
+    product = binary(frame, "*", before, factor)
+    if isinstance(product, Expr) and product._type is place._type and not may_assign(node.value):
+        place._update("*", factor, "`*=`")
+    else:
+        _store(place, product, node.target)
 
 
 def _is_own_variable(frame: Frame, value: object) -> bool:

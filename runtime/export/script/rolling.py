@@ -14,9 +14,9 @@ from glisk.runtime.export.script.steps import Command, Expression, Launch, Set, 
 _LONGEST_TRIP, _FEWEST_TRIPS = 256, 8
 
 
-def rolled(commands: Sequence[Command]) -> list[Step]:
+def rolled(commands: Sequence[Command], at_least: int = MOST_LISTED) -> list[Step]:
     """Trips may differ in scalars that grow evenly. Inside a loop, the seeds are the host's."""
-    if len(commands) <= MOST_LISTED:
+    if len(commands) <= at_least:
         return list(commands)
     numbers: dict[object, int] = {}
     forms = np.array([numbers.setdefault(_form(each), len(numbers)) for each in commands])
