@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime import ranks
-from glisk.runtime.arrays.fields import StructField
+from glisk.runtime.arrays.fields import Field, StructField
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct
@@ -59,6 +59,8 @@ def kind_of(value: object) -> str | None:
     for kind, types in _CHANGEABLE.items():
         if isinstance(value, types):
             return None if isinstance(value, np.ma.MaskedArray | random.SystemRandom) else kind
+    if isinstance(value, Field):  # it holds data, so it must not pass for a resource
+        return None
     is_ours = any(map(_is_ours, type(value).__mro__))
     if is_ours or isinstance(value, _CODE + _RESOURCES + _LOCKS) or inspect.isroutine(value):
         return "unsaved"
