@@ -49,9 +49,8 @@ def compare(backends, small):
             command = [sys.executable, __file__, backend, "--one", name, *["--small"] * small]
             found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
             subject = subject or found
-            error = (
-                np.abs(np.subtract(found["gradient"], subject["gradient"])).max() / np.abs(subject["gradient"]).max()
-            )
+            theirs, ours = np.array(found["gradient"]), np.array(subject["gradient"])
+            error = np.abs(theirs - ours).max() / np.abs(ours).max()
             print(
                 f"{name:8}{backend:13}{found['first']:9.2f}{1e3 * found['forward']:13.2f}{1e3 * found['both']:10.2f}"
                 f"{found['both'] / found['forward']:11.2f}{found['both'] / subject['both']:9.2f}{error:9.1e}",

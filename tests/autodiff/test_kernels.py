@@ -239,9 +239,8 @@ def test_decompositions_hold_at_equal_values(ti, n, use):
                 out = u @ s @ v.transpose()
             elif ti.static(use == "eigen"):
                 values, q = ti.sym_eig(a[i] @ a[i].transpose())
-                out = (
-                    q @ ti.Matrix([[ti.sqrt(values[j]) * (j == k) for j in range(n)] for k in range(n)]) @ q.transpose()
-                )
+                roots = ti.Matrix([[ti.sqrt(values[j]) * (j == k) for j in range(n)] for k in range(n)])
+                out = q @ roots @ q.transpose()
             else:
                 out = ti.solve(a[i], a[i][0, :]).outer_product(a[i][:, 1])
             loss[None] += (out * ti.Matrix(weights.tolist())).sum()
