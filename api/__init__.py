@@ -27,6 +27,8 @@ if _typing.TYPE_CHECKING:  # These load on first use.
 else:
 
     def __getattr__(name):
+        if name == "argpack":
+            return _importlib.import_module("glisk.lang.argpack")
         is_above_core = name in ("algorithms", "distributed", "lang")
         return _importlib.import_module(f"glisk.{name}") if is_above_core else _core.lazy_name(name)
 

@@ -3,7 +3,9 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
+from glisk._paths import stand_for
 from glisk.transpiler import language as ti
+from glisk.transpiler.frontend.values.scalars import uint
 from glisk.transpiler.language import (
     acos,
     asin,
@@ -60,8 +62,10 @@ if TYPE_CHECKING:  # Pyright takes only classes as annotations; mypy does better
 else:
     vec2, vec3, vec4 = vector(2, float), vector(3, float), vector(4, float)
     ivec2, ivec3, ivec4 = vector(2, int), vector(3, int), vector(4, int)
-    uvec2, uvec3, uvec4 = vector(2, ti.u32), vector(3, ti.u32), vector(4, ti.u32)
+    uvec2, uvec3, uvec4 = vector(2, uint), vector(3, uint), vector(4, uint)
     mat2, mat3, mat4 = matrix(2, 2, float), matrix(3, 3, float), matrix(4, 4, float)
+
+stand_for(__name__, "mathimpl")
 
 _LN2 = 0.6931471805599453
 

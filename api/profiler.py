@@ -2,7 +2,9 @@
 
 import dataclasses as _dataclasses
 
+from glisk._paths import stand_for as _stand_for
 from glisk.runtime import session as _session
+from glisk.runtime.left_out import LeftOut as _LeftOut
 from glisk.runtime.profiling import Times as _Times
 from glisk.runtime.profiling import profile as _profile
 
@@ -15,6 +17,13 @@ __all__ = [
     "print_scoped_profiler_info",
     "query_kernel_profiler_info",
 ]
+
+_stand_for(__name__, "kernel_metrics kernel_profiler memory_profiler scoped_profiler")
+_COUNTERS = "CUPTI's hardware counters"
+CuptiMetric = _LeftOut("ti.profiler.CuptiMetric", _COUNTERS)
+collect_kernel_profiler_metrics = _LeftOut("ti.profiler.collect_kernel_profiler_metrics", _COUNTERS)
+get_predefined_cupti_metrics = _LeftOut("ti.profiler.get_predefined_cupti_metrics", _COUNTERS)
+set_kernel_profiler_metrics = _LeftOut("ti.profiler.set_kernel_profiler_metrics", _COUNTERS)
 
 _OFF = "The profiler is off: use init(kernel_profiler=True), or glisk run --profile."
 
@@ -43,6 +52,11 @@ def get_kernel_profiler_total_time() -> float:
     """The GPU time of all launches, in seconds."""
     _profile.settle()
     return sum(times.total for times in _profile.kernels.values()) * 1e-3
+
+
+def set_kernel_profiler_toolkit(toolkit_name: str = "default") -> bool:
+    """Whether the toolkit is there. Only "default" is."""
+    return toolkit_name == "default"
 
 
 def print_scoped_profiler_info() -> None:

@@ -2,14 +2,20 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk import _radiance
+from glisk._paths import stand_for
 from glisk._ply import PLYWriter
+from glisk.runtime.left_out import LeftOut
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from glisk._vtk.datasets import write_vtk
     from glisk._vtk.series import VTKSeries
     from glisk.runtime.ui.recording import VideoManager
@@ -24,11 +30,22 @@ _LAZY = {
     "write_vtk": "glisk._vtk.datasets",
 }
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_LEFT_OUT = {
+    "main": "Taichi's report on the system (`glisk info` prints its own)",
+    **dict.fromkeys(
+        ("accelerate_video", "crop_video", "interpolate_frames", "make_video", "mp4_to_gif", "scale_video"),
+        "editing videos through the `ffmpeg` command",
+    ),
+}
+
+stand_for(__name__, "diagnose image np2ply video vtk")
 
 
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(_LAZY[name]), name)
+    if name in _LEFT_OUT:
+        return LeftOut(f"ti.tools.{name}", _LEFT_OUT[name])
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
@@ -41,12 +58,26 @@ def imread(filename: str | os.PathLike[str], channels: int = 0) -> NDArray[np.ui
 
     if channels not in (0, *_MODES):
         raise ValueError(f"an image has 1 to 4 channels, not {channels}")
-    with Image.open(filename) as file:
+    with _open(filename) as file:
         # Pillow's own conversion would clip 16-bit grey, not scale it.
         image = Image.fromarray(_to_bytes(np.asarray(file))) if file.mode.startswith("I;16") else file
         colours = 1 if Image.getmodebase(image.mode) == "L" else 3
         rows = np.asarray(image.convert(_MODES[channels or colours + image.has_transparency_data]))
     return np.array(np.atleast_3d(rows)[::-1].swapaxes(0, 1), order="C")
+
+
+def _open(filename: str | os.PathLike[str]) -> "Image.Image":
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        return Image.open(filename)
+    except UnidentifiedImageError:
+        if not (data := Path(filename).read_bytes()).startswith(b"#?"):
+            raise
+    try:
+        return Image.fromarray(_radiance.read_rows(data))
+    except ValueError as error:
+        raise ValueError(f"cannot read {os.fspath(filename)}: {error}") from None
 
 
 def imwrite(img: Any, filename: str | os.PathLike[str]) -> None:

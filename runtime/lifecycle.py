@@ -75,7 +75,7 @@ def init(
         cache_loop_invariant_global_vars=bool(cache_loop_invariant_global_vars),
     )
     config.set_logging_level(log_level)
-    fresh = session.Session(options, device, random_seed, kernel_profiler, print_ir, context)
+    fresh = session.Session(options, device, random_seed, kernel_profiler, print_ir, context, arch)
     try:
         warm_up(fresh.device)
     except DeviceError as error:

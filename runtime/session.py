@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
 from glisk.runtime.logs import Logs
 from glisk.runtime.stream import Memory
+from glisk.transpiler.frontend.trace import Compiling
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
@@ -49,7 +51,9 @@ class Session:
         kernel_profiler: bool = False,
         print_ir: bool = False,
         context: moderngl.Context | None = None,
+        arch: object = None,
     ) -> None:
+        self.arch = arch
         self.options = options
         self.device_index = device_index
         self.context = context
@@ -65,6 +69,7 @@ class Session:
         self.logs = Logs()
         # How often `forget_launches` has been called.
         self.moves = 0
+        self.compile_seconds = 0.0
         self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
 
     @cached_property
@@ -78,11 +83,13 @@ class Session:
 
     def programs(self, shaders: Iterable[Shader]) -> list[Program]:
         """The shaders, compiled. The driver never sees a text that a live kernel has already given it."""
+        start, Compiling.since = Compiling.since or time.perf_counter(), None
         keyed = [((shader.source, shader.fast_math), shader) for shader in shaders]
         known = {key: program for key, _ in keyed if (program := self._programs.get(key))}
         missing = {key: shader for key, shader in keyed if key not in known}
         known.update(zip(missing, self.device.compile(list(missing.values())), strict=True))
         self._programs.update(known)
+        self.compile_seconds += time.perf_counter() - start
         return [known[key] for key, _ in keyed]
 
     def check_placed(self) -> None:
@@ -149,12 +156,22 @@ def check_logs() -> None:
 
 
 def configuration() -> SimpleNamespace:
-    """A copy of the options in force, which Taichi calls `cfg`. Its `arch` names the interface really in use."""
+    """A copy of the options in force, which Taichi calls `cfg`."""
     session = current()
-    arch = Arch.metal if session.opened and session.opened.target.language is METAL else Arch.opengl
     own = {name: getattr(session, name) for name in ("random_seed", "kernel_profiler", "print_ir")}
     unsigned = types.SCALARS[f"u{session.options.default_ip.bits}"]
-    return SimpleNamespace(**vars(session.options) | own, arch=arch, default_up=unsigned)
+    return SimpleNamespace(**vars(session.options) | own, arch=_arch(session), default_up=unsigned)
+
+
+def _arch(session: Session) -> Arch:
+    """Libraries choose their algorithms by it, and many know only `cpu` and `cuda`. So it is the one asked for."""
+    asked, device = session.arch, session.opened
+    if isinstance(asked, Arch) or asked in ("cpu", *Arch.__members__):
+        return Arch("x64" if asked == "cpu" else asked)
+    is_nvidia = device is not None and "nvidia" in f"{device.name} {device.driver}".lower()
+    if is_nvidia and (asked == "gpu" or isinstance(asked, list | tuple) and Arch.cuda in asked):
+        return Arch.cuda
+    return Arch.metal if device and device.target.language is METAL else Arch.opengl
 
 
 @dataclass(frozen=True)

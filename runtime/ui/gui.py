@@ -39,6 +39,16 @@ class _Control:
     event_name: str = ""
 
 
+class EventFilter:
+    """Picks out events by any of several types, keys and (type, key) pairs."""
+
+    def __init__(self, *e_filter: str | tuple[str, str]) -> None:
+        self.filter = {tuple(choice) if isinstance(choice, list) else choice for choice in e_filter}
+
+    def match(self, e: Event) -> bool:
+        return not self.filter.isdisjoint((e.type, e.key, (e.type, e.key)))
+
+
 class GUI(Surface):
     """A window whose positions run from (0, 0) at the bottom left to (1, 1). It is cleared after every `show`."""
 
@@ -49,6 +59,7 @@ class GUI(Surface):
     EXIT, WHEEL, MOVE = events.EXIT, events.WHEEL, events.MOVE
     PRESS, RELEASE, MOTION = events.PRESS, events.RELEASE, events.MOTION
     Event = Event
+    EventFilter: TypeAlias = EventFilter
     WidgetValue: TypeAlias = WidgetValue
 
     def __init__(
@@ -70,6 +81,11 @@ class GUI(Surface):
         self._batch: list[tuple[float, ...]] = []
         self._batch_is_triangles = False
         self.clear()
+
+    @staticmethod
+    def get_bool_environ(key: str, default: bool) -> bool:
+        """An environment variable that holds 0 or 1."""
+        return bool(int(os.environ.get(key, default)))
 
     def clear(self, color: int | None = None) -> None:
         """Paint over everything, by default with the background colour."""
@@ -213,10 +229,10 @@ class GUI(Surface):
 
     def get_events(self, *e_filter: str | tuple[str, str]) -> Iterator[events.Event]:
         """The waiting events that match any filter: a type, a key or a (type, key) pair. The others are dropped."""
-        wanted = [tuple(choice) if isinstance(choice, list) else choice for choice in e_filter]
+        wanted = EventFilter(*e_filter)
         while self.has_key_event():
             event = self.get_key_event()
-            if not wanted or event.type in wanted or event.key in wanted or (event.type, event.key) in wanted:
+            if not e_filter or wanted.match(event):
                 yield event
 
     def get_event(self, *e_filter: str | tuple[str, str]) -> bool:

@@ -102,3 +102,20 @@ def test_ply_binary(tmp_path):
 def test_ply_refuses(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+def test_radiance_images_are_read_flat_or_in_runs(tmp_path):
+    header = b"#?RADIANCE\n# a comment\nFORMAT=32-bit_rle_rgbe\n\n-Y 2 +X 8\n"
+    ramp = list(range(0, 256, 32))
+    # Red is literal; green, blue and the exponent are runs. The second row is flat, and brighter than white.
+    runs = bytes([2, 2, 0, 8, 8, *ramp, 128 + 8, 64, 128 + 3, 0, 128 + 5, 128, 128 + 8, 128])
+    path = tmp_path / "небо.hdr"
+    path.write_bytes(header + runs + bytes([200, 200, 200, 140]) * 8)
+    picture = ti.tools.imread(path)
+    light = np.transpose([ramp, [64] * 8, [0] * 3 + [128] * 5]) / 256
+    assert picture.shape == (8, 2, 3) and (picture[:, 0] == 255).all()
+    assert (picture[:, 1] == np.round(255 * light ** (1 / 2.2))).all()
+    assert ti.tools.imread(path, 4).shape == (8, 2, 4)
+    path.write_bytes(header + runs[:-3])
+    with pytest.raises(ValueError, match="небо.hdr: it ends before its last pixel"):
+        ti.tools.imread(path)

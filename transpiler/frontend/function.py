@@ -57,6 +57,8 @@ class Definition:
         module = function.__module__ or ""
         # Errors in Glisk's own library are shown at the user's call.
         self.is_library = module.startswith("glisk.") and not module.startswith("glisk.demos")
+        # Set once a `real_func` has been seen to call itself.
+        self.is_recursive = False
         self._positions: dict[ast.AST, ir.Position] = {}
         self._annotations = dict(function.__annotations__)
         self._enclosing_names = enclosing_names(self.code.co_qualname, self._annotations)

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -50,6 +51,12 @@ _RECURSION_LIMIT = 6000
 StoredResult: TypeAlias = ir.Array | Struct | list["StoredResult"] | None
 
 
+class Compiling:
+    """When the latest trace began, until its shaders reach the driver."""
+
+    since: float | None = None
+
+
 @dataclass(frozen=True)
 class Trace:
     kernel: ir.Kernel
@@ -69,7 +76,7 @@ def trace(
     first_slot: int = 0,
 ) -> Trace:
     """Trace again until each variable that began as an integer literal is wide enough, or must stay an integer."""
-    lessons = Lessons()
+    lessons, Compiling.since = Lessons(), time.perf_counter()
 
     def attempt(widths: Widths) -> tuple[Trace, Widths]:
         lessons.widths = widths

@@ -8,12 +8,13 @@ from typing import Any
 
 from glisk.transpiler.errors import KernelAssertionError, KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.function import NO_DEFAULT, Definition, Function, Kind, Parameter
-from glisk.transpiler.frontend.interpreter import holders, outlining
+from glisk.transpiler.frontend.interpreter import holders, outlining, recursion
 from glisk.transpiler.frontend.interpreter.frame import Flow, Frame
 from glisk.transpiler.frontend.interpreter.statements import run_statements
 from glisk.transpiler.frontend.interpreter.variables import by_reference, describe, map_numbers, new_variable, settled
 from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.state.context import current
+from glisk.transpiler.frontend.state.lessons import TraceAgain
 from glisk.transpiler.frontend.state.limits import MAX_CALL_DEPTH, MAX_CALLS
 from glisk.transpiler.frontend.values import expr, printing
 from glisk.transpiler.frontend.values.annotations import NDArray, Ref, ResultType, Template
@@ -54,18 +55,22 @@ def call_function(function: Function, arguments: Sequence[object], keywords: Map
     if definition.is_generator:
         copies = outlining.with_copies(definition, values)
         return Generator(lambda on_yield: interpret(copies, on_yield))
+    if function.kind is Kind.REAL_FUNC and function in current().callers and not definition.is_recursive:
+        definition.is_recursive = True
+        raise TraceAgain
+    if definition.is_recursive:
+        return recursion.call_recursively(definition, values, interpret)
     return outlining.inline_or_call(definition, values, interpret)
 
 
 @contextlib.contextmanager
 def entered(function: Function) -> Iterator[Frame]:
     tracer = current()
-    if function.kind is Kind.REAL_FUNC and function in tracer.callers:
-        raise KernelSyntaxError(f"`{function.__name__}` calls itself, but GPUs have no recursion\nUse a loop.")
     if len(tracer.callers) > MAX_CALL_DEPTH:
         raise KernelSyntaxError(
             f"calls are nested more than {MAX_CALL_DEPTH} deep, which is the limit\n"
-            "Recursion must end while compiling, by `ti.static` on a template argument. Otherwise use a loop."
+            "A @ti.func's recursion must end while compiling, by `ti.static` on a template argument. "
+            "Otherwise make it a @ti.real_func, or use a loop."
         )
     tracer.call_count += 1
     if tracer.call_count > MAX_CALLS:
@@ -147,7 +152,8 @@ def _declared(definition: Definition, value: object, annotation: DataType | None
         is_strict = definition.kind in (Kind.KERNEL, Kind.REAL_FUNC) and annotation.dtype is not None
         return expr.cast(found if isinstance(value, Expr) else value, annotation.dtype) if is_strict else found
     if isinstance(annotation, StructType):
-        return annotation.cast(value)
+        is_kept = definition.kind in (Kind.FUNC, Kind.PYFUNC) and annotation.is_base_of(value)
+        return settled(value) if is_kept else annotation.cast(value)
     if is_scalar_type(annotation):
         return expr.cast(value, scalar_type(annotation))
     return map_numbers(lambda _, number: settled(number), "", value)

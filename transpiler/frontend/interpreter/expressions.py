@@ -22,6 +22,7 @@ from glisk.transpiler.frontend.interpreter.conditionals import choose, condition
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.interpreter.invocation import invoke
 from glisk.transpiler.frontend.interpreter.items import attribute, items_of, subscript
+from glisk.transpiler.frontend.interpreter.lambdas import Lambda
 from glisk.transpiler.frontend.interpreter.variables import (
     assign_name,
     is_numeric,
@@ -259,8 +260,8 @@ def _rounds(frame: Frame, clauses: Sequence[ast.comprehension]) -> Iterator[None
     tracer, clause, copies = frame.tracer, clauses[0], frame.tracer.copies
     items = items_of(frame, evaluate(frame, clause.iter), copies)
     tracer.copies *= max(len(items), 1)
-    for item in items:
-        with frame.scope():
+    with frame.scope():  # One for all the items: as in Python, a lambda sees the last.
+        for item in items:
             bind(frame, clause.target, item, frame.define)
             if all(evaluate(frame, test) for test in clause.ifs):
                 yield from _rounds(frame, clauses[1:])
@@ -383,4 +384,5 @@ _EVALUATORS: dict[type, Callable[[Frame, Any], object]] = {
     ast.JoinedStr: _joined_string,
     ast.FormattedValue: _formatted_value,
     ast.Yield: _yield,
+    ast.Lambda: lambda frame, node: Lambda(frame, node, evaluate),
 }

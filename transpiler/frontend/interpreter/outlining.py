@@ -18,11 +18,9 @@ from glisk.transpiler.frontend.values.annotations import NDArray, Ref, Template
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.structs import Struct
 from glisk.transpiler.frontend.values.varying import Varying
-from glisk.transpiler.ir import ops
 
 # Smaller bodies are better inlined, where they fold with their arguments.
 _LARGE = 120
-_THREAD_OPS = (ops.THREAD, ops.LANE, ops.GROUP, ops.GROUP_COUNT)
 
 
 @dataclass(frozen=True)
@@ -54,14 +52,14 @@ def _values_in(value: object) -> list[ir.Value] | None:
     return [] if is_numeric(value) else None
 
 
-def _is_copied(parameter: Parameter) -> bool:
+def is_copied(parameter: Parameter) -> bool:
     return not isinstance(parameter.annotation, Template | Ref | NDArray)
 
 
 def with_copies(definition: Definition, values: Sequence[object]) -> list[object]:
     """The arguments, with each that is passed by value in a variable of its own."""
     pairs = zip(definition.parameters, values, strict=True)
-    return [new_variable(parameter.name, value) if _is_copied(parameter) else value for parameter, value in pairs]
+    return [new_variable(parameter.name, value) if is_copied(parameter) else value for parameter, value in pairs]
 
 
 def inline_or_call(
@@ -79,8 +77,8 @@ def inline_or_call(
         return Expr.at(cell)
 
     pairs = list(zip(definition.parameters, values, strict=True))
-    inside = [map_numbers(to_cell, each.name, value) if _is_copied(each) else value for each, value in pairs]
-    signature = _signature(inside, [_is_copied(each) for each, _ in pairs])
+    inside = [map_numbers(to_cell, each.name, value) if is_copied(each) else value for each, value in pairs]
+    signature = _signature(inside, [is_copied(each) for each, _ in pairs])
     if signature is not None and (definition, signature) in tracer.outlined:
         return tracer.outlined[definition, signature].call(arguments)
     builder.open()
@@ -148,7 +146,7 @@ def _is_large_and_pure(body: ir.Block, first_cell: int, results: Sequence[ir.Val
             if cell_numbers.get(node.place.root, -1) < first_cell:
                 return False
         elif isinstance(node, ir.Op):
-            if node.op.pinned or node.op in _THREAD_OPS:
+            if node.op.pinned or node.op.per_thread:
                 return False
         elif isinstance(node, ir.Atomic | ir.Parallel | ir.Barrier | ir.Report):
             return False

@@ -6,7 +6,7 @@ import typing
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from glisk.transpiler.errors import KernelSyntaxError
+from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.values.datatypes import CompoundType, DataType, MatrixType
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix, Vector
@@ -45,7 +45,7 @@ class NDArray:
         if field_dim is not None:
             raise ValueError("`field_dim` is now called `ndim`")
         if element_dim is not None or element_shape is not None:
-            raise ValueError("give the element's shape in `dtype`, as in `dtype=ti.types.vector(3, ti.f32)`")
+            dtype = _element_type(dtype, element_dim, element_shape)
         if boundary not in ("unsafe", "clamp"):
             raise ValueError(f"`boundary` is 'unsafe' or 'clamp', not {boundary!r}")
         if dtype in (Vector, Matrix):
@@ -62,6 +62,16 @@ class NDArray:
 
     def __repr__(self) -> str:
         return f"ndarray(dtype={self.dtype}, ndim={self.ndim})"
+
+
+def _element_type(dtype: DataType | None, rank: int | None, shape: tuple[int, ...] | None) -> DataType | None:
+    """The older way to give an ndarray's element: a scalar type, and the element's rank or shape."""
+    if isinstance(dtype, CompoundType):
+        raise KernelTypeError(f"`dtype` is {dtype}, which has a shape already: leave out `element_dim` and its shape")
+    extents = (None,) * (rank or 0) if shape is None else tuple(shape)
+    if rank not in (None, len(extents)) or len(extents) > 2:
+        raise ValueError(f"an element has 0, 1 or 2 dimensions; not `element_dim={rank}`, `element_shape={shape}`")
+    return MatrixType(extents[0], extents[-1], dtype, ndim=len(extents)) if extents else dtype
 
 
 class TripletList(NDArray):

@@ -350,6 +350,17 @@ class MatrixType(CompoundType):
     def get_shape(self) -> tuple[int, ...]:
         return (self.n, self.m)[: self.ndim]
 
+    def shape(self) -> list[int]:
+        return list(self.get_shape())
+
+    def element_type(self) -> Any:
+        """The type of a component."""
+        return self.dtype
+
+    @property
+    def tensor_type(self) -> MatrixType:
+        return self
+
     def __call__(self, *parts: object) -> Computed:
         """From one scalar for all components, or from any mix of scalars, lists, vectors and rows, in order."""
         if not parts:

@@ -22,6 +22,9 @@ from glisk.transpiler.ir import types
 
 Piece = str | tuple[Expr, str]
 
+# Flags, width, precision and conversion. The length is the value's own, whatever the format says.
+_C_FORMAT = re.compile(r"([-+ #0]*)(\d*)(?:\.(\d*))?[hlLjzt]*([diuxXoeEfFgG]?)")
+
 
 @dataclass(frozen=True, eq=False)
 class Text:
@@ -63,20 +66,34 @@ def formatted(value: object, spec: str = "") -> str | Text:
         number = expr.term(value)
         is_real = isinstance(number, float) or spec[-1:] in tuple("eEfFgG%")
         return format(number, _python_spec(spec, types.f32 if is_real else arithmetic.scalar_of(number)))
-    return format(value, spec)
+    return format(value, re.sub("^-", "<", spec))
 
 
 def _python_spec(spec: str, scalar: types.Scalar) -> str:
     """Python's spelling of a format, which may be C's."""
     if not spec:
         return "d" if scalar.is_integer else ".12f" if scalar is types.f64 else ".6f"
-    python = re.sub(r"l*[iud]$", "d", re.sub(r"l+(?=[a-zA-Z]$)", "", spec))
-    python = re.sub(r"^\.(\d+)(?=[dxXo]$)", r"0\1", python)
+    python = _from_c(found, scalar) if (found := _C_FORMAT.fullmatch(spec)) else spec
     try:
         format(0.0 if scalar.is_float else 0, python)
     except ValueError:
         raise KernelTypeError(f"the format `{spec}` does not suit a value of type {scalar}") from None
     return python
+
+
+def _from_c(found: re.Match[str], scalar: types.Scalar) -> str:
+    flags, width, precision, kind = found.groups()
+    kind = "d" if kind in ("i", "u") else kind or ("f" if scalar.is_float else "d")
+    sign, alternative = "+" if "+" in flags else " " * (" " in flags), "#" * ("#" in flags)
+    align = "<" if "-" in flags and width else ""
+    zeros = "0" * ("0" in flags and not align)
+    if kind in "dxXo" and precision is not None:  # The least number of digits.
+        digits, precision, zeros = int(precision or 0), None, ""
+        if digits > 1 and (size := digits + len(sign)) >= int(width or 0):
+            align, zeros, width = "", "0", str(size)
+    if kind == "f" and precision is None and scalar is types.f64 and not found[4]:
+        precision = "12"
+    return f"{align}{sign}{alternative}{zeros}{width}{'' if precision is None else f'.{precision or 0}'}{kind}"
 
 
 def format_braces(template: str, arguments: Sequence[object], keywords: Mapping[str, object]) -> str | Text:
@@ -100,12 +117,12 @@ def format_braces(template: str, arguments: Sequence[object], keywords: Mapping[
 def format_percent(template: str, arguments: object) -> str | Text:
     """`template % arguments`."""
     values = list(arguments) if isinstance(arguments, tuple) else [arguments]
-    literals, specs = (re.split(r"%([-+ #0-9.]*l*[a-zA-Z%])", template)[start::2] for start in (0, 1))
+    literals, specs = (re.split(r"%([-+ #0-9.]*[hl]*[a-zA-Z%])", template)[start::2] for start in (0, 1))
     if len(values) != len(specs) - specs.count("%"):
         raise KernelTypeError(f"the format string takes {len(specs) - specs.count('%')} values, not {len(values)}")
     parts: list[str | Text] = [literals[0]]
     for spec, literal in zip(specs, literals[1:], strict=True):
-        parts += ["%" if spec == "%" else formatted(values.pop(0), spec.rstrip("sr").replace("-", "<")), literal]
+        parts += ["%" if spec == "%" else formatted(values.pop(0), spec.rstrip("sr")), literal]
     return join(parts)
 
 

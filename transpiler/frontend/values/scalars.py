@@ -13,6 +13,7 @@ from glisk.transpiler.frontend.state.limits import MAX_COMPONENTS
 from glisk.transpiler.frontend.values.kinds import Shape
 from glisk.transpiler.ir import types
 from glisk.transpiler.ir.types import Scalar
+from glisk.transpiler.public import public
 
 
 @dataclass
@@ -25,12 +26,17 @@ class Defaults:
 defaults = Defaults()
 
 
+@public("glisk.math")
+class uint(int):
+    """Names the unsigned type that is as wide as `int`."""
+
+
 class InvalidType(KernelTypeError, ValueError):
     """Something that is not a type stands where one should."""
 
 
 def is_scalar_type(name: object) -> TypeGuard[Scalar | type]:
-    return isinstance(name, Scalar) or name is float or name is int or name is bool
+    return isinstance(name, Scalar) or name is float or name is int or name is bool or name is uint
 
 
 def scalar_type(name: object) -> Scalar:
@@ -42,6 +48,8 @@ def scalar_type(name: object) -> Scalar:
         return defaults.fp if tracer is None else tracer.options.default_fp
     if name is int:
         return defaults.ip if tracer is None else tracer.options.default_ip
+    if name is uint:
+        return types.SCALARS[f"u{scalar_type(int).bits}"]
     if name is bool:
         return types.u1
     numpy = np.dtype(name) if isinstance(name, type) and issubclass(name, np.generic) else name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, ItemsView, KeysView, Mapping
 from typing import Any, Self, TypeAlias, TypeGuard
@@ -194,15 +195,36 @@ class StructType(CompoundType):
     value_class = Struct
 
     def __init__(
-        self, members: Mapping[str, object], methods: Mapping[str, object] | None = None, name: str = ""
+        self,
+        members: Mapping[str, object],
+        methods: Mapping[str, object] | None = None,
+        name: str = "",
+        declared: type = object,
     ) -> None:
+        """`declared` is the class that `@ti.dataclass` was given."""
+        self._declared = declared
         self._members = {key: self._checked(key, member) for key, member in members.items()}
         self.methods = dict(methods or {})
         self.__name__ = name or self.value_class.__name__
         body = {name: x for name, x in self.methods.items() if name not in _INTERNAL_NAMES}
         if _ATTRIBUTES.isdisjoint(self._members) and len(body) == len(self.methods):
             body.setdefault("__getattribute__", object.__getattribute__)  # No name is contested, and this is faster.
-        self.instance_class = type(self.__name__, (self.value_class,), {**body, "_type": self})
+        bases = (self.value_class, declared) if _calls_super(declared) else (self.value_class,)
+        self.instance_class = type(self.__name__, bases, {**body, "_type": self})
+
+    @functools.cached_property
+    def _as_base(self) -> type:
+        inherited = {} if self._declared is not object else self.methods
+        return type(self.__name__, (self._declared,), {**inherited, "__annotations__": self._members})
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """What a class that derives from it really derives from."""
+        return (self._as_base,)
+
+    def is_base_of(self, value: object) -> bool:
+        """Whether it is a struct of a dataclass that derives from this type."""
+        found = value._type if isinstance(value, Struct) else None
+        return found is not None and "_as_base" in vars(self) and issubclass(found._declared, self._as_base)
 
     def _checked(self, name: str, member: object) -> MemberType:
         if not (is_scalar_type(member) or isinstance(member, CompoundType)) or isinstance(member, ArgPackType):
@@ -258,6 +280,8 @@ class StructType(CompoundType):
         )
 
     def __instancecheck__(self, value: object) -> bool:
+        if self.is_base_of(value):
+            return True
         if not isinstance(value, Struct) or list(value._names) != list(self._members):
             return False
         if value._type is not None:
@@ -413,6 +437,13 @@ def _is_generated(method: object) -> bool:
     return inspect.isfunction(method) and "__create_fn__" in method.__code__.co_qualname
 
 
+def _calls_super(cls: type) -> bool:
+    """If so, its structs must be instances of it."""
+    attributes = (getattr(x, "fget", x) for base in cls.__mro__[:-1] for x in vars(base).values())
+    functions = (inspect.unwrap(x) for x in attributes if inspect.isfunction(x) or inspect.ismethoddescriptor(x))
+    return any(inspect.isfunction(x) and "super" in x.__code__.co_names for x in functions)
+
+
 def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
     """The struct type of a `@ti.dataclass`, with the methods and constants of the class and its bases."""
     body = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
@@ -427,6 +458,6 @@ def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
         raise KernelSyntaxError(f"a struct is only its members, so `{cls.__name__}` cannot have a `__new__`")
     if dataclasses.is_dataclass(cls) and _is_generated(methods.get("__init__")):
         del methods["__init__"]
-    struct_type = StructType(annotations, methods, cls.__name__)
+    struct_type = StructType(annotations, methods, cls.__name__, cls)
     vars(struct_type).update(__module__=cls.__module__, __doc__=cls.__doc__)
     return struct_type
