@@ -31,7 +31,7 @@ def read_rows(data: bytes) -> NDArray[np.uint8]:
     light = np.ldexp(mantissas * 1.0, exponents - 136) * (exponents > 0)
     levels = (np.minimum(light, 1) ** (1 / _GAMMA) * 255 + 0.5).astype(np.uint8)
     down, across = (1 if header[2] == b"-" else -1), (1 if header[4] == b"+" else -1)
-    return levels[pixels[..., 3:], pixels[..., :3]][::down, ::across]
+    return np.asarray(levels[pixels[..., 3:], pixels[..., :3]][::down, ::across])
 
 
 def _expanded(data: bytes, at: int, size: int) -> tuple[bytearray, int]:

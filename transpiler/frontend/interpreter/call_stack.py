@@ -193,9 +193,7 @@ class _Machine(Rewriter):
             self.store(self.next, self.load(Place(self.returns, (), (depth,))))
 
     def run(self, first: Routine, is_local: Callable[[ir.Root], bool]) -> Block:
-        roots = (
-            node.place.root for each in self.stretches for node in ir.walk(each.nodes) if isinstance(node, ir.Access)
-        )
+        roots = (root for stretch in self.stretches for root in access.accesses(stretch.nodes))
         needed = set().union(*(stretch.needed for stretch in self.stretches))
         cells = [root for root in dict.fromkeys(roots) if root in needed and is_local(root)]
         passed = {place.root for routine in self.entries for place in (*routine.arguments, *routine.results)}
