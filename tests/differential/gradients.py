@@ -146,6 +146,9 @@ if __name__ == "__main__":
     seeds = range(options.first, options.first + options.count)
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         for seed, outcome in zip(seeds, pool.map(_outcome, seeds), strict=True):
+            if "context was lost" in outcome:  # Every later program of that worker would fail too.
+                pool.shutdown(cancel_futures=True)
+                sys.exit(f"Program {seed}: {outcome}")
             outcomes[outcome if outcome in ("agreed", "set aside") else "FAILED"] += 1
             if outcome not in ("agreed", "set aside"):
                 print(f"Program {seed}: {outcome}", flush=True)

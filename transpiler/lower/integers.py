@@ -51,6 +51,8 @@ class IntegerLowering(RangedRewriter):
             return self.op(ops.SUB, self.op(ops.QUOTIENT, raised, b), turns)
         if turns > 1 or high >= b.value:
             return self.op(ops.REMAINDER, raised, b)
-        wrapped = self.op(ops.SELECT, self.op(ops.LT, a, 0), raised, a)
+        # As a choice between `raised` and `a`, this can crash NVIDIA's compiler.
+        sign = self.op(ops.SHIFT_RIGHT, a, a.type.scalar.bits - 1)
+        wrapped = self.op(ops.ADD, a, self.op(ops.AND, sign, b))
         self.ranges.define({wrapped: (0, b.value - 1)})
         return wrapped

@@ -23,8 +23,9 @@ _LONGEST_SELECT_CHAIN = 9
 
 
 def _needs_selects(type: Numeric, path: Sequence[Value]) -> bool:
-    """Given a run-time index, NVIDIA's compiler can crash on a vector, and write the wrong part of a matrix."""
-    return is_native(type) and ir.component(type.shape, path) is None
+    """Given a run-time index, NVIDIA's compiler refuses 64-bit vectors, and can write the wrong part of a matrix."""
+    troubled = type.scalar.bits == 64 or len(type.shape) == 2
+    return troubled and is_native(type) and ir.component(type.shape, path) is None
 
 
 def legalise(task: ir.Task, compilation: Compilation) -> ir.Task:
