@@ -416,3 +416,21 @@ def test_double_precision(ti, init_options):
         energy()
     at = x.to_numpy()
     assert_allclose(x.grad.to_numpy(), np.exp(at) * np.roll(at, -1) + np.roll(np.exp(at), 1), 1e-13)
+
+
+def test_a_while_loop_inside_a_branch_ends_in_every_copy(ti):
+    at = [0.5, 1.5]
+    x, loss = variable(ti, at), variable(ti, 0)
+
+    @ti.kernel
+    def cube():
+        for i in x:
+            y = x[i]
+            if i >= 0:
+                count = 0
+                while count < 2:
+                    count += 1
+                    y *= x[i]
+            loss[None] += ti.sin(y)
+
+    check_both_modes(ti, cube, loss, x, lambda v: np.sin(v**3).sum(), at)

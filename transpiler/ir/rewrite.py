@@ -87,7 +87,7 @@ class Rewriter(Builder):
             if (unless := self.condition(node.unless)) or not node.unless:
                 self.emit(self._updated(node, args=self.each(node.args), unless=unless))
         else:
-            self.emit(node)
+            self.emit(self._updated(node))  # Passes tell jumps apart by identity, too.
         return None
 
     def _visit_value(self, node: Value) -> Value:
