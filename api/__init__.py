@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 _lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch in _Arch}))
 
 if _typing.TYPE_CHECKING:  # These load on first use.
-    from glisk import ad, algorithms, lang, math, profiler, simt, tools, types, ui
+    from glisk import ad, algorithms, lang, linalg, math, profiler, simt, tools, types, ui
     from glisk import distributed as distributed  # not in `__all__`, since importing it joins an MPI job
     from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
@@ -29,7 +29,7 @@ else:
     def __getattr__(name):
         if name == "argpack":
             return _importlib.import_module("glisk.lang.argpack")
-        is_above_core = name in ("algorithms", "distributed", "lang")
+        is_above_core = name in ("algorithms", "distributed", "lang", "linalg")
         return _importlib.import_module(f"glisk.{name}") if is_above_core else _core.lazy_name(name)
 
     def __dir__():
@@ -37,7 +37,7 @@ else:
 
 
 __all__ = [
-    "ad", "algorithms", "lang", "math", "profiler", "simt", "tools", "types", "ui",
+    "ad", "algorithms", "lang", "linalg", "math", "profiler", "simt", "tools", "types", "ui",
     "save", "load", "CheckpointError", "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
     "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",

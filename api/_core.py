@@ -1,4 +1,4 @@
-"""The names of `glisk`, but for `algorithms`, `distributed` and `lang`, which are built on these."""
+"""The names of `glisk`, but for `algorithms`, `linalg` and the others that are built on these."""
 
 import importlib as _importlib
 import typing as _typing
@@ -43,7 +43,21 @@ from glisk.transpiler.errors import (
 from glisk.transpiler.frontend.values import compound as _compound
 from glisk.transpiler.ir.types import cast_with as _cast_with
 from glisk.transpiler.language import *  # noqa: F403
-from glisk.types import float16, float32, float64, int8, int16, int32, int64, uint1, uint8, uint16, uint32, uint64
+from glisk.types import (
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    sparse_matrix_builder,
+    uint1,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 experimental = _Namespace(real_func=_language.real_func)
 
@@ -97,7 +111,7 @@ __all__ = [
     "cpu", "gpu", "x64", "x86_64", "arm64", "cuda", "amdgpu", "metal", "opengl", "gles", "vulkan", "dx11", "dx12",
     "TRACE", "DEBUG", "INFO", "WARN", "ERROR", "CRITICAL", "is_logging_effective", "set_logging_level",
     "field", "Field", "ScalarField", "MatrixField", "StructField", "Layout",
-    "ndarray", "Ndarray", "ScalarNdarray", "VectorNdarray", "MatrixNdarray",
+    "sparse_matrix_builder", "ndarray", "Ndarray", "ScalarNdarray", "VectorNdarray", "MatrixNdarray",
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint1", "uint8", "uint16", "uint32", "uint64",
     "root", "SNode", "FieldsBuilder", "axes", "rescale_index", "get_addr", "deactivate_all_snodes",
     "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",

@@ -4,7 +4,6 @@ from glisk.runtime.left_out import LeftOut
 
 _FEATURES = {
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "sparse matrices": "linalg sparse_matrix_builder",
     "textures": "Format Texture",
     "ahead-of-time modules (aot) and compute graphs": "DeviceCapability aot graph",
 }

@@ -176,7 +176,6 @@ def test_what_is_left_out_is_named_when_used(ti):
     uses = {
         "quantised": ti.types.quant.int,
         "meshes": ti.Mesh,
-        "sparse matrices": ti.linalg.SparseMatrixBuilder,
         "textures": ti.Texture,
         "aot": ti.aot.Module,
         "simt.subgroup": ti.simt.subgroup.barrier,

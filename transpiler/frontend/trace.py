@@ -36,12 +36,13 @@ from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, TraceAgain, Widths
 from glisk.transpiler.frontend.state.tape import Tape
 from glisk.transpiler.frontend.values import expr
-from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, Template
+from glisk.transpiler.frontend.values.annotations import Annotation, NDArray, Template, TripletList
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed, HostArray, PythonValue
 from glisk.transpiler.frontend.values.matrix import Matrix
 from glisk.transpiler.frontend.values.structs import Struct, StructType
+from glisk.transpiler.frontend.values.triplets import Triplets
 from glisk.transpiler.options import Options
 
 # Enough Python frames for the deepest nesting and calls that the limits allow.
@@ -128,6 +129,8 @@ def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer)
 
 
 def _argument(label: str, annotation: Annotation, argument: PythonValue) -> object:
+    if isinstance(annotation, TripletList):
+        return Triplets(label, argument)
     if isinstance(annotation, Template | NDArray):
         return argument
     if isinstance(annotation, StructType):

@@ -11,7 +11,7 @@ import numpy as np
 from glisk.transpiler.errors import KernelSyntaxError, KernelTypeError
 from glisk.transpiler.frontend.interpreter.frame import Frame
 from glisk.transpiler.frontend.state.context import active_tracer
-from glisk.transpiler.frontend.values import expr
+from glisk.transpiler.frontend.values import expr, triplets
 from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import PythonValue
 from glisk.transpiler.frontend.values.structs import ArgPack, Struct, is_place, snapshot
@@ -120,6 +120,8 @@ def store(target: object, value: object, what: str) -> None:
         for part, new in zip(target, unpack(settled(value), len(target)), strict=True):
             store(part, new, what)
         _twinned(value, target)
+    elif isinstance(target, triplets.Entry):
+        target._assign(value)
     else:
         advice = "Copy it to a new variable first." if is_numeric(target) else "Use another name."
         raise KernelSyntaxError(f"cannot assign to {what}, which is not a variable or an array's element\n{advice}")
