@@ -40,6 +40,10 @@ class Memory(Protocol):
     def discard(self, fate: str) -> None: ...
 
 
+# Launches a plan, given its scalars and arrays, and gives its result.
+Supervisor = Callable[[Any, Sequence[int | float], Sequence[Any]], Any]
+
+
 @dataclass(frozen=True, eq=False)
 class Specialisation:
     """A kernel compiled for one kind of arguments. It knows its arrays and scalars only by their slots."""
@@ -51,6 +55,8 @@ class Specialisation:
     params: Sequence[ir.Param]
     # The slots of the arrays that the code reaches by itself, whose shapes are compiled in.
     captured: frozenset[int]
+    # If it may run out of blocks for a sparse field, so that the host must see each launch through.
+    supervisor: Supervisor | None = None
 
     @cached_property
     def read(self) -> frozenset[int | ir.Array]:

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from itertools import count
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
+from glisk.runtime import stream
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler import ir
@@ -16,6 +17,25 @@ from glisk.transpiler.frontend.values.arrays import ArrayView, Indexable
 
 # How many objects to look through for an array's name.
 _SEARCH_LIMIT = 2000
+# The slot of an array that a `Lowering` will replace.
+VIRTUAL = -1
+
+
+class Lowering:
+    """What one trace has done with fields that have no memory of their own: sparse ones, or quantised."""
+
+    # The lower runs first.
+    order: ClassVar[int]
+
+    def __init__(self, captures: Captures) -> None:
+        self.captures = captures
+
+    def lower(self, kernel: ir.Kernel) -> ir.Kernel:
+        """The kernel, in terms of real arrays."""
+        raise NotImplementedError
+
+
+L = TypeVar("L", bound=Lowering)
 
 
 class Captures:
@@ -28,26 +48,46 @@ class Captures:
         self.ndarrays: dict[Storage, Contents] = {}
         # What each of their slots is to be bound to.
         self.storages: dict[int, Storage] = {}
+        self.lowerings: dict[type[Lowering], Any] = {}
+        # The first sparse or quantised field that the kernel uses, and where.
+        self.first_virtual: tuple[str, ir.Position | None] | None = None
+        self.supervisor: stream.Supervisor | None = None
+
+    def lowering(self, kind: type[L]) -> L:
+        found: L = self.lowerings.get(kind) or self.lowerings.setdefault(kind, kind(self))
+        return found
+
+    def lowered(self, kernel: ir.Kernel) -> ir.Kernel:
+        for node in ir.walk(kernel.body):
+            root = node.place.root if isinstance(node, ir.Access) else None
+            if isinstance(root, ir.Array) and (root.slot == VIRTUAL or root.grows and not self.first_virtual):
+                self.first_virtual = root.name, node.position
+                if root.slot == VIRTUAL:
+                    break
+        for kind in sorted(self.lowerings, key=lambda each: each.order):
+            kernel = self.lowerings[kind].lower(kernel)
+        return kernel
 
     def next_slot(self) -> int:
         """The arguments take the first."""
         return next(self._slots)
 
-    def declare(self, contents: Contents, name: str, slot: int | None = None) -> ir.Array:
+    def declare(self, contents: Contents, name: str, slot: int | None = None, grows: bool = False) -> ir.Array:
         """Give `slot` for an array that is an argument too."""
         storage = contents.storage
         if storage not in self.arrays:
             storage.check_alive()
             slot = self.next_slot() if slot is None else slot
-            self.arrays[storage] = ir.Array(contents.type, name, tuple(map(ir.integer, contents.shape)), slot)
+            extents = tuple(map(ir.integer, contents.shape))
+            self.arrays[storage] = ir.Array(contents.type, name, extents, slot, grows=grows)
             self.storages[slot] = storage
         return self.arrays[storage]
 
     def view(self, owner: Indexable, contents: Contents, fallback: str) -> ArrayView:
-        name = "" if contents.storage in self.arrays else self._name_of(owner) or fallback
+        name = "" if contents.storage in self.arrays else self.name_of(owner) or fallback
         return ArrayView(self.declare(contents, name), contents.component)
 
-    def _name_of(self, array: Indexable) -> str | None:
+    def name_of(self, array: Indexable) -> str | None:
         """The nearest variable or attribute that holds it, starting from what the kernel has read."""
         read = [(name, value) for _, name, value in current().dependencies.names.values()]
         pending = deque([*self._templates.items(), *reversed(read)])

@@ -139,9 +139,10 @@ class NumericField(NumericArray, Field):
     def _place(self, node: SNode) -> None:
         if self._placed is not None:
             raise KernelRuntimeError(f"this field has already been placed, with shape {self._placed.shape}")
+        node._adopt(self)
         self._placed = node
-        if self._primal is None:  # A twin waits, so as to take its layout from a field that may be placed later.
-            self._allocate()
+        if self._primal is None and not self._is_virtual:
+            self._allocate()  # A twin waits, so as to take its layout from a field that may be placed later.
         session.current().unplaced.discard(self)
 
     def _allocate(self) -> Contents:
@@ -177,6 +178,9 @@ class NumericField(NumericArray, Field):
         """Give it that twin, unless it is one."""
         if self._primal is None and self.dtype.is_float:
             getattr(self, kind)
+
+    def _component(self, number: int) -> ScalarField:
+        return _Component(self, number)
 
     def _kernel_view(self) -> View:
         return captures.get().view(self, self._contents, self._name or "field")
@@ -222,7 +226,7 @@ class MatrixField(NumericField):
         row, column = (*indices, 0)[:2]
         if len(indices) > 2 or not (0 <= row < self.n and 0 <= column < self.m):
             raise ShapeError(f"elements of shape {self.element_shape} have no component {indices}")
-        return _Component(self, row * self.m + column)
+        return self._component(row * self.m + column)
 
     def _place_component(self, number: int, node: SNode) -> None:
         places = self._placed_components
@@ -232,17 +236,20 @@ class MatrixField(NumericField):
             self._place(node)
         elif (node.shape, node._offset) != (self.shape, self._placed._offset):
             raise ShapeError(f"a field's components must have one shape, not {self.shape} and {node.shape}")
+        elif node._description()[0] != self._placed._description()[0]:
+            raise NotSupported("Glisk does not support a field whose components lie in different sparse blocks")
         places.add(number)
 
 
 class _Component(ScalarField):
-    def __init__(self, whole: MatrixField, number: int) -> None:
+    def __init__(self, whole: Any, number: int) -> None:
         super().__init__(whole.dtype, whole._name)
         self._primal = self._whole = whole
         self._number = number
 
     def _place(self, node: SNode) -> None:
         self._whole._place_component(self._number, node)
+        self.__class__ = type(self._whole._component(self._number))  # the whole may have become sparse
 
     @cached_property
     def _contents(self) -> Contents:  # type: ignore[override]
@@ -273,6 +280,8 @@ class StructField(HasMembers, Field):
     def __getattr__(self, name: str) -> Any:
         if (member := self._users_attribute(name)) is not NotImplemented:
             return member
+        if name in ("append", "length", "deactivate") and _leaves(self)[0]._is_virtual:
+            return getattr(self[None], name)
         raise AttributeError(f"the struct field has no member `{name}`: it has {', '.join(vars(self)['_members'])}")
 
     @property

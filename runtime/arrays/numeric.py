@@ -56,6 +56,8 @@ class NumericArray(Holdable):
     _contents: Contents
     # Its memory, once it has been given some.
     _allocated: Contents | None = None
+    # Whether it is sparse or quantised, and so has no `_contents`.
+    _is_virtual = False
 
     @property
     def dtype(self) -> Scalar:
@@ -66,6 +68,10 @@ class NumericArray(Holdable):
     def element_shape(self) -> tuple[int, ...]:
         return self._element.shape
 
+    @property
+    def _title(self) -> str:
+        return self._contents.storage.label
+
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         """A copy, whose shape is the array's followed by the element's."""
         refuse_in_kernel("`to_numpy`", "Index the array here instead.")
@@ -75,12 +81,15 @@ class NumericArray(Holdable):
     def from_numpy(self, arr: Any) -> None:
         """Copy in an array of the shape that `to_numpy` gives, converting its dtype."""
         refuse_in_kernel("`from_numpy`", "Pass the data as an argument, and copy it in a loop.")
-        contents, data = self._contents, numbers(arr, self.dtype)
-        # A vector may come as a column, and a column as a vector.
-        rank = len(contents.shape)
-        if data.shape[:rank] != contents.shape or _as_column(data.shape[rank:]) != _as_column(contents.element_shape):
-            raise ShapeError(f"{contents.storage.label} needs data of shape {contents.full_shape}, not {data.shape}")
-        contents.write(data.reshape(contents.full_shape))
+        contents = self._contents
+        contents.write(self._fitted(arr, contents.shape, contents.storage.label))
+
+    def _fitted(self, arr: Any, shape: tuple[int, ...], label: str) -> NDArray[Any]:
+        """Axes of length one may come and go: they change no number's place."""
+        data, full_shape = numbers(arr, self.dtype), shape + self.element_shape
+        if _squeezed(data.shape) != _squeezed(full_shape):
+            raise ShapeError(f"{label} needs data of shape {full_shape}, not {data.shape}")
+        return data.reshape(full_shape)
 
     def to_torch(self, device: Any = None, *arguments: Any, **options: Any) -> Any:
         import torch  # type: ignore[import-not-found, unused-ignore]
@@ -127,6 +136,8 @@ class NumericArray(Holdable):
         refuse_in_kernel("`copy_from`", "Copy in a loop instead: `for I in ti.grouped(a): a[I] = b[I]`.")
         if not isinstance(other, NumericArray):
             raise KernelRuntimeTypeError(f"`copy_from` takes a field or an ndarray, not {type(other).__name__}")
+        if other._is_virtual:
+            return self.from_numpy(other.to_numpy())
         target, source = self._contents, other._contents
         if (target.shape, target.element_shape) != (source.shape, source.element_shape):
             raise ShapeError(f"cannot copy {source.storage.label} into {target.storage.label}: the shapes differ")
@@ -173,7 +184,7 @@ class NumericArray(Holdable):
         if data.size == 1:
             return np.full(shape, data.ravel()[0])
         if _as_column(data.shape) != _as_column(shape):
-            raise ShapeError(f"an element of {self._contents.storage.label} has shape {shape}, not {data.shape}")
+            raise ShapeError(f"an element of {self._title} has shape {shape}, not {data.shape}")
         return data.reshape(shape)
 
     def __iter__(self) -> NoReturn:
@@ -210,6 +221,10 @@ def user_type(element: Numeric) -> Any:
     """The inverse of `element_type`."""
     n, m = (*element.shape, None, None)[:2]
     return MatrixType(n, m, element.scalar) if element.shape else element
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
 
 
 def _as_column(shape: tuple[int, ...]) -> tuple[int, ...]:

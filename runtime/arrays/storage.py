@@ -78,6 +78,15 @@ class Storage:
             self.device.write(target.buffer, target.offset, self.initial)
         self.placed, self.initial = target, None
 
+    def grow(self, size: int) -> None:
+        """Add zeros at its end. If the device has no room, nothing changes."""
+        size = round_up(size, PADDING)
+        if self.placed is not None and size > self.size:
+            self.session.forget_launches()
+            self.move_to(Span(_allocate(self.device, size), 0, size))
+            self.pool = None
+        self.size = max(size, self.size)
+
     def pin(self, target: Span) -> None:
         """Move for the last time, to memory that others will hold."""
         self.session.forget_launches()
@@ -123,6 +132,13 @@ class Storage:
         out = np.zeros(count, dtype) if initial is None else np.frombuffer(initial, dtype, count, offset).copy()
         stream.announce(stream.Read(self, offset, out))
         return out
+
+    def peek(self) -> NDArray[np.uint8]:
+        """Its bytes, straight from the device: this is no read of the program's, and raises no kernel's errors."""
+        data = np.zeros(self.size, np.uint8)
+        if self.placed is not None:
+            self.device.read(self.placed.buffer, self.placed.offset, data)
+        return data
 
     def start_with(self, data: NDArray[Any]) -> None:
         """Write all of a new storage, but leave the device alone until its first use."""

@@ -1,13 +1,15 @@
 """Taichi's way of giving fields a shape: `root.dense(ti.ij, 64).place(x)`.
 
 A tree decides each field's shape, offset and order of axes. Every field still gets memory of its own.
+Sparse blocks and quantised arrays are built on kernels, so their packages lie above this one, and load on first use.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NoReturn, Protocol
 from weakref import WeakSet
 
@@ -20,6 +22,10 @@ from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.matrix import Vector
 
 _NO_DATA = "a block holds no data of its own: index the fields placed in it"
+
+
+# The number of each axis that a block divides, and into how many parts.
+Splits = list[tuple[int, int]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class SNodeTree:
         self.destroyed = False
         self.storages: WeakSet[Storage] = WeakSet()
         self.fields: WeakSet[Any] = WeakSet()
+        # Those with only dense blocks above them.
+        self.sparse_nodes: WeakSet[SNode] = WeakSet()
 
     @property
     def id(self) -> int:
@@ -65,7 +73,7 @@ class SNodeTree:
         session.current().forget_launches()
 
 
-class _Cells(View):
+class Cells(View):
     def __init__(self, shape: tuple[int, ...], offset: tuple[int, ...]) -> None:
         self._ranges = list(zip(offset or (0,) * len(shape), shape, strict=True))
 
@@ -99,21 +107,61 @@ class SNode(Indexable):
 
     def dense(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
         """A block with these extents along these axes; one extent serves for all."""
+        return self._child(self._splits("dense", axes, dimensions))
+
+    def pointer(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
+        """A block whose cells take memory only while they are active."""
+        return self._sparse_child("pointer", self._splits("pointer", axes, dimensions))
+
+    def bitmasked(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
+        """A block whose cells all take memory, and have a bit each to say which are active."""
+        return self._sparse_child("bitmasked", self._splits("bitmasked", axes, dimensions))
+
+    def dynamic(self, axis: Axis | Iterable[Axis], dimension: int, chunk_size: int | None = None) -> SNode:
+        """A list of up to `dimension` cells, which takes memory as it grows."""
+        return self._sparse_child("dynamic", self._splits("dynamic", axis, dimension), chunk_size)
+
+    def hash(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise KernelRuntimeError("there are no `hash` blocks, as in Taichi 1.7\nUse `pointer`, which may be as large.")
+
+    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse("quantised types (`quant_array`)")
+
+    def _splits(self, kind: str, axes: Axis | Iterable[Axis], dimensions: Any) -> Splits:
+        self._check_open()
         numbers = [axis.number for axis in ([axes] if isinstance(axes, Axis) else axes)]
         extents = checked_shape(dimensions)
         if len(extents) == 1:
             extents *= len(numbers)
         if len(extents) != len(numbers):
-            raise ShapeError(f"`dense` was given {len(numbers)} axes, but {len(extents)} extents")
-        return SNode(self._tree, self, zip(numbers, extents, strict=True))
+            raise ShapeError(f"`{kind}` was given {len(numbers)} axes, but {len(extents)} extents")
+        return list(zip(numbers, extents, strict=True))
+
+    def _child(self, splits: Splits) -> SNode:
+        return SNode(self._tree, self, splits)
+
+    def _sparse_child(self, kind: str, splits: Splits, chunk_size: int | None = None) -> SNode:
+        made: SNode = import_module("glisk.runtime.sparse").SparseNode(self, kind, splits, chunk_size)
+        return made
+
+    def _check_open(self) -> None:
+        """Raise unless blocks and fields can still be added."""
+
+    def _adopt(self, field: Any) -> None:
+        """The field is about to be placed here."""
+
+    def _description(self) -> tuple[Hashable, list[Storage]]:
+        """All that a kernel which uses it compiles in, and the memory that it may reach."""
+        return None, []
 
     def place(self, *fields: Any, offset: Any = None) -> SNode:
         """Give fields this block's shape. `offset` is each axis's first index."""
+        self._check_open()
         starts = () if offset is None else integers(offset, "an offset")
         if starts and len(starts) != len(self._extents):
             raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
         for field in _flattened(fields):
-            leaf = SNode(self._tree, self)
+            leaf = self._child([])
             leaf._offset = starts
             field._place(leaf)
         return self
@@ -131,25 +179,20 @@ class SNode(Indexable):
 
     def _give_twins(self, kind: str) -> None:
         for field in list(self._tree.fields):
-            node = field._placed
-            while node is not None and node is not self:
-                node = node._parent
-            if node is self and not field._allocated.storage.fate:
+            if self._contains(field._placed) and (field._is_virtual or not field._allocated.storage.fate):
                 field._need(kind)
 
+    def _contains(self, node: SNode | None) -> bool:
+        return node is not None and (node is self or self._contains(node._parent))
+
     def deactivate_all(self) -> None:
-        """Nothing to do: dense fields are always active."""
-
-    def pointer(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse("sparse fields (`pointer`, `bitmasked`, `dynamic`)")
-
-    bitmasked = dynamic = hash = pointer
-
-    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse("quantised types (`quant_array`)")
+        """Deactivate every cell of the sparse blocks at and under this one."""
+        for node in list(self._tree.sparse_nodes):
+            if self._contains(node) and not any(storage.fate for storage in node._description()[1]):
+                node.deactivate_all()
 
     def _kernel_view(self) -> View:
-        return _Cells(self.shape, self._offset)
+        return Cells(self.shape, self._offset)
 
     def _read(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise KernelTypeError(_NO_DATA)
@@ -160,6 +203,7 @@ class SNode(Indexable):
         return "ti.root" if self is root else f"<ti.SNode of shape {self.shape}>"
 
 
+sparse_trees: WeakSet[SNodeTree] = WeakSet()
 root = SNode(SNodeTree(finalized=True))
 
 
@@ -172,14 +216,6 @@ class FieldsBuilder(SNode):
     @property
     def finalized(self) -> bool:
         return self._tree.finalized
-
-    def dense(self, axes: Axis | Iterable[Axis], dimensions: Any) -> SNode:
-        self._check_open()
-        return super().dense(axes, dimensions)
-
-    def place(self, *fields: Any, offset: Any = None) -> SNode:
-        self._check_open()
-        return super().place(*fields, offset=offset)
 
     def finalize(self, raise_warning: bool = True) -> SNodeTree:
         self._check_open()
@@ -206,7 +242,11 @@ def _flattened(fields: Iterable[Any]) -> Iterator[_Placeable]:
 
 
 def deactivate_all_snodes() -> None:
-    """Nothing to do: dense fields are always active."""
+    """Deactivate every cell of every sparse block."""
+    for tree in list(sparse_trees):
+        for node in list(tree.sparse_nodes) if tree.finalized else ():
+            if not any(storage.fate for storage in node._description()[1]):
+                node.deactivate_all()
 
 
 def rescale_index(a: Any, b: Any, index: Any) -> Any:

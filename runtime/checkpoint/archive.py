@@ -17,7 +17,8 @@ from glisk.runtime.files import replacing
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.public import public
 
-FORMAT, VERSION = "glisk checkpoint", 1
+# Version 2 adds sparse and quantised fields. A file without them is written as version 1.
+FORMAT, VERSION = "glisk checkpoint", 2
 MANIFEST = "@manifest"
 
 
@@ -28,7 +29,8 @@ class CheckpointError(GliskError, ValueError):
 
 def write(path: Path, manifest: dict[str, Any], members: Iterable[tuple[str, Any]]) -> None:
     """Takes the members one at a time, so that the host holds only one."""
-    text = json.dumps({"format": FORMAT, "version": VERSION} | manifest, allow_nan=False)
+    version = VERSION if any("form" in entry for entry in manifest["entries"]) else 1
+    text = json.dumps({"format": FORMAT, "version": version} | manifest, allow_nan=False)
     with replacing(path) as draft, draft.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             _add(archive, MANIFEST, np.array(text.encode()))
@@ -57,8 +59,13 @@ class Archive:
             kind, version = self.manifest["format"], self.manifest["version"]
         if kind != FORMAT:
             raise CheckpointError("it is not a Glisk checkpoint")
-        if version != VERSION:
-            raise CheckpointError(f"it is of version {version}, and this Glisk reads version {VERSION}: upgrade Glisk")
+        if version not in (1, VERSION):
+            raise CheckpointError(f"it is of version {version}, and this Glisk reads up to {VERSION}: upgrade Glisk")
+
+    def parts(self, name: str) -> dict[str, NDArray[Any]]:
+        """The members that one sparse or quantised field is stored as."""
+        members = (each.removesuffix(".npy") for each in self._zip.namelist() if each.startswith(f"{name}@"))
+        return {member[len(name) + 1 :]: self.read(member) for member in members}
 
     def read(self, name: str) -> NDArray[Any]:
         with _damage(f"`{name}` is damaged"), self._zip.open(f"{name}.npy") as member:

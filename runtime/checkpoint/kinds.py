@@ -108,6 +108,10 @@ def array_type(array: Any) -> dict[str, Any]:
     if not isinstance(array, NumericArray):
         data = np.asarray(array)
         return {"dtype": str(data.dtype), "shape": [*data.shape]}
+    if array._is_virtual:
+        field: Any = array
+        sizes = {"shape": [*field.shape], "element": [*field.element_shape], "offset": [*field.offset]}
+        return {"dtype": str(field.dtype), **sizes, "form": field._form()}
     split = ranks.split_of(array)
     shape = split.shape if split else array._contents.shape
     offset = [0] * len(shape) if split else array._contents.type.starts

@@ -186,7 +186,8 @@ class _Plan:
             here = f"one of {', '.join(kinds.attributes(live))}"
         elif kind in ("array", "numpy", "matrix"):
             found = kinds.array_type(live)
-            is_same, here = found.items() <= entry.items(), _saved_as(entry | found)
+            is_same = found.items() <= entry.items() and found.get("form") == entry.get("form")
+            here = _saved_as(entry | {"form": None} | found)
             if kind == "numpy" and not live.flags.writeable:
                 return f"`{name}` is read-only"
         else:
@@ -239,7 +240,9 @@ class _Plan:
             contents = {key: self._value(*rest) for key, *rest in self._contents(entry, target)}
             self.changes.append(partial(_refill, target, contents))
 
-    def _plan_array(self, entry: Entry, array: NumericArray) -> None:
+    def _plan_array(self, entry: Entry, array: Any) -> None:
+        if array._is_virtual:
+            return self.changes.append(array._restorer(self._archive.parts(entry["member"])))
         data = self._archive.read(entry["member"])
         _require_shape(entry, data, (*entry["shape"], *entry["element"]), array.dtype.numpy)
         _ = array._contents.storage.span  # if the device has no room for it, let that show now
@@ -336,8 +339,9 @@ def _saved_as(entry: Entry) -> str:
         return f"a {entry['class']}"
     element = "x".join(map(str, entry.get("element", ())))
     offset = f" and offset {tuple(entry['offset'])}" if any(entry.get("offset", ())) else ""
+    form = f" ({entry['form']})" if entry.get("form") else ""
     what = {"array": "an array", "numpy": "a NumPy array", "matrix": "a vector or matrix"}[entry["kind"]]
-    return f"{what} of {element and element + ' '}{entry['dtype']} with shape {tuple(entry['shape'])}{offset}"
+    return f"{what} of {element and element + ' '}{entry['dtype']} with shape {tuple(entry['shape'])}{offset}{form}"
 
 
 def _require_shape(entry: Entry, data: NDArray[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

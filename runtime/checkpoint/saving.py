@@ -76,6 +76,11 @@ class Description:
             if split := ranks.split_of(array):
                 yield member, split._collect(array)
                 continue
+            if getattr(array, "_is_virtual", False):
+                if ranks.size > 1:
+                    raise _differs(member)
+                yield from ((f"{member}@{key}", data) for key, data in array._state().items())
+                continue
             data = np.asarray(array)
             if ranks.size > 1 and len({*ranks.from_all(f"saving `{member}`", zlib.crc32(data.tobytes()))}) > 1:
                 raise _differs(member)

@@ -98,6 +98,12 @@ class Compiler:
         return self.compile(traced, declaration.params, declaration.captures.storages)
 
     def compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:
+        for node in ir.walk(traced.kernel.body):
+            if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array) and node.place.root.grows:
+                raise ExportError(
+                    f"`{traced.kernel.name}` uses a sparse field, and an export cannot: its host does not grow pools",
+                    node.position or traced.kernel.position,
+                )
         compiled = compile_kernel(traced.kernel, session.current().options, self.target)
         tasks = ((task.shader.source, task.groups) for task in compiled.tasks)
         key = traced.kernel.position, *map(repr, tasks), *(each.name for each in params), *captured.items()

@@ -25,12 +25,13 @@ from glisk.runtime.launch.seeds import Draws
 from glisk.runtime.launch.staging import stage, unstage
 from glisk.runtime.launch.template_keys import remember
 from glisk.runtime.launch.variants import Family, Key, Match, Variant, with_most_of
-from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, refuse
+from glisk.transpiler.errors import GliskError, KernelRuntimeTypeError, KernelSyntaxError, NotSupported, refuse
 from glisk.transpiler.frontend.function import Definition, Function, Kind
 from glisk.transpiler.frontend.state.context import Dependencies, active_tracer
 from glisk.transpiler.frontend.state.tape import Check
 from glisk.transpiler.frontend.trace import Trace, trace
 from glisk.transpiler.frontend.values.annotations import NDArray
+from glisk.transpiler.position import Position
 from glisk.transpiler.target import GLSL, LANGUAGES, portable
 
 ClassT = TypeVar("ClassT", bound=type)
@@ -147,7 +148,10 @@ class Kernel(Function):
             parameter.collect(argument, call)
         key = key_of(call)
         family = self._families.get(key)
-        return call, family and family.match(arguments, call) or self._specialise(key, arguments, call)
+        match = family and family.match(arguments, call) or self._specialise(key, arguments, call)
+        if stream.differentiator and match.variant.first_virtual:
+            _refuse_gradient(*match.variant.first_virtual)
+        return call, match
 
     def line_up(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[tuple[Parameter, Any]]:
         """Each parameter, with its argument."""
@@ -233,7 +237,10 @@ class Kernel(Function):
         declared = [parameter.declare(declaration) for parameter in parameters]
         token = captures.set(declaration.captures)
         try:
-            return trace(self, declared, session.current().options, changing, len(declaration.params)), declaration
+            traced = trace(self, declared, session.current().options, changing, len(declaration.params))
+            if declaration.captures.lowerings:
+                traced = replace(traced, kernel=declaration.captures.lowered(traced.kernel))
+            return traced, declaration
         finally:
             captures.reset(token)
 
@@ -284,11 +291,15 @@ class Kernel(Function):
         storages, name = declaration.captures.storages, self.qualified_name
         traced = replace(traced, dependencies=Dependencies())  # they hold the user's objects
         params = [*declaration.params, *tape.params]
-        plan = Plan(current, stream.Specialisation(name, traced, compiled, params, frozenset(storages)))
+        code = stream.Specialisation(
+            name, traced, compiled, params, frozenset(storages), declaration.captures.supervisor
+        )
+        plan = Plan(current, code)
         if plan.seeded:
             self._arrange_draws(plan, key, declaration)
         captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
         variant = Variant(plan, check, dependencies, call, captured, templates.values())
+        variant.first_virtual = declaration.captures.first_virtual
         stream.announce_compiled(plan.code, time.perf_counter() - start)
         return Match(variant, [step.value for step in tape.arrays], captured, scalars)
 
@@ -341,6 +352,8 @@ class Gradient(Kernel):
         self, key: Key, templates: dict[int, Any], changing: frozenset[int] = frozenset()
     ) -> tuple[Trace, Declaration]:
         traced, declaration = super()._trace(key, templates, changing)
+        if declaration.captures.first_virtual:
+            _refuse_gradient(*declaration.captures.first_virtual)
         return gradient_of(traced, declaration), declaration
 
     def _arrange_draws(self, plan: Plan, key: Key, declaration: Declaration) -> None:
@@ -361,6 +374,14 @@ class BoundKernel(functools.partial[Any]):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)
+
+
+def _refuse_gradient(name: str, position: Position | None) -> NoReturn:
+    raise NotSupported(
+        f"Glisk does not support gradients of a kernel that uses a sparse or quantised field, such as `{name}`\n"
+        "Make the field dense, and of plain numbers.",
+        position,
+    )
 
 
 def key_of(call: Call) -> Key:

@@ -88,10 +88,14 @@ class Plan:
 
     def launch(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> Any:
         """Run the kernel, and give its result."""
+        if self.code.supervisor:
+            return self.code.supervisor(self, scalars, arrays)
         return self.run(stream.submit, self.command(scalars, arrays, buffers))
 
-    def command(self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers) -> stream.Launch:
-        seeds = self.draw_seeds(scalars) if self.seeded else ()
+    def command(
+        self, scalars: Sequence[int | float], arrays: Sequence[Storage], buffers: Buffers, seeds: Sequence[int] = ()
+    ) -> stream.Launch:
+        seeds = seeds or (self.draw_seeds(scalars) if self.seeded else ())
         dispatches = self.dispatches(scalars, seeds, buffers)
         return stream.Launch(self.code, scalars, arrays, self.scratch, seeds, self.device, dispatches)
 

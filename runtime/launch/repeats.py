@@ -10,6 +10,7 @@ from weakref import ref
 
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import Ndarray
+from glisk.runtime.arrays.trees import SNode
 from glisk.runtime.launch.arguments import Call, MatrixParameter, Parameter, ScalarParameter
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.launch.variants import Match
@@ -19,7 +20,7 @@ _MAX_LAUNCHES = 256
 # For the same arguments. Each that does not suit costs a check.
 _MAX_ALTERNATIVES = 16
 _BY_VALUE = (ScalarParameter, MatrixParameter)
-_BY_IDENTITY = (Field, Ndarray, Function)
+_BY_IDENTITY = (Field, Ndarray, Function, SNode)
 _IMMUTABLE = (type(None), bool, int, float, str)
 
 
@@ -90,6 +91,8 @@ class Repeats:
         self.launches: dict[tuple[int, ...], Repeat] = {}
 
     def remember(self, plan: Plan, buffers: Buffers, arguments: Sequence[Any], match: Match) -> None:
+        if plan.code.supervisor:
+            return
         for position in self._objects:
             if not _is_known_by_id(arguments[position]):
                 return

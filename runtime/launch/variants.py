@@ -12,12 +12,14 @@ from weakref import WeakKeyDictionary, ref
 from glisk.runtime.arrays.fields import StructField
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.arrays.trees import SNode
 from glisk.runtime.launch.arguments import Call
 from glisk.runtime.launch.compiler import compile_kernel
 from glisk.runtime.launch.plan import Plan
 from glisk.transpiler.errors import GliskError, KernelRuntimeError
 from glisk.transpiler.frontend.state.context import Dependencies
 from glisk.transpiler.frontend.state.tape import Arguments, Check
+from glisk.transpiler.position import Position
 
 T = TypeVar("T")
 Key = tuple[Hashable, ...]
@@ -55,6 +57,8 @@ class Variant:
         self.plan, self.check = plan, check
         # For the calls that break those conditions, once there has been one.
         self.general: Plan | None = None
+        # As `Captures.first_virtual`.
+        self.first_virtual: tuple[str, Position | None] | None = None
         self.staging: dict[int, Storage] = {}
         # For hot reload: the call that it was made for.
         self._values = call.values
@@ -165,6 +169,11 @@ def _describe(values: Iterable[object]) -> tuple[list[Hashable], list[Storage]]:
     kinds: list[Hashable] = []
     storages: list[Storage] = []
     for value in values:
+        if isinstance(value, SNode):
+            kind, memory = value._description()
+            kinds.append(kind)
+            storages += memory
+            continue
         if isinstance(value, NumericArray | StructField):
             with suppress(KernelRuntimeError):  # It is not placed yet, so no kernel has used it.
                 kind, memory = _described.get(value) or _described.setdefault(value, _describe_one(value))
@@ -177,6 +186,8 @@ def _describe(values: Iterable[object]) -> tuple[list[Hashable], list[Storage]]:
 
 def _describe_one(array: Any) -> tuple[Hashable, list[Storage]]:
     if not isinstance(array, StructField):
+        if array._is_virtual:
+            return array._description()  # type: ignore[no-any-return]
         contents = array._contents
         return _shared((contents.type, contents.shape, contents.component)), [contents.storage]
     kinds, storages = zip(*map(_describe_one, array._members.values()), strict=True)

@@ -144,4 +144,7 @@ class Site:
             with suppress(Unsuited):
                 repeat, scalars = kernel.repeat_for(arguments)
                 return Bound(repeat.plan, scalars, None, repeat.buffers, self._varied)
-        return Bound(*kernel.look_up(arguments), self._varied)
+        bound = Bound(*kernel.look_up(arguments), self._varied)
+        if bound.plan.code.supervisor:
+            raise Unsuited
+        return bound

@@ -22,8 +22,14 @@ def storages(array: Any) -> list[Storage]:
     if isinstance(array, StructField):
         return [storage for member in array._members.values() for storage in storages(member)]
     if isinstance(array, NumericField):
+        if array._is_virtual:
+            return array._description()[1] if array._placed else []  # type: ignore[attr-defined]
         return [array._allocated.storage] if array._allocated else storages(getattr(array, "_whole", None))
     return [array._storage] if isinstance(array, Ndarray) else []
+
+
+def is_virtual(array: Any) -> bool:
+    return any(map(is_virtual, array._members.values())) if isinstance(array, StructField) else array._is_virtual
 
 
 def can_become(old: Any, new: Any) -> bool:

@@ -45,6 +45,8 @@ class Carrier:
             memory = arrays.storages(new)
             if not memory or any(storage in self._existing for storage in memory):
                 return new  # not an allocation, but another name for an array
+            if arrays.is_virtual(old) or arrays.is_virtual(new):
+                raise Unrepeatable(f"makes `{name}` again, which is sparse or quantised")
             if not arrays.can_become(old, new):
                 arrays.hand_over(old, new, name, self._attempt)
                 return new

@@ -21,6 +21,7 @@ _SYSTEM_CALLS = frozenset(
 _BEGINNINGS = {
     ("glisk.runtime.lifecycle", "init"): "calls `init`",
     ("glisk.runtime.lifecycle", "reset"): "calls `reset`",
+    ("glisk.runtime.sparse.nodes", "SparseNode.__init__"): "declares a sparse block",
     ("glisk.runtime.ui.surface", "Surface.__init__"): "opens a window",
 }
 # What these do to files is loading code, not the program's doing.

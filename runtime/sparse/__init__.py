@@ -1,10 +1,7 @@
-"""Sparse fields."""
+"""Sparse fields: `pointer`, `bitmasked` and `dynamic` blocks."""
 
-from glisk.runtime.left_out import LeftOut
+from glisk.runtime.sparse import grids as sparse
+from glisk.runtime.sparse.nodes import SparseNode
+from glisk.runtime.sparse.operations import activate, append, deactivate, is_active, length
 
-activate = LeftOut("ti.activate", "sparse fields")
-append = LeftOut("ti.append", "sparse fields")
-deactivate = LeftOut("ti.deactivate", "sparse fields")
-is_active = LeftOut("ti.is_active", "sparse fields")
-length = LeftOut("ti.length", "sparse fields")
-sparse = LeftOut("ti.sparse", "sparse fields")
+__all__ = ["SparseNode", "activate", "append", "deactivate", "is_active", "length", "sparse"]

@@ -253,9 +253,9 @@ def test_a_foreign_file_is_refused(ti, tmp_path):
     np.savez(tmp_path / "plain.npz", x=np.ones(3))
     (tmp_path / "text").write_text("hello")
     np.savez(tmp_path / "pickled.npz", **{"@manifest": np.array({}, object)})
-    np.savez(tmp_path / "later.npz", **{"@manifest": json.dumps({"format": "glisk checkpoint", "version": 2})})
+    np.savez(tmp_path / "later.npz", **{"@manifest": json.dumps({"format": "glisk checkpoint", "version": 3})})
     np.savez(tmp_path / "bare.npz", **{"@manifest": json.dumps({"format": "glisk checkpoint", "version": 1})})
-    causes = {"plain.npz": "not a Glisk", "text": "not a Glisk", "pickled.npz": "damaged", "later.npz": "version 2"}
+    causes = {"plain.npz": "not a Glisk", "text": "not a Glisk", "pickled.npz": "damaged", "later.npz": "version 3"}
     for name, cause in (causes | {"bare.npz": "manifest"}).items():
         with pytest.raises(ti.CheckpointError, match=f"{name}: .*{cause}"):
             ti.load(tmp_path / name, x=np.ones(3))

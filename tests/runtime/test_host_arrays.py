@@ -240,8 +240,6 @@ def test_mistakes_in_trees(ti):
         ti.root.dense(ti.ij, (1, 2, 3))
     with pytest.raises(ValueError, match="only fields"):
         ti.root.place(3)
-    with pytest.raises(ti.GliskError, match="sparse"):
-        ti.root.pointer(ti.i, 4)
 
 
 def test_a_builder_is_finalised_then_destroyed(ti):

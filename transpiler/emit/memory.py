@@ -152,8 +152,10 @@ class Memory(ABC):
         return self.dialect.wrap(self.dialect.bit_cast(word, u32, widened(self.scalar)), self.scalar)
 
 
+# The others are compare-and-swap loops.
+NATIVE_ATOMICS = (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)
 ADVICE = "use a 32-bit type, or a loop with `loop_config(serialize=True)`"
 # Names that generated functions use for themselves, and so no array may have.
 RESERVED = ("at", "value", "old", "seen", "wanted", "before", "shift", "halves") + tuple(
-    f"atomic_{op}_{scalar}" for op in ("add", "mul", "min", "max", "and", "or", "xor") for scalar in SCALARS
+    f"atomic_{op}_{scalar}" for op in ("add", "mul", "min", "max", "and", "or", "xor", "first") for scalar in SCALARS
 )

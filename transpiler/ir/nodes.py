@@ -126,6 +126,8 @@ class Array:
     slot: int | None = None
     # Only whole elements of 2 or 4 words, side by side, are accessed, so each can be one aligned access.
     wide: bool = False
+    # It grows, so its extents mean nothing. Only Glisk's own code indexes it, and that needs no checks.
+    grows: bool = False
 
     @property
     def element(self) -> Numeric:
@@ -139,6 +141,16 @@ class Array:
     def identity(self) -> int | Array:
         """What it shares with a view of it under another type, which a pass may make of any array but scratch."""
         return self if self.slot is None else self.slot
+
+
+class Bounds(NamedTuple):
+    """What `ops.INSIDE` checks a subscript of: an array that has no memory of its own, or an element of one."""
+
+    name: str
+    starts: tuple[int, ...]
+    extents: tuple[int, ...]
+    is_array: bool
+    is_write: bool
 
 
 def scratch(element: Numeric, name: str, shape: tuple[int, ...] = ()) -> Array:
@@ -249,7 +261,7 @@ class Store(Node):
 class Atomic(Value):
     """`place = op(place, value)`, each component indivisibly, giving what was there before.
 
-    `op` is ADD, MUL, MIN, MAX, AND, OR or XOR; to subtract, add the negation. The place may be a cell's,
+    `op` is ADD, MUL, MIN, MAX, AND, OR, XOR or FIRST; to subtract, add the negation. The place may be a cell's,
     as cells outside a parallel loop are shared by its threads; none of those reaches an emitter.
     """
 

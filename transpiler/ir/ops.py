@@ -269,6 +269,11 @@ TRANSPOSE = OpDef("transpose", _product(lambda a: a[::-1] if len(a) == 2 else No
 # Loads from the array that is its attribute have no derivative, in the block that it stands in. Nothing uses it.
 STOP_GRAD = OpDef("stop_grad", lambda *_: u1, elementwise=False, pinned=True)
 
+# first(old, new) is `old`, unless that is zero. As an atomic it is a compare-and-swap with zero.
+FIRST = OpDef("first", _integer, lambda old, new: np.where(old, old, new))
+# inside(*indices) is whether they are in range for the `Bounds` that is its attribute. The checks replace it.
+INSIDE = OpDef("inside", lambda *_: u1, elementwise=False, pinned=True)
+
 # 32 fresh bits.
 RANDOM = OpDef("random", lambda *_: u32, elementwise=False, pinned=True, per_thread=True)
 

@@ -78,6 +78,10 @@ class _Checker(Forwarder, RangedRewriter):
         if isinstance(node, ir.Op):
             if node.op is ops.MEMBER and node.args[0] in self._inlined:
                 return self._inlined[node.args[0]][int(node.attribute)]
+            if node.op is ops.INSIDE:
+                name, starts, extents, is_array, is_write = node.attribute
+                subject = Subject(name, starts, tuple(map(ir.integer, extents)), is_array)
+                return self._check(subject, self.each(node.args), is_write) or self.all_of([])
             if node.op is ops.EXTRACT:
                 source, *path = self.each(node.args)
                 inside = self._check(_components(source.name, source.type.shape), path, is_write=False)
@@ -89,7 +93,7 @@ class _Checker(Forwarder, RangedRewriter):
     def _access(self, node: ir.Access, place: Place) -> Value | None:
         root, is_write = place.root, not isinstance(node, ir.Load)
         exists = self._check(_components(root.name, root.element.shape), place.path, is_write) if place.path else None
-        if not isinstance(root, ir.Cell):
+        if not (isinstance(root, ir.Cell) or isinstance(root, ir.Array) and root.grows):
             if guard := self._check(Subject(root.name, root.starts, root.extents, True), place.indices, is_write):
                 node = replace(node, place=node.place._replace(guard=guard.label(f"in_{root.name}")))
         return self._with_component(node, exists)

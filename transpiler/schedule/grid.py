@@ -101,7 +101,7 @@ def _guess_size(loop: ir.Parallel, compilation: Compilation) -> Size:
     """For bounds that come from memory: the extents of the arrays that the loop's indices go into."""
     limits: dict[Value, Size | None] = {}
     for node in ir.walk(loop.body):
-        if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array):
+        if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array) and not node.place.root.grows:
             for index, extent in zip(node.place.indices, node.place.root.extents, strict=True):
                 limits.setdefault(index, sizes.host_size(extent))
     total: Size = 1

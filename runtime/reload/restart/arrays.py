@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime import stream
+from glisk.runtime.arrays.fields import NumericField
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.launch.virtual import VirtualField, scatter
 
 Array = NumericArray | NDArray[Any]
 
@@ -24,6 +26,8 @@ def checksum(array: Array) -> int | None:
     """None for an array that has no memory: one never used, or destroyed."""
     if isinstance(array, np.ndarray):
         return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    if isinstance(array, VirtualField):
+        return array._checksum() if array._placed and array._is_alive else None
     memory = memory_of(array)
     return None if memory is None else memory_checksum(memory)
 
@@ -52,6 +56,37 @@ class Overwritten(stream.Consumer):
         self.before |= {memory: memory_checksum(memory) for memory in command.writes if memory not in self.before}
 
 
+def saved(array: Array) -> SavedArray | SavedCells:
+    if not isinstance(array, VirtualField):
+        return SavedArray.of(array)
+    return SavedCells(_outline(array), *array._active_cells(), array._state())
+
+
+def _outline(field: VirtualField) -> str:
+    return f"{field._element}{list(field.shape)}" + f" from {field.offset}" * any(field.offset) + f" ({field._form()})"
+
+
+@dataclass(frozen=True)
+class SavedCells:
+    """A sparse or quantised field."""
+
+    outline: str
+    indices: NDArray[Any]
+    values: NDArray[Any]
+    state: dict[str, NDArray[Any]]
+
+    def put_into(self, array: Any) -> str | None:
+        if isinstance(array, VirtualField) and _outline(array) == self.outline:
+            return array._restorer(self.state)()
+        outline = (self.indices.shape[1], self.values.shape[1:])
+        if not isinstance(array, NumericField) or (len(array.shape), array.element_shape) != outline:
+            return f"was {self.outline}, is another kind of array, and starts afresh"
+        cells = self.indices - array.offset
+        kept = ((cells >= 0) & (cells < array.shape)).all(axis=1)
+        scatter(array, self.indices[kept], self.values[kept])
+        return f"was {self.outline}, is declared otherwise, and keeps what overlaps"
+
+
 @dataclass(frozen=True)
 class SavedArray:
     data: NDArray[Any]
@@ -66,6 +101,11 @@ class SavedArray:
 
     def put_into(self, array: Array) -> str | None:
         """Write the elements that both have, by index. Returns what to tell the user, unless the two are alike."""
+        if isinstance(array, VirtualField):
+            rank = len(self.starts)
+            cells = np.argwhere(self.data.any(axis=tuple(range(rank, self.data.ndim))))
+            values = self.data[tuple(cells.T)].reshape(len(cells), *self.data.shape[rank:])
+            return SavedCells(str(self), cells + self.starts, values, {}).put_into(array)
         fresh = SavedArray.of(array)
         kinds = {fresh.data.dtype.kind, self.data.dtype.kind}
         converts = fresh.data.dtype == self.data.dtype or kinds <= set("biuf")

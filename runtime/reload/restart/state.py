@@ -23,8 +23,19 @@ import numpy as np
 
 from glisk.runtime import stream
 from glisk.runtime.arrays.numeric import NumericArray
+from glisk.runtime.launch.virtual import VirtualField
+from glisk.runtime.reload.arrays import storages
 from glisk.runtime.reload.restart import holders
-from glisk.runtime.reload.restart.arrays import Overwritten, SavedArray, checksum, is_array, memory_checksum, memory_of
+from glisk.runtime.reload.restart.arrays import (
+    Overwritten,
+    SavedArray,
+    SavedCells,
+    checksum,
+    is_array,
+    memory_checksum,
+    memory_of,
+    saved,
+)
 from glisk.transpiler.frontend.values.matrix import Matrix
 
 # A variable's name, then the indices that lead through tuples.
@@ -73,7 +84,11 @@ class Baseline:
         self._follow_replacements()
         before = [self._variables(thing) for thing in self._things]
         memories, overwritten = list(map(memory_of, self._things)), Overwritten()
-        changed: dict[stream.Memory, bool] = {}
+        # A sparse or quantised field has several memories, so it is judged beforehand.
+        virtual = [pair for pair in zip(self._things, self._places, strict=True) if isinstance(pair[0], VirtualField)]
+        untouched = [(thing, place) for thing, place in virtual if checksum(thing) == place.contents]
+        touched = (thing for thing, place in virtual if all(place is not other for _, other in untouched))
+        changed: dict[stream.Memory, bool] = {memory: True for thing in touched for memory in storages(thing)}
 
         def earlier(memory: stream.Memory) -> int | None:
             return overwritten.before[memory] if memory in overwritten.before else memory_checksum(memory)
@@ -93,6 +108,8 @@ class Baseline:
             if memory and (memory in overwritten.before or memory is not memory_of(thing)):  # or else resized
                 if place.contents is not None and earlier(memory) == place.contents:
                     place.contents = checksum(thing)
+        for thing, place in untouched:
+            place.contents = checksum(thing)
         for number, old in enumerate(before):
             for name, value in self._variables(self._things[number]).items():
                 if name not in old or old[name] is not value:
@@ -105,7 +122,7 @@ class Baseline:
         for number in self._reachable():
             thing, place = self._things[number], self._places[number]
             if is_array(thing) and checksum(thing) not in (place.contents, None):
-                changes.arrays[number] = SavedArray.of(thing)
+                changes.arrays[number] = saved(thing)
             if isinstance(thing, GeneratorType) and thing.gi_suspended:
                 changes.lost.append((number, _ITEMS))
             current = self._slots(thing) if number else {}
@@ -212,7 +229,7 @@ class Changes:
     places: list[_Place]
     # By their old names, the new ones of the variables, classes and functions that edits have renamed.
     renames: Mapping[str, str]
-    arrays: dict[int, SavedArray] = field(default_factory=dict)
+    arrays: dict[int, SavedArray | SavedCells] = field(default_factory=dict)
     values: dict[Slot, bytes] = field(default_factory=dict)
     # The same values in one pickle, in which they still share what they shared.
     together: bytes | None = None
@@ -225,12 +242,12 @@ class Changes:
     def put_into(self, roots: dict[str, object], modules: frozenset[str]) -> list[str]:
         """Returns a line to sum it up, then one for each thing that did not carry over as it was."""
         (things, fresh), notes, arrays = self._counterparts(roots, modules), [], 0
-        for number, saved in self.arrays.items():
+        for number, contents in self.arrays.items():
             if not is_array(array := things.get(number)):
                 notes.append(f"`{self.places[number].name}` is gone, and its contents with it")
                 continue
             arrays += 1
-            if note := saved.put_into(array):
+            if note := contents.put_into(array):
                 notes.append(f"`{self.places[number].name}` {note}")
         values = self._load(things)
         afresh = [slot for slot in (*self.lost, *self.values) if slot not in values and slot[0] in things]

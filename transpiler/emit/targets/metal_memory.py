@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from glisk.transpiler.emit.dialect import Dialect
-from glisk.transpiler.emit.memory import ADVICE, Memory
+from glisk.transpiler.emit.memory import ADVICE, NATIVE_ATOMICS, Memory
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import Expr, assignment, call, infix
 from glisk.transpiler.ir import ops
@@ -53,7 +53,7 @@ class MetalMemory(Memory):
         return assignment(self.slot(address).text, value)
 
     def update(self, op: ops.OpDef, address: Expr, value: Expr) -> Expr:
-        if self.scalar in (i32, u32) and op is not ops.MUL:
+        if self.scalar in (i32, u32) and op in NATIVE_ATOMICS:
             cell = f"({self.space} atomic_{self.slot_type}*)&{self.slot(address)}"
             return call(f"atomic_fetch_{op.name}_explicit", cell, value, "memory_order_relaxed")
         key = op, self.scalar, self.space

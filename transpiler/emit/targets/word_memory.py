@@ -6,7 +6,7 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from glisk.transpiler.emit.dialect import Dialect
-from glisk.transpiler.emit.memory import ADVICE, Memory
+from glisk.transpiler.emit.memory import ADVICE, NATIVE_ATOMICS, Memory
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import SUM, Expr, assignment, call, infix
 from glisk.transpiler.ir import ops
@@ -90,7 +90,7 @@ class WordMemory(Memory):
 
     def update(self, op: ops.OpDef, address: Expr, value: Expr) -> Expr:
         function = f"atomic{op.name.title()}"
-        if self.word is None and op is not ops.MUL:
+        if self.word is None and op in NATIVE_ATOMICS:
             if self.scalar is f32:
                 self.dialect.require("shader_atomic_float")
             return self._native(function, self.slot(address), value)

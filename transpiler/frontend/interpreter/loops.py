@@ -25,7 +25,7 @@ from glisk.transpiler.frontend.state import exits
 from glisk.transpiler.frontend.state.context import LoopConfig
 from glisk.transpiler.frontend.state.faults import forbid
 from glisk.transpiler.frontend.state.limits import MAX_STATEMENTS
-from glisk.transpiler.frontend.state.nests import TOO_MANY_ITERATIONS, loop_nest, serial_loop
+from glisk.transpiler.frontend.state.nests import TOO_MANY_ITERATIONS, Nest, loop_nest, serial_loop
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.arithmetic import Term, convert
 from glisk.transpiler.frontend.values.arrays import Indexable, View
@@ -312,7 +312,11 @@ def _run_nest(frame: Frame, node: ast.For, source: object, config: LoopConfig, b
         bounds = source._kernel_view().bounds()
     names = _index_names(node.target, len(bounds), is_grouped, isinstance(source, NDRange))
     parallel = _is_parallel(frame, node, config)
-    with loop_nest(names, bounds, parallel, _breaks(node.body), config.group_size) as indices:
+    if isinstance(source, NDRange):
+        nest: Nest = loop_nest(names, bounds, parallel, _breaks(node.body), config.group_size)
+    else:
+        nest = source._kernel_view().cells(names, parallel, config.group_size)
+    with nest as indices:
         parts = [expr.widened(index) for index in indices]
         value = expr.to_expr(parts) if is_grouped else parts[0] if isinstance(node.target, ast.Name) else parts
         with _jumps(frame, may_break=isinstance(source, NDRange)):

@@ -13,6 +13,8 @@ from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i32, u1, u32
 
 Bounds = Sequence[tuple[ir.Value, ir.Value]]
+# Builds the body of a loop, and gives its indices.
+Nest = contextlib.AbstractContextManager[Sequence[ir.Value]]
 
 TOO_MANY_ITERATIONS = f"the loop has more than {i32.max:,} iterations"
 

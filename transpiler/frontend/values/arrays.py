@@ -11,12 +11,12 @@ An ndarray argument has no Python object in a kernel: the runtime passes `trace`
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn, cast
 
 from glisk.transpiler import ir
 from glisk.transpiler.errors import KernelIndexError, KernelSyntaxError
 from glisk.transpiler.frontend.state.context import active_tracer, current
-from glisk.transpiler.frontend.state.nests import loop_nest
+from glisk.transpiler.frontend.state.nests import Nest, loop_nest
 from glisk.transpiler.frontend.values import expr
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.expr import Expr
@@ -50,6 +50,8 @@ class Indexable:
         if any(isinstance(index, slice) for index in indices):
             raise KernelSyntaxError("an array cannot be sliced in a kernel\nLoop over the indices instead.")
         if len(indices) != (rank := len(view.bounds())):
+            if len(indices) == rank - 1 and (row := view.list_at(self, indices)) is not None:
+                return cast(Assignable, row)
             advice = "" if rank else "\nAn array without axes is indexed `[None]`."
             raise KernelIndexError(f"the array has {rank} dimensions, but got {len(indices)} indices{advice}")
         return view.element([expr.index_value(index) for index in indices])
@@ -68,8 +70,7 @@ class Indexable:
         view, value = self._kernel_view(), snapshot(value)
         if isinstance(view, StructArrayView) and not isinstance(value, Struct | dict):
             value = view.element_type.filled_with_scalar(value)
-        bounds = view.bounds()
-        with loop_nest(["i"] * len(bounds), bounds, parallel=tracer.at_top_level) as indices:
+        with view.cells(["i"] * len(view.bounds()), parallel=tracer.at_top_level) as indices:
             view.element(indices)._assign(value)
 
 
@@ -80,6 +81,14 @@ class View(Indexable):
 
     def element(self, indices: Sequence[ir.Value]) -> Assignable:
         raise NotImplementedError
+
+    def cells(self, names: Sequence[str], parallel: bool, group_size: int | None = None) -> Nest:
+        """The loop over its cells: all of them, unless it is sparse."""
+        return loop_nest(names, self.bounds(), parallel, group_size=group_size)
+
+    def list_at(self, owner: Indexable, indices: Sequence[Computed]) -> Any:
+        """If its last axis is dynamic, the list that the other indices pick."""
+        return None
 
     def roots(self) -> list[ir.Root]:
         return []
@@ -172,7 +181,17 @@ class StructArrayView(View):
         self._members = members
 
     def bounds(self) -> list[tuple[ir.Value, ir.Value]]:
-        return next(iter(self._members.values()))._kernel_view().bounds()
+        return self._first.bounds()
+
+    def cells(self, names: Sequence[str], parallel: bool, group_size: int | None = None) -> Nest:
+        return self._first.cells(names, parallel, group_size)
+
+    def list_at(self, owner: Indexable, indices: Sequence[Computed]) -> Any:
+        return self._first.list_at(owner, indices)
+
+    @property
+    def _first(self) -> View:
+        return next(iter(self._members.values()))._kernel_view()
 
     def roots(self) -> list[ir.Root]:
         return [root for member in self._members.values() for root in member._kernel_view().roots()]

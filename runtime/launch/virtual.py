@@ -1,0 +1,306 @@
+"""Fields that have no memory of their own, as Python code uses them: sparse and quantised ones. Kernels do the work."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glisk.runtime import session
+from glisk.runtime.arrays.captures import VIRTUAL, captures
+from glisk.runtime.arrays.elements import Indices
+from glisk.runtime.arrays.fields import MatrixField, NumericField, ScalarField
+from glisk.runtime.arrays.ndarrays import ndarray
+from glisk.runtime.arrays.numeric import NumericArray, View, numbers, refuse_in_kernel, user_type
+from glisk.runtime.arrays.shapes import HostIndexError, ShapeError, host_indices
+from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.launch.kernel import kernel
+from glisk.transpiler import ir
+from glisk.transpiler.errors import KernelRuntimeError, KernelRuntimeTypeError, NotSupported
+from glisk.transpiler.frontend.values.annotations import NDArray as Array
+from glisk.transpiler.frontend.values.annotations import Template
+from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.ir.types import ArrayType, i32
+from glisk.transpiler.language import Vector, atomic_add, grouped, static
+
+# A field that is declared larger than this is read as a list of its active cells.
+_MOST_DENSE_BYTES = 1 << 24
+Given: Any = Template()
+Table: Any = Array()
+
+
+class NoMemory(NotSupported, KernelRuntimeError):
+    pass
+
+
+class VirtualField(NumericField):
+    """A field becomes one of these when it is placed, and keeps its other classes."""
+
+    _is_virtual = True
+    _is_sparse = False
+    _adjective = ""
+
+    @classmethod
+    def _take_over(cls, field: NumericField) -> None:
+        virtual: type = cls
+        field.__class__ = _joined(virtual, MatrixField if isinstance(field, MatrixField) else ScalarField)
+
+    def _description(self) -> tuple[Hashable, list[Storage]]:
+        raise NotImplementedError
+
+    def _component_view(self, component: int | None) -> Any:
+        raise NotImplementedError
+
+    def _form(self) -> str:
+        """All that must be the same, beyond its shape and type, for one field to take another's `_state`."""
+        raise NotImplementedError
+
+    def _state(self) -> dict[str, NDArray[Any]]:
+        raise NotImplementedError
+
+    def _restorer(self, state: Mapping[str, NDArray[Any]]) -> Callable[[], None]:
+        """What puts the state back. It raises `ValueError` now, if the arrays are not such a state."""
+        raise NotImplementedError
+
+    def _checksum(self) -> int:
+        """It changes when the contents do."""
+        raise NotImplementedError
+
+    def _kernel_view(self) -> Any:
+        return self._component_view(None)
+
+    def _stand_in(self) -> ir.Array:
+        """What the front end takes for its memory."""
+        self._check_usable()
+        name = captures.get().name_of(self) or self._name or "field"
+        shape, offset = self.shape, self.offset if any(self.offset) else ()
+        return ir.Array(ArrayType(self._element, shape, offset), name, tuple(map(ir.integer, shape)), VIRTUAL)
+
+    def _check_usable(self) -> None:
+        session.current().check_placed()
+        if not self._node._tree.finalized:
+            raise KernelRuntimeError("this field's FieldsBuilder is not finalized: call its `finalize()` first")
+
+    @cached_property
+    def _token(self) -> object:
+        return object()
+
+    @property
+    def _title(self) -> str:
+        return f"{self._label} of shape {self.shape}"
+
+    @property
+    def _contents(self) -> NoReturn:  # type: ignore[override]
+        raise NoMemory(
+            f"Glisk does not support this use of a {self._adjective} field: {self._title}\n"
+            "Copy it into a dense field of plain numbers first."
+        )
+
+    @property
+    def _is_alive(self) -> bool:
+        return not any(storage.fate for storage in self._description()[1])
+
+    def _temporary(self, shape: tuple[int, ...]) -> Any:
+        return ndarray(user_type(self._element), shape)
+
+    def _dense(self) -> Any:
+        out = self._temporary(self.shape)
+        _export(self, out)
+        return out
+
+    def _view(self) -> View:
+        return self._dense()._view()  # type: ignore[no-any-return]
+
+    def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
+        refuse_in_kernel("`to_numpy`", "Index the field here instead.")
+        if math.prod(self.shape) * self._element.size * self.dtype.numpy.itemsize <= _MOST_DENSE_BYTES:
+            return self._dense().to_numpy(dtype)  # type: ignore[no-any-return]
+        indices, values = self._active_cells()
+        data = np.zeros(self.shape + self.element_shape, getattr(dtype, "numpy", dtype) or values.dtype)
+        data[tuple((indices - self.offset).T)] = values
+        return data
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return VirtualField.to_numpy(self, dtype)
+
+    def _active_cells(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A row of indices for each, and its element."""
+        indices = active_indices(self)
+        return indices, self._gathered(indices)
+
+    def _gathered(self, indices: NDArray[Any]) -> NDArray[Any]:
+        values = self._temporary((max(len(indices), 1),))
+        if len(indices):
+            _gather(self, padded(indices), values)
+        return values.to_numpy()[: len(indices)]  # type: ignore[no-any-return]
+
+    def from_numpy(self, arr: Any) -> None:
+        """Set the active cells, and activate those others for which there is anything but zero."""
+        refuse_in_kernel("`from_numpy`", "Pass the data as an argument, and copy it in a loop.")
+        data, source = self._fitted(arr, self.shape, self._title), self._temporary(self.shape)
+        source.from_numpy(data)
+        _copy(self, source, (0,) * len(self.shape))
+
+    def copy_from(self, other: Any) -> None:
+        refuse_in_kernel("`copy_from`", "Copy in a loop instead: `for I in ti.grouped(a): a[I] = b[I]`.")
+        if not isinstance(other, NumericArray):
+            raise KernelRuntimeTypeError(f"`copy_from` takes a field or an ndarray, not {type(other).__name__}")
+        source: Any = other
+        if (self.shape, self.element_shape) != (source.shape, source.element_shape):
+            raise ShapeError(f"cannot copy {other._title} into {self._title}: the shapes differ")
+        _copy(self, other, getattr(other, "offset", (0,) * len(self.shape)))
+
+    def _fill(self, value: Any) -> None:
+        """As in Taichi, only the active cells."""
+        element = self._temporary(())
+        element.from_numpy(self._as_element(value))
+        _fill(self, element)
+
+    def _row(self, key: Any) -> NDArray[Any]:
+        indices = host_indices(key)
+        if len(indices) != len(self.shape):
+            wanted = f"{len(self.shape)} indices, not {len(indices)}" if self.shape else "the index `[None]`"
+            raise HostIndexError(f"{self._title} takes {wanted}")
+        if not all(0 <= k - first < n for k, first, n in zip(indices, self.offset, self.shape, strict=True)):
+            offset = f" and offset {self.offset}" * any(self.offset)
+            raise HostIndexError(f"index {indices} is out of bounds for {self._title}{offset}")
+        return np.array([indices], np.int32)
+
+    def _read(self, key: Any) -> Any:
+        return Matrix._linked(self._element_for(key)) if self.element_shape else self._value_at(key)
+
+    def _value_at(self, key: Any) -> Any:
+        (element,) = self._gathered(self._row(key))
+        wide = np.float64 if self.dtype.is_float else element.dtype if self.dtype.bits == 64 else np.int64
+        return Matrix._over(element.astype(wide)) if element.shape else element.item()
+
+    def _store(self, key: Any, value: Any) -> None:
+        scatter(self, self._row(key), self._as_element(value)[None])
+
+    def _read_part(self, indices: Indices, part: int) -> Any:
+        return self._gathered(self._row(indices)).flat[part].item()
+
+    def _write_part(self, indices: Indices, part: int, value: Any) -> None:
+        refuse_in_kernel("assigning to an element that Python holds", "Index the field here instead.")
+        element, parts = self._gathered(self._row(indices)), numbers(value, self.dtype).ravel()
+        element.flat[part : part + parts.size] = parts
+        scatter(self, self._row(indices), element)
+
+    def _component(self, number: int) -> ScalarField:
+        return VirtualComponent(self, number)
+
+    def __reduce__(self) -> NoReturn:
+        raise NotSupported(f"Glisk does not support pickling or copying a {self._adjective} field: {self._title}")
+
+
+class VirtualComponent(VirtualField, ScalarField):
+    def __init__(self, whole: Any, number: int) -> None:
+        super().__init__(whole.dtype, whole._name)
+        self._primal = self._whole = whole
+        self._number = number
+
+    _is_sparse: Any = property(attrgetter("_whole._is_sparse"))
+    _adjective: Any = property(attrgetter("_whole._adjective"))
+
+    def _place(self, node: Any) -> None:
+        self._whole._place_component(self._number, node)
+
+    def _description(self) -> tuple[Hashable, list[Storage]]:
+        kind, storages = self._whole._description()
+        return (kind, self._number), storages
+
+    def _kernel_view(self) -> Any:
+        return self._whole._component_view(self._number)
+
+    def _checksum(self) -> int:
+        return 0  # the whole answers for it
+
+    def _form(self) -> NoReturn:
+        raise NotSupported(f"Glisk does not support saving one component of a {self._adjective} field: save the whole")
+
+    def _twin(self, suffix: str) -> Any:
+        return getattr(self._whole, suffix)._component(self._number)
+
+
+@cache
+def _joined(virtual: type, plain: type[NumericField]) -> type[Any]:
+    """A matrix field's own `to_numpy` calls the next one, so the plain class comes first."""
+    return type(plain.__name__, (plain, virtual), {"__module__": __name__, "__doc__": plain.__doc__})
+
+
+def active_indices(source: Any) -> NDArray[Any]:
+    """A row for each cell that a loop over a field or a block visits, in no order."""
+    rows = np.zeros((active_count(source), len(source.shape)), np.int32)
+    if rows.size:
+        _list(source, rows)
+    return rows
+
+
+def scatter(field: NumericField, indices: NDArray[Any], data: NDArray[Any]) -> None:
+    if len(indices):
+        values = ndarray(user_type(field._element), len(indices))
+        values.from_numpy(data)
+        _scatter(field, padded(indices), values)
+
+
+def padded(indices: NDArray[Any]) -> NDArray[Any]:
+    """With a column to spare, since an array may not be empty."""
+    return np.pad(indices.astype(np.int32), ((0, 0), (0, 1)))
+
+
+@kernel
+def active_count(source: Given) -> i32:  # type: ignore[valid-type]
+    count = 0
+    for _ in grouped(source):
+        count += 1
+    return count
+
+
+@kernel
+def _list(source: Given, rows: Table) -> None:
+    count = 0
+    for cell in grouped(source):
+        row = atomic_add(count, 1)
+        for axis in static(range(len(source.shape))):
+            rows[row, axis] = cell[axis]
+
+
+@kernel
+def _gather(field: Given, rows: Table, values: Table) -> None:
+    for k in values:
+        values[k] = field[[rows[k, axis] for axis in static(range(len(field.shape)))]]
+
+
+@kernel
+def _scatter(field: Given, rows: Table, values: Table) -> None:
+    for k in values:
+        field[[rows[k, axis] for axis in static(range(len(field.shape)))]] = values[k]
+
+
+@kernel
+def _fill(field: Given, element: Table) -> None:
+    for cell in grouped(field):
+        field[cell] = element[None]
+
+
+@kernel
+def _export(field: Given, out: Table) -> None:
+    for cell in grouped(field):
+        out[[cell[axis] - field.offset[axis] for axis in static(range(len(field.shape)))]] = field[cell]
+
+
+@kernel
+def _copy(target: Given, source: Given, starts: Given) -> None:
+    shift = static([theirs - ours for theirs, ours in zip(starts, target.offset, strict=True)])
+    for cell in grouped(target):
+        target[cell] = source[[cell[axis] + shift[axis] for axis in static(range(len(shift)))]]
+    if static(target._is_sparse):
+        for cell in grouped(source):
+            differs = source[cell] != 0
+            if differs.any() if static(target.element_shape) else differs:
+                target[cell - Vector(shift)] = source[cell]

@@ -1,0 +1,57 @@
+"""What one trace has done with sparse fields, and the arrays that stand for their memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from glisk.runtime.arrays.captures import Captures, Lowering
+from glisk.runtime.arrays.contents import Contents
+from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.sparse.layout import Column, Level, Pool, Structure
+from glisk.runtime.sparse.walks import Cell
+from glisk.transpiler import ir
+from glisk.transpiler.ir.types import ArrayType, Scalar, i32
+
+_MOST_POOLS = 256
+
+
+class Visit(NamedTuple):
+    """Indices whose cell is known, and active: those of a loop's iteration, or of an item being appended."""
+
+    level: Level
+    starts: tuple[int, ...]
+    indices: tuple[ir.Value, ...]
+    cell: Cell
+
+
+class Usage(Lowering):
+    order = 1
+
+    def __init__(self, captures: Captures) -> None:
+        super().__init__(captures)
+        # The array that the front end takes for each column.
+        self.stand_ins: dict[Column, ir.Array] = {}
+        self.indices: set[ir.Array] = set()
+        self.visits: list[Visit] = []
+        # The structures that the kernel looks at the activity of, and those that it deactivates in.
+        self.observed: set[Structure] = set()
+        self.deactivated: dict[Structure, None] = {}
+        self.unactivated: set[Level] = set()
+        # The pools that it takes blocks from, each of which has a flag.
+        self.claimed: dict[Pool, int] = {}
+        self.flags = ir.scratch(i32, "shortages", (_MOST_POOLS,))
+
+    def index(self, pool: Pool) -> ir.Array:
+        self.indices.add(array := self._declare(pool.index, i32, "blocks", 1 << 20))
+        return array
+
+    def column(self, column: Column) -> ir.Array:
+        name = self.stand_ins[column].name if column in self.stand_ins else "field"
+        return self._declare(column.storage, column.element.scalar, name, 1 << 30)
+
+    def shortage(self, pool: Pool) -> ir.Place:
+        return ir.Place(self.flags, (ir.integer(self.claimed.setdefault(pool, len(self.claimed))),))
+
+    def _declare(self, storage: Storage, scalar: Scalar, name: str, extent: int) -> ir.Array:
+        """The extent only decides which arrays share a buffer, when a loop has too many: the smallest do."""
+        return self.captures.declare(Contents(storage, ArrayType(scalar, (extent,)), (extent,)), name, grows=True)
