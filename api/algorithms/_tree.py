@@ -11,6 +11,9 @@ from glisk.algorithms._primitives import sort
 from glisk.algorithms._triangles import TINY
 
 MAX_TRIANGLES = 1 << 24
+# Threads that run in step take this many nodes, and then a triangle if they have reached one. With fewer, few threads
+# share each triangle's test; with more, most wait for the slowest.
+STEPS_A_TURN = 3
 _MOST_KEY_BITS = 22  # of a position within its node: all that a float has
 
 
@@ -31,7 +34,7 @@ class Tree:
         self.vertices, self.faces = vertices, faces
         self.count = faces.shape[0]
         self.depth = (self.count - 1).bit_length()
-        # For each axis, the lower bounds of a node's two children and then the upper ones: three loads test both.
+        # For each axis, the centres of a node's two children and then their half-widths: three loads test both.
         self._bounds = ti.Vector.field(4, float, 3 * self.count, layout=ti.Layout.AOS)
         self._corners = ti.Vector.field(4, float, 3 * self.count, layout=ti.Layout.AOS)
         self._face_of_leaf = ti.field(ti.i32, self.count)
@@ -66,7 +69,8 @@ class Tree:
     def box(self, node: int) -> Any:
         """The lower and upper corners of a node that is not a leaf."""
         bounds = ti.Matrix.rows([self._bounds[3 * node + axis] for axis in ti.static(range(3))])
-        return lesser(bounds[:, 0], bounds[:, 1]), greater(bounds[:, 2], bounds[:, 3])
+        lower, upper = bounds[:, :2] - bounds[:, 2:], bounds[:, :2] + bounds[:, 2:]
+        return lesser(lower[:, 0], lower[:, 1]), greater(upper[:, 0], upper[:, 1])
 
     @ti.func
     def near(self, point: Any, limit: ti.Template) -> Iterator[int]:
@@ -82,8 +86,8 @@ class Tree:
         if ti.static(self.count > 1):
             lower, upper = self.box(1)
             margin = 1e-6 * (abs(origin) + greater(-lower, upper)).max()
-        pace = 1 / ti.select(abs(direction) < TINY, TINY, direction)
-        ray = ti.Matrix.rows([origin + margin, origin - margin, pace])
+        pace = 1 / ti.select(abs(direction) < 1e-18, 1e-18, direction)
+        ray = ti.Matrix.rows([origin, pace, margin * abs(pace)])
         for leaf in self._walk(self._entries, ray, limit):  # noqa: UP028
             yield leaf
 
@@ -91,18 +95,19 @@ class Tree:
     def _squared_distances(self, node: int, point: Any) -> Any:
         total = ti.zero(point.xy)
         for axis in ti.static(range(3)):
-            bounds = self._bounds[3 * node + axis] - point[axis]
-            total += greater(greater(bounds.xy, -bounds.zw), 0) ** 2
-        return total
+            bounds = self._bounds[3 * node + axis]
+            gap = abs(bounds.xy - point[axis]) - bounds.zw
+            total += (gap + abs(gap)) ** 2  # a maximum would take twice the instructions
+        return total / 4
 
     @ti.func
     def _entries(self, node: int, ray: Any) -> Any:
-        enter, leave = ti.zero(ray[0, :2]), ti.zero(ray[0, :2]) + ti.math.inf
+        enter, leave = ti.zero(ray[0, :2]), ti.zero(ray[0, :2])
         for axis in ti.static(range(3)):
-            bounds, pace = self._bounds[3 * node + axis], ray[2, axis]
-            lower, upper = (bounds.xy - ray[0, axis]) * pace, (bounds.zw - ray[1, axis]) * pace
-            enter = greater(enter, ti.select(pace > 0, lower, upper))
-            leave = lesser(leave, ti.select(pace > 0, upper, lower))
+            bounds, (start, pace, margin) = self._bounds[3 * node + axis], ray[:, axis]
+            middle, half = (bounds.xy - start) * pace, bounds.zw * abs(pace) + margin
+            enter = greater(enter, middle - half)
+            leave = lesser(leave, middle + half) if ti.static(axis) else middle + half
         return ti.select(enter <= leave, enter, ti.math.inf)
 
     @ti.func
@@ -113,15 +118,15 @@ class Tree:
         """
         node, waiting = ti.i32(1), ti.i32(1)
         while node > 0:
-            # Threads wait here until each has a leaf, and so test their triangles together.
-            while 0 < node < self.count:
-                first, second = costs_of(node, query)
-                if first < limit or second < limit:
-                    node = 2 * node + ti.i32(second < first or not first < limit)
-                    waiting = 2 * waiting + ti.i32(first < limit and second < limit)
-                else:
-                    node, waiting = _next_waiting(node, waiting)
-            if node > 0:
+            for _ in range(STEPS_A_TURN):
+                if 0 < node < self.count:
+                    first, second = costs_of(node, query)
+                    if first < limit or second < limit:
+                        node = 2 * node + ti.i32(second < first or not first < limit)
+                        waiting = 2 * waiting + ti.i32(first < limit and second < limit)
+                    else:
+                        node, waiting = _next_waiting(node, waiting)
+            if node >= self.count:
                 yield node - self.count
                 node, waiting = _next_waiting(node, waiting)
 
@@ -150,12 +155,14 @@ class Tree:
         for node in range(first, end):
             bounds = ti.Matrix.zero(float, 3, 4)
             for side in ti.static(range(2)):
-                child = 2 * node + side
+                child, lower, upper = 2 * node + side, bounds[:, 0], bounds[:, 0]
                 if child < self.count:
-                    bounds[:, side], bounds[:, side + 2] = self.box(child)
+                    lower, upper = self.box(child)
                 else:
                     a, b, c = self.corners(child - self.count)
-                    bounds[:, side], bounds[:, side + 2] = lesser(lesser(a, b), c), greater(greater(a, b), c)
+                    lower, upper = lesser(lesser(a, b), c), greater(greater(a, b), c)
+                centre = (lower + upper) / 2
+                bounds[:, side], bounds[:, side + 2] = centre, greater(upper - centre, centre - lower) * (1 + 3e-7)
             for axis in ti.static(range(3)):
                 self._bounds[3 * node + axis] = bounds[axis, :]
 

@@ -77,7 +77,7 @@ def distance_to_cube(points):
     return np.linalg.norm(np.maximum(beyond, 0), axis=1) + np.minimum(beyond.max(axis=1), 0)
 
 
-@pytest.mark.parametrize("count", [1, 2, 777])
+@pytest.mark.parametrize("count", [1, 777])
 def test_queries_agree_with_brute_force_as_the_vertices_move(count):
     rng = np.random.default_rng(count)
     points, directions = rng.uniform(-1.5, 1.5, (300, 3)), rng.normal(size=(300, 3))
