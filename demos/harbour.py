@@ -163,6 +163,7 @@ class Water:
         self.wall = ti.Vector.field(4, float, self.capacity)  # gradient of all solids' density, and 1 / stiffness
         self.hull = ti.Vector.field(4, float, self.capacity)  # the nearest body's part of that, and its number or -1
         self.drag = ti.Vector.field(2, float, self.capacity)  # friction / viscosity: of fixed solids, and of that body
+        self.error = ti.field(float, ())
         self.reset()
 
     def clear_of_solids(self, points: Array, distance: float) -> Array:
@@ -249,8 +250,8 @@ class Water:
             yield self.neighbours[k, i]
 
     @ti.kernel
-    def survey(self, count: int) -> float:
-        """Put the particles in the grid's order, and find neighbours and densities. Returns the mean compression."""
+    def survey(self, count: int) -> None:
+        """Put the particles in the grid's order, and find their neighbours and densities."""
         for i in range(count):
             self.meet_solids(i, self.grid.point(i))
         for i in range(count):
@@ -264,7 +265,6 @@ class Water:
             self.load[i], self.before[i], self.pressure[i] = vec4(here, 0), 0, 0
         for b in range(self.body_count):
             self.try_kicks(b)
-        compression = 0.0
         for i in range(count):
             here, hull, wall = self.grid.point(i), self.hull[i], self.wall[i]
             density, gradient, bearing, stiffness = self.density[i] + weight(0.0), wall.xyz, wall.w, 0.0
@@ -283,8 +283,6 @@ class Water:
                 stiffness += face * self.bodies[int(hull.w)].lightness * hull.xyz.norm_sqr()
             self.density[i], self.bearing[i] = density, bearing / 3
             self.wall[i].w = 1 / max(stiffness + gradient.norm_sqr(), 0.1 / self.spacing**2)
-            compression += max(density - 1, 0)
-        return compression / count
 
     @ti.func
     def kick(self, b: int, point: vec3, impulse: vec3, contacts: int = 0) -> None:
@@ -322,9 +320,9 @@ class Water:
             self.try_kicks(b)
 
     @ti.kernel
-    def sweep(self, count: int, dt: float, number: int, restore: bool) -> float:
-        """One Jacobi sweep, with momentum. Returns the mean error in density that a step would have had before it."""
-        error = 0.0
+    def sweep(self, count: int, dt: float, number: int, restore: bool) -> None:
+        """One Jacobi sweep, with momentum. `error` is the mean error in density that a step would have had."""
+        self.error[None] = 0
         for i in range(count):
             own, hull, wall, velocity = self.load[i], self.hull[i], self.wall[i], self.trial[i].xyz
             closing = velocity.dot(wall.xyz)
@@ -337,19 +335,17 @@ class Water:
             momentum = min(number / (number + 3), 0.9) * (own.w - self.before[i])
             self.load[i] = vec4(own.xyz, max(own.w + 0.7 * wall.w * closing + momentum, 0))  # water does not pull
             self.before[i] = own.w
-            error += abs(max(closing, -own.w / wall.w))
+            self.error[None] += abs(max(closing, -own.w / wall.w)) * (dt / count)
         self.push(count)
-        return error * dt / count
 
-    @ti.program
-    def solve(self, count: int, dt: float, restore: bool, tolerance: float, fewest: float) -> tuple[int, float]:
+    def solve(self, count: int, dt: float, restore: bool, tolerance: float, fewest: int) -> tuple[int, float]:
         """Find the pressure that stops compression, or will `restore` the density. Returns the sweeps and error."""
-        sweeps = 0
-        while sweeps < MOST_SWEEPS:
-            error = self.sweep(count, dt, sweeps, restore)
-            sweeps += 1
-            if error < tolerance and sweeps >= fewest:
-                break
+        for number in range(fewest):  # these are usually enough, and nothing waits for them
+            self.sweep(count, dt, number, restore)
+        sweeps, error = fewest, self.error[None]
+        while error > tolerance and sweeps < MOST_SWEEPS:
+            self.sweep(count, dt, sweeps, restore)
+            sweeps, error = sweeps + 1, self.error[None]
         return sweeps, error
 
     @ti.kernel
@@ -462,12 +458,13 @@ class Water:
         return there
 
     @ti.kernel
-    def move(self, count: int, dt: float) -> float:
-        """Move the particles, and return the greatest speed. Pressure keeps water off solids, but spray has none."""
-        fastest = 0.0
+    def move(self, count: int, dt: float) -> tuple[float, float]:
+        """Move the particles. Returns the greatest speed, and the mean compression at the start of the step."""
+        fastest, compression = 0.0, 0.0
         for i in range(count):
             here, velocity = self.grid.point(i), self.trial[i].xyz
             goal = there = here + dt * velocity
+            # Pressure keeps the water off the solids, but spray has none.
             if self.hull[i].w >= 0:
                 distance, outward = self.bodies[int(self.hull[i].w)].nearest(there)
                 there += clamp(GAP * self.spacing - distance, 0, GAP * self.spacing) * outward
@@ -482,10 +479,11 @@ class Water:
             self.pressure[i] += WATER * self.effort[i] * self.bearing[i]
             assert not isnan(self.trial[i].sum()), "a particle has become NaN: --check-nan finds where"
             ti.atomic_max(fastest, velocity.norm())
+            compression += max(self.density[i] - 1, 0)
         for b in range(self.body_count):
             body = self.bodies[b]
             ti.atomic_max(fastest, body.velocity.norm() + body.spin.norm() * body.half.norm())
-        return fastest
+        return fastest, compression / count
 
     def step(self) -> None:
         """Advance by as long a step as the water's speed, its depth, viscosity and tension allow."""
@@ -495,19 +493,19 @@ class Water:
         self.caution = min(max(self.caution * (1.1 if self.compression > 1.4 * self.tolerance else 0.98), 1), 4)
         self.dt = dt = COURANT * self.spacing / (speed * self.caution)
         self.grid.build(self.position, self.count)
-        self.compression = self.survey(self.count)
-        first, _ = self.solve(self.count, dt, False, self.tolerance, 2.0)
+        self.survey(self.count)
+        first, _ = self.solve(self.count, dt, False, self.tolerance, 2)
         if self.tension > 0:
             self.wide_grid.build(self.position, self.count)
             self.cohere(self.count, dt, self.tension)
         self.accelerate(self.count, dt, self.gravity, self.viscosity, self.tow)
-        second, error = self.solve(self.count, dt, True, self.tolerance, self.fewest)
+        second, error = self.solve(self.count, dt, True, self.tolerance, math.ceil(self.fewest))
         # The water is as stiff as its sweeps are many, and would bounce if their number jumped about.
         self.fewest = max(self.fewest + (1 if second > self.fewest + 1 else -0.1 * (error < 0.7 * self.tolerance)), 2)
         if self.body_count:
             self.move_bodies(dt)
-        self.fastest, self.sweeps = self.move(self.count, dt), first + second
-        self.time, self.poured = self.time + dt, self.poured + self.inflow * dt
+        self.fastest, self.compression = self.move(self.count, dt)
+        self.sweeps, self.time, self.poured = first + second, self.time + dt, self.poured + self.inflow * dt
         if self.poured >= self.spacing:
             self.poured -= self.spacing
             if self.layer and self.count + self.layer <= self.capacity:
