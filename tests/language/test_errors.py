@@ -178,7 +178,6 @@ def test_what_is_left_out_is_named_when_used(ti):
         "meshes": ti.Mesh,
         "textures": ti.Texture,
         "aot": ti.aot.Module,
-        "simt.subgroup": ti.simt.subgroup.barrier,
     }
     for feature, use in uses.items():
         with pytest.raises(NotImplementedError, match=feature):

@@ -22,6 +22,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -50,6 +51,9 @@ _RECURSION_LIMIT = 6000
 
 # The scratch array, of shape (), that holds a result; or a list or struct of those; or None for no result.
 StoredResult: TypeAlias = ir.Array | Struct | list["StoredResult"] | None
+
+# What the library wants done to a kernel's code, once that is complete.
+last_rewrites: WeakKeyDictionary[Tracer, Callable[[ir.Block], ir.Block]] = WeakKeyDictionary()
 
 
 class Compiling:
@@ -124,6 +128,7 @@ def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer)
         active_tracer.reset(token)
         sys.setrecursionlimit(recursion_limit)
     body = hoist_parallel_loops(tracer.builder.close(), tracer.options.fast_math)
+    body = last_rewrites.pop(tracer, tuple)(body)
     kernel = ir.Kernel(function.__name__, body, definition.position(definition.node), tracer.constants.names())
     return Trace(kernel, result, tracer.dependencies)
 
