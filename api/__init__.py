@@ -15,8 +15,9 @@ __version__ = "0.1.0"
 _lib = _Namespace(core=_Namespace(**{f"with_{arch.name}": lambda: True for arch in _Arch}))
 
 if _typing.TYPE_CHECKING:  # These load on first use.
-    from glisk import ad, algorithms, lang, linalg, math, profiler, simt, tools, types, ui
+    from glisk import ad, algorithms, aot, graph, lang, linalg, math, profiler, simt, tools, types, ui
     from glisk import distributed as distributed  # not in `__all__`, since importing it joins an MPI job
+    from glisk.aot import DeviceCapability
     from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
     from glisk.runtime.program.program import program
@@ -37,8 +38,8 @@ else:
 
 
 __all__ = [
-    "ad", "algorithms", "lang", "linalg", "math", "profiler", "simt", "tools", "types", "ui",
-    "save", "load", "CheckpointError", "export", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
+    "ad", "algorithms", "aot", "graph", "lang", "linalg", "math", "profiler", "simt", "tools", "types", "ui",
+    "save", "load", "CheckpointError", "export", "DeviceCapability", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
     "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip

@@ -73,11 +73,12 @@ ij, ik, il, jk, jl, kl = i + j, i + k, i + l, j + k, j + l, k + l
 ijk, ijl, ikl, jkl, ijkl = ij + k, ij + l, ik + l, jk + l, ij + kl
 
 # Names that load on first use: submodules, and the modules that hold the rest.
-_SUBMODULES = ("ad", "math", "profiler", "simt", "tools", "types", "ui")
+_SUBMODULES = ("ad", "aot", "graph", "math", "profiler", "simt", "tools", "types", "ui")
 _LAZY = {
     **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
     **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "sparse"), "glisk.runtime.sparse"),
     "BitpackedFields": "glisk.runtime.quant",
+    "DeviceCapability": "glisk.aot",
     "export": "glisk.runtime.export",
     "program": "glisk.runtime.program.program",
     **dict.fromkeys(("GUI", "hex_to_rgb", "rgb_to_hex"), "glisk.runtime.ui.gui"),

@@ -5,6 +5,5 @@ from glisk.runtime.left_out import LeftOut
 _FEATURES = {
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
     "textures": "Format Texture",
-    "ahead-of-time modules (aot) and compute graphs": "DeviceCapability aot graph",
 }
 NAMES = {name: LeftOut(f"ti.{name}", feature) for feature, names in _FEATURES.items() for name in names.split()}

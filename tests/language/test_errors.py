@@ -177,7 +177,6 @@ def test_what_is_left_out_is_named_when_used(ti):
         "quantised": ti.types.quant.int,
         "meshes": ti.Mesh,
         "textures": ti.Texture,
-        "aot": ti.aot.Module,
     }
     for feature, use in uses.items():
         with pytest.raises(NotImplementedError, match=feature):
