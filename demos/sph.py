@@ -203,7 +203,10 @@ class View:
         ball = np.array([fluid.ball * scale], np.float32)
         canvas.set_background_color((0.1, 0.12, 0.2), top=(0.02, 0.03, 0.07))
         if fluid.dim == 2:
-            canvas.circles(self.place, 0.7 * fluid.spacing * scale[1], per_vertex_color=self.colour)
+            if self.liquid:
+                canvas.liquid(self.place, 0.8 * fluid.spacing * scale[1], per_vertex_color=self.colour)
+            else:
+                canvas.circles(self.place, 0.5 * fluid.spacing * scale[1], per_vertex_color=self.colour)
             canvas.circles(ball, fluid.ball_radius * scale[1], BALL_COLOUR)
         else:
             self.camera.orbit(self.window)
@@ -243,13 +246,12 @@ def main() -> None:
     gui, paused, steps, frames, clock, start = view.window.get_gui(), False, 0, 0, 0.0, time.perf_counter()
     while view.window.running:
         keys = [event.key for event in view.window.get_events(ti.ui.PRESS)]
-        with gui.sub_window("Water", 0.01, 0.01, 0.32, 0):
+        with gui.sub_window("Water", 0.67, 0.01, 0.32, 0):
             gui.text("Left button drags the ball" + "\nRight button turns the view" * (fluid.dim == 3))
             for name, limits in SLIDERS.items():
                 setattr(fluid, name, gui.slider_float(name.replace("_", " "), getattr(fluid, name), *limits))
             pace = gui.slider_int("steps a frame", pace, 1, 200)
-            if fluid.dim == 3:
-                view.liquid = gui.checkbox("liquid surface", view.liquid)
+            view.liquid = gui.checkbox("liquid surface", view.liquid)
             paused = gui.checkbox("pause (space)", paused) != (ti.ui.SPACE in keys)
             if gui.button("reset (r)") or "r" in keys:
                 fluid.reset()

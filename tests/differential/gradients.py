@@ -4,6 +4,7 @@ import argparse
 import ast
 import sys
 import tempfile
+import time
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -139,16 +140,20 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.differential.gradients", description=__doc__)
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after about this long")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", type=Path, default=Path("build/differential"), help="where failures are saved")
     options, outcomes = parser.parse_args(), Counter()
     options.out.mkdir(parents=True, exist_ok=True)
-    seeds = range(options.first, options.first + options.count)
+    seeds, deadline = range(options.first, options.first + options.count), time.monotonic() + options.seconds
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         for seed, outcome in zip(seeds, pool.map(_outcome, seeds), strict=True):
             if "context was lost" in outcome:  # Every later program of that worker would fail too.
                 pool.shutdown(cancel_futures=True)
                 sys.exit(f"Program {seed}: {outcome}")
+            if time.monotonic() > deadline:
+                pool.shutdown(wait=False, cancel_futures=True)
+                break
             outcomes[outcome if outcome in ("agreed", "set aside") else "FAILED"] += 1
             if outcome not in ("agreed", "set aside"):
                 print(f"Program {seed}: {outcome}", flush=True)

@@ -17,7 +17,7 @@ TARGETS = ("vulkan",)
 _FOLDER = folder_of("godot")
 _TYPES = {"float": "float", "int": "int", "choice": "int", "bool": "bool", "button": "bool"}
 _POINTS = {"gui.circles": "circles", "canvas.circles": "circles", "scene.particles": "particles"}
-_POINTS |= {"scene.liquid": "particles", "scene.mesh": "particles"}
+_POINTS |= {"canvas.liquid": "circles", "scene.liquid": "particles", "scene.mesh": "particles"}
 # For a mesh's vertices, and for a radius that changes.
 _PLAIN_RADIUS = 0.01
 _PLAIN_SIZE = [512, 512]
@@ -78,7 +78,7 @@ def _shown(manifest: Json) -> Iterator[Json]:
             yield {"kind": "image", "arguments": [array]}
         elif view in _POINTS:
             radius = given["radius"] if isinstance(given.get("radius"), int | float) else _PLAIN_RADIUS
-            pixels = window.get("size", _PLAIN_SIZE)[1] if view == "canvas.circles" else 1
+            pixels = window.get("size", _PLAIN_SIZE)[1] if view.startswith("canvas.") else 1
             colours = _array(given.get("per_vertex_color"))
             tint = [1, 1, 1] if colours else _tint(given.get("color"))
             yield {"kind": _POINTS[view], "arguments": [array, colours, radius * pixels, tint]}
