@@ -1,5 +1,6 @@
 """Types, for annotations and for making fields and values."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from glisk._paths import stand_for
@@ -45,10 +46,15 @@ real_types = [f16, f32, f64, float]
 integer_types = [i8, i16, i32, i64, u1, u8, u16, u32, u64, int, bool]
 all_types = real_types + integer_types
 
-quant = LeftOut("ti.types.quant", "quantised types")
 texture = LeftOut("ti.types.texture", "textures")
 rw_texture = LeftOut("ti.types.rw_texture", "textures")
 sparse_matrix_builder: Any = _annotations.TripletList
+
+
+def __getattr__(name: str) -> Any:
+    if name != "quant":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("glisk.runtime.quant.types")
 
 
 def is_real(dtype: DataType) -> bool:

@@ -88,7 +88,9 @@ def elements(ti, small):
     # Eight particles to a cell, a layer at a time: water, and a jelly.
     corners = np.argwhere(np.ones((cells * 5 // 8,) * 3)) + np.random.default_rng(0).random(((cells * 5 // 8) ** 3, 3))
     positions = (0.2 + corners / (2 * cells)).astype(np.float32)
-    for part, material in zip(np.array_split(positions, 2), (solver.material_water, solver.material_elastic), strict=True):
+    for part, material in zip(
+        np.array_split(positions, 2), (solver.material_water, solver.material_elastic), strict=True
+    ):
         solver.add_particles(part, material, velocity=(1, -2, 0))
 
     def step():

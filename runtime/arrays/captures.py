@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from itertools import count
 from typing import Any, ClassVar, TypeVar
@@ -33,6 +33,13 @@ class Lowering:
     def lower(self, kernel: ir.Kernel) -> ir.Kernel:
         """The kernel, in terms of real arrays."""
         raise NotImplementedError
+
+    def follow(self, new: Callable[[ir.Value], ir.Value]) -> None:
+        """An earlier lowering has replaced the kernel's values."""
+
+    def visited(self) -> set[tuple[ir.Value, ...]]:
+        """Indices that differ in every iteration of the loop that they belong to."""
+        return set()
 
 
 L = TypeVar("L", bound=Lowering)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from importlib import import_module
 from operator import methodcaller
 from typing import Any, NoReturn, Self
 
@@ -454,7 +455,10 @@ def _unplaced(dtype: Any, name: str, layout: Layout | None) -> Field:
             key: _unplaced(member, f"{name}_{key}" if name else key, None) for key, member in dtype.members.items()
         }
         return StructField(dtype, members, name)
-    element = element_type(dtype)
+    element = element_type(dtype, may_be_quantised=True)
     if element.size == 0:
         raise ShapeError(f"a field's elements cannot have the shape {element.shape}")
-    return (MatrixField if element.shape else ScalarField)(element, name, layout)
+    made = (MatrixField if element.shape else ScalarField)(element.with_scalar(element.scalar.plain), name, layout)
+    if element.scalar is not made.dtype:
+        import_module("glisk.runtime.quant").quantise(made, element.scalar)
+    return made

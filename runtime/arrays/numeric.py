@@ -212,9 +212,12 @@ def numbers(value: Any, scalar: Scalar) -> NDArray[Any]:
     return data.astype(scalar.numpy, copy=False)
 
 
-def element_type(dtype: Any) -> Numeric:
+def element_type(dtype: Any, may_be_quantised: bool = False) -> Numeric:
     """The IR type of a scalar, vector or matrix type as users name it."""
-    return tensor(dtype.dtype, dtype.get_shape()) if isinstance(dtype, MatrixType) else scalar_type(dtype)
+    element = tensor(dtype.dtype, dtype.get_shape()) if isinstance(dtype, MatrixType) else scalar_type(dtype)
+    if element.scalar is not element.scalar.plain and not may_be_quantised:
+        raise KernelRuntimeTypeError(f"only a field can hold a quantised type, such as {element.scalar}")
+    return element
 
 
 def user_type(element: Numeric) -> Any:

@@ -1,7 +1,7 @@
 """Taichi's way of giving fields a shape: `root.dense(ti.ij, 64).place(x)`.
 
 A tree decides each field's shape, offset and order of axes. Every field still gets memory of its own.
-Sparse blocks and quantised arrays are built on kernels, so their packages lie above this one, and load on first use.
+Sparse and quantised fields are built on kernels, so their packages lie above this one, and load on first use.
 """
 
 from __future__ import annotations
@@ -10,14 +10,14 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 from glisk.runtime import session
 from glisk.runtime.arrays.shapes import MAX_AXES, ShapeError, checked_shape, integers
 from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError, refuse
+from glisk.transpiler.errors import KernelRuntimeError, KernelTypeError
 from glisk.transpiler.frontend.values.arrays import Indexable, View
 from glisk.transpiler.frontend.values.matrix import Vector
 
@@ -88,6 +88,7 @@ class SNode(Indexable):
     """A block of cells, each of which holds the blocks and fields placed under it. A kernel can loop over it."""
 
     _offset: tuple[int, ...] = ()
+    _kind = "dense"
 
     def __init__(self, tree: SNodeTree, parent: SNode | None = None, splits: Iterable[tuple[int, int]] = ()) -> None:
         self._tree = tree
@@ -124,8 +125,11 @@ class SNode(Indexable):
     def hash(self, *arguments: Any, **options: Any) -> NoReturn:
         raise KernelRuntimeError("there are no `hash` blocks, as in Taichi 1.7\nUse `pointer`, which may be as large.")
 
-    def quant_array(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse("quantised types (`quant_array`)")
+    def quant_array(self, axes: Axis | Iterable[Axis], dimensions: Any, max_num_bits: int) -> SNode:
+        """A block whose cells, of one quantised field, all lie in one word of this many bits."""
+        splits = self._splits("quant_array", axes, dimensions)
+        made: SNode = import_module("glisk.runtime.quant").QuantArray(self, splits, max_num_bits)
+        return made
 
     def _splits(self, kind: str, axes: Axis | Iterable[Axis], dimensions: Any) -> Splits:
         self._check_open()
@@ -160,7 +164,7 @@ class SNode(Indexable):
         starts = () if offset is None else integers(offset, "an offset")
         if starts and len(starts) != len(self._extents):
             raise ShapeError(f"a block of shape {self.shape} cannot have the offset {starts}")
-        for field in _flattened(fields):
+        for field in flattened(fields):
             leaf = self._child([])
             leaf._offset = starts
             field._place(leaf)
@@ -227,14 +231,10 @@ class FieldsBuilder(SNode):
             raise KernelRuntimeError("this FieldsBuilder has already been finalized")
 
 
-class _Placeable(Protocol):
-    def _place(self, node: SNode) -> None: ...
-
-
-def _flattened(fields: Iterable[Any]) -> Iterator[_Placeable]:
+def flattened(fields: Iterable[Any]) -> Iterator[Any]:
     for field in fields:
         if isinstance(field, list | tuple):
-            yield from _flattened(field)
+            yield from flattened(field)
         elif hasattr(type(field), "_place"):
             yield field
         else:

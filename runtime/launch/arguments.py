@@ -122,7 +122,7 @@ class Parameter:
 class ScalarParameter(Parameter):
     def __init__(self, kernel: str, name: str, scalar: Scalar) -> None:
         super().__init__(kernel, name)
-        self.scalar = scalar
+        self.scalar = scalar = scalar.plain
         self.highest = float(np.finfo(scalar.numpy).max) if scalar.is_float else scalar.max
         self.lowest = -self.highest if scalar.is_float else scalar.min
         # Numbers of this type go to the device as they are.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import count, takewhile
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -42,7 +43,6 @@ class VirtualField(NumericField):
     """A field becomes one of these when it is placed, and keeps its other classes."""
 
     _is_virtual = True
-    _is_sparse = False
     _adjective = ""
 
     @classmethod
@@ -56,16 +56,43 @@ class VirtualField(NumericField):
     def _component_view(self, component: int | None) -> Any:
         raise NotImplementedError
 
+    @property
+    def _sparse_nodes(self) -> list[Any]:
+        """Those above it, from the top."""
+        return [node for node in takewhile(bool, map(self._node.parent, count())) if node and node._kind != "dense"][
+            ::-1
+        ]
+
+    @property
+    def _is_sparse(self) -> bool:
+        return bool(self._sparse_nodes)
+
     def _form(self) -> str:
         """All that must be the same, beyond its shape and type, for one field to take another's `_state`."""
-        raise NotImplementedError
+        return ", ".join(f"{node._kind} {node.shape}" for node in self._sparse_nodes)
 
     def _state(self) -> dict[str, NDArray[Any]]:
-        raise NotImplementedError
+        if not self._is_sparse:
+            return {"values": VirtualField.to_numpy(self)}
+        state = dict(zip(("cells", "values"), self._active_cells(), strict=True))
+        return state | {f"block{k}": active_indices(node) for k, node in enumerate(self._sparse_nodes)}
 
     def _restorer(self, state: Mapping[str, NDArray[Any]]) -> Callable[[], None]:
         """What puts the state back. It raises `ValueError` now, if the arrays are not such a state."""
-        raise NotImplementedError
+        if not self._is_sparse:
+            return partial(self.from_numpy, self._fitted(state["values"], self.shape, self._title))
+        cells, values = state["cells"], self._fitted(state["values"], (len(state["cells"]),), self._title)
+        blocks = [(node, state[f"block{k}"]) for k, node in enumerate(self._sparse_nodes)]
+        for shape, rows in [(self.shape, cells - self.offset), *((node.shape, rows) for node, rows in blocks)]:
+            if rows.shape[1:] != (len(shape),) or not ((rows >= 0) & (rows < shape)).all():
+                raise ValueError(f"it lists cells that {self._title} does not have")
+
+        def restore() -> None:
+            for node, rows in blocks:
+                node._set_active(rows)
+            scatter(self, cells, values)
+
+        return restore
 
     def _checksum(self) -> int:
         """It changes when the contents do."""
@@ -204,7 +231,6 @@ class VirtualComponent(VirtualField, ScalarField):
         self._primal = self._whole = whole
         self._number = number
 
-    _is_sparse: Any = property(attrgetter("_whole._is_sparse"))
     _adjective: Any = property(attrgetter("_whole._adjective"))
 
     def _place(self, node: Any) -> None:
@@ -255,17 +281,17 @@ def padded(indices: NDArray[Any]) -> NDArray[Any]:
 
 @kernel
 def active_count(source: Given) -> i32:  # type: ignore[valid-type]
-    count = 0
+    total = 0
     for _ in grouped(source):
-        count += 1
-    return count
+        total += 1
+    return total
 
 
 @kernel
 def _list(source: Given, rows: Table) -> None:
-    count = 0
+    total = 0
     for cell in grouped(source):
-        row = atomic_add(count, 1)
+        row = atomic_add(total, 1)
         for axis in static(range(len(source.shape))):
             rows[row, axis] = cell[axis]
 

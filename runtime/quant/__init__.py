@@ -1,5 +1,5 @@
-"""Quantised types."""
+"""Quantised fields: numbers of a few bits each, packed into words."""
 
-from glisk.runtime.left_out import LeftOut
+from glisk.runtime.quant.fields import BitpackedFields, QuantArray, quantise
 
-BitpackedFields = LeftOut("ti.BitpackedFields", "quantised types")
+__all__ = ["BitpackedFields", "QuantArray", "quantise"]

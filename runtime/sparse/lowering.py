@@ -186,7 +186,8 @@ class _Lowerer(VirtualRewriter):
             return self.zero_unless(exists, self.make(shape, list(map(self.load, places))))
         before = self.variable("before", ir.const(node.place.target, 0))
         with self.when(exists):
-            parts = zip(places, self.components(self.value(node.value)), strict=True)
+            value = self.value(node.value)
+            parts = zip(places, self.components(value) if shape else [value], strict=True)
             if isinstance(node, ir.Store):
                 for place, part in parts:
                     self.store(place, part)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from glisk.runtime.arrays.shapes import ShapeError, integers
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.arrays.trees import SNode, Splits
 from glisk.runtime.launch.kernel import kernel
-from glisk.runtime.launch.virtual import Given, Table, VirtualField, active_indices, padded, scatter
+from glisk.runtime.launch.virtual import Given, Table, VirtualField, active_indices, padded
 from glisk.runtime.sparse import operations
 from glisk.runtime.sparse.layout import Column, Level, Structure
 from glisk.runtime.sparse.lowering import SparseLowering
@@ -156,7 +155,6 @@ class SparseView(ArrayView):
 
 class SparseField(VirtualField):
     _adjective = "sparse"
-    _is_sparse = True
 
     @cached_property
     def _column(self) -> Column:
@@ -183,37 +181,8 @@ class SparseField(VirtualField):
             column.level.structure.use()
         return SparseView(stand_ins[column], component, column.level)
 
-    @property
-    def _sparse_nodes(self) -> list[SparseNode]:
-        """Those above it, from the top."""
-        nodes = takewhile(bool, map(self._node.parent, count()))
-        return [node for node in nodes if isinstance(node, SparseNode) and node._kind != "dense"][::-1]
-
-    def _form(self) -> str:
-        return ", ".join(f"{node._kind} {node.shape}" for node in self._sparse_nodes)
-
     def _checksum(self) -> int:
         return self._column.level.structure.checksum(self._column)
-
-    def _state(self) -> dict[str, NDArray[Any]]:
-        state = dict(zip(("cells", "values"), self._active_cells(), strict=True))
-        return state | {f"block{k}": active_indices(node) for k, node in enumerate(self._sparse_nodes)}
-
-    def _restorer(self, state: Mapping[str, NDArray[Any]]) -> Callable[[], None]:
-        cells, values = state["cells"], state["values"]
-        blocks = [(node, state[f"block{k}"]) for k, node in enumerate(self._sparse_nodes)]
-        for shape, rows in [(self.shape, cells - self.offset), *((node.shape, rows) for node, rows in blocks)]:
-            if rows.shape[1:] != (len(shape),) or not ((rows >= 0) & (rows < shape)).all():
-                raise ValueError(f"it lists cells that {self._title} does not have")
-        if values.shape != (len(cells), *self.element_shape):
-            raise ValueError(f"it has {len(cells)} cells, but values of shape {values.shape}")
-
-        def restore() -> None:
-            for node, rows in blocks:
-                node._set_active(rows)
-            scatter(self, cells, values)
-
-        return restore
 
     def append(self, item: Any) -> Any:
         """In a kernel, for a field that is one dynamic list. With more axes, it is `x[i].append(item)`."""

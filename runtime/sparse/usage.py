@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from glisk.runtime.arrays.captures import Captures, Lowering
@@ -40,6 +41,14 @@ class Usage(Lowering):
         # The pools that it takes blocks from, each of which has a flag.
         self.claimed: dict[Pool, int] = {}
         self.flags = ir.scratch(i32, "shortages", (_MOST_POOLS,))
+
+    def follow(self, new: Callable[[ir.Value], ir.Value]) -> None:
+        self.visits = [
+            x._replace(indices=tuple(map(new, x.indices)), cell=Cell(*map(new, x.cell))) for x in self.visits
+        ]
+
+    def visited(self) -> set[tuple[ir.Value, ...]]:
+        return {each.indices for each in self.visits if not all(isinstance(x, ir.Const) for x in each.indices)}
 
     def index(self, pool: Pool) -> ir.Array:
         self.indices.add(array := self._declare(pool.index, i32, "blocks", 1 << 20))

@@ -183,7 +183,7 @@ class Walker:
             with b.counting("probe", 0, PROBES) as probe:
                 # The entry of a deactivated cell is minus its old block, so that it never tries the same series again.
                 candidate = self._candidate(key, self.join(before, PROBES, probe), capacity)
-                owner = b.atomic(ops.FIRST, self.word(pool, candidate, OWNER), key)
+                owner = b.swap(self.word(pool, candidate, OWNER), ZERO, key)
                 with b.when(b.op(ops.OR, b.op(ops.EQ, owner, 0), b.op(ops.EQ, owner, key))):
                     b.store(block, candidate)
                     b.emit(ir.Break())

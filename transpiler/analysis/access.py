@@ -151,7 +151,7 @@ def private_roots(task: ir.Task) -> set[Root]:
 def accumulation(found: list[ir.Access], used: set[Value]) -> ops.OpDef | None:
     """The op, if these accesses are all atomics of that one op and nothing looks at what they return."""
     kinds = {access.op if isinstance(access, ir.Atomic) and access not in used else None for access in found}
-    return kinds.pop() if len(kinds) == 1 else None
+    return kinds.pop() if len(kinds) == 1 and ops.SWAP not in kinds else None
 
 
 def manages_threads(loop: ir.Parallel) -> bool:

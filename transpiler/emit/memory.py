@@ -12,7 +12,7 @@ from glisk.transpiler.emit.dialect import Dialect, Operand, widened
 from glisk.transpiler.emit.namer import Namer
 from glisk.transpiler.emit.syntax import LANES, Expr, assignment, call, infix, lane
 from glisk.transpiler.ir import ops
-from glisk.transpiler.ir.types import SCALARS, Numeric, f16, f32, i32, u1, u32
+from glisk.transpiler.ir.types import SCALARS, Numeric, f16, f32, i32, tensor, u1, u32
 from glisk.transpiler.lower.bindings import Declared
 
 
@@ -127,8 +127,15 @@ class Memory(ABC):
         name = self._functions[verb] = self.namer.fresh(f"{verb}_{self.name}", outermost=True)
         self.dialect.helpers[name] = self.dialect.render(template, type, name=name, **context)
 
+    def _operand(self, op: ops.OpDef | None) -> Numeric:
+        """The type of an atomic's value."""
+        return tensor(widened(self.scalar), (2,)) if op is ops.SWAP else self.scalar
+
     def _combined(self, op: ops.OpDef) -> Expr:
         """`op` of the variables `old` and `value`."""
+        if op is ops.SWAP:
+            differs = self.dialect.unequal(Expr("old"), Expr("value.x"), widened(self.scalar))
+            return self.dialect.choice(differs, Expr("old"), Expr("value.y"), widened(self.scalar))
         if op is ops.MUL and self.scalar.is_integer and self.scalar.bits >= 32:
             return self.dialect.wrapping(self.scalar, "old", "*", "value")
         params = [ir.Param(self.scalar, name=name) for name in ("old", "value")]
@@ -157,5 +164,5 @@ NATIVE_ATOMICS = (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)
 ADVICE = "use a 32-bit type, or a loop with `loop_config(serialize=True)`"
 # Names that generated functions use for themselves, and so no array may have.
 RESERVED = ("at", "value", "old", "seen", "wanted", "before", "shift", "halves") + tuple(
-    f"atomic_{op}_{scalar}" for op in ("add", "mul", "min", "max", "and", "or", "xor", "first") for scalar in SCALARS
+    f"atomic_{op}_{scalar}" for op in ("add", "mul", "min", "max", "and", "or", "xor", "swap") for scalar in SCALARS
 )

@@ -121,8 +121,6 @@ def _compute(dialect: Dialect, node: Op, operands: list[Operand]) -> Expr:
     wide = partial(spread, dialect, node)
     if op is ops.SELECT:
         return dialect.choice(first, wide(operands[1]), wide(operands[2]), type)
-    if op is ops.FIRST:
-        return dialect.choice(dialect.unequal(first, dialect.literal(scalar, 0), scalar), first, operands[1].expr, type)
     if op is ops.TRANSPOSE and first.operator == "transpose" and getattr(node.args[0], "op", None) is ops.MAKE:
         return Expr(first.operands[0])
     if op in _PREFIXES:

@@ -11,7 +11,7 @@ import numpy as np
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.rules import RULES
-from glisk.transpiler.ir.types import Numeric, Scalar, struct, u1, u32
+from glisk.transpiler.ir.types import Numeric, Scalar, i32, struct, u1, u32
 
 N = TypeVar("N", bound=Node)
 
@@ -118,8 +118,13 @@ class Builder:
         self.emit(ir.Store(place, self.broadcast(value, place.target), position=self.position))
 
     def atomic(self, op: ops.OpDef, place: Place, value: Value) -> Value:
-        value = self.broadcast(value, place.target)
+        value = value if op is ops.SWAP else self.broadcast(value, place.target)
         return self.emit(ir.Atomic(place.target, op, place, value, position=self.position))
+
+    def swap(self, place: Place, expected: Value, new: Value) -> Value:
+        """Store `new` if the place holds `expected`, indivisibly; and give what it held."""
+        word = i32 if place.target.scalar.is_signed else u32
+        return self.atomic(ops.SWAP, place, self.make((2,), [self.cast(expected, word), self.cast(new, word)]))
 
     def variable(self, name: str, value: Value) -> Place:
         """A new cell that holds `value`."""

@@ -261,7 +261,7 @@ class Store(Node):
 class Atomic(Value):
     """`place = op(place, value)`, each component indivisibly, giving what was there before.
 
-    `op` is ADD, MUL, MIN, MAX, AND, OR, XOR or FIRST; to subtract, add the negation. The place may be a cell's,
+    `op` is ADD, MUL, MIN, MAX, AND, OR, XOR or SWAP; to subtract, add the negation. The place may be a cell's,
     as cells outside a parallel loop are shared by its threads; none of those reaches an emitter.
     """
 

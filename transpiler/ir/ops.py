@@ -269,8 +269,9 @@ TRANSPOSE = OpDef("transpose", _product(lambda a: a[::-1] if len(a) == 2 else No
 # Loads from the array that is its attribute have no derivative, in the block that it stands in. Nothing uses it.
 STOP_GRAD = OpDef("stop_grad", lambda *_: u1, elementwise=False, pinned=True)
 
-# first(old, new) is `old`, unless that is zero. As an atomic it is a compare-and-swap with zero.
-FIRST = OpDef("first", _integer, lambda old, new: np.where(old, old, new))
+# swap(old, pair) is the pair's second if `old` is its first, and otherwise `old`. As an atomic it is compare-and-swap.
+# The pair is a vector of 32-bit integers, however narrow `old` is.
+SWAP = OpDef("swap", lambda types, _: types[0], elementwise=False)
 # inside(*indices) is whether they are in range for the `Bounds` that is its attribute. The checks replace it.
 INSIDE = OpDef("inside", lambda *_: u1, elementwise=False, pinned=True)
 

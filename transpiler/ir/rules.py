@@ -10,7 +10,7 @@ import numpy as np
 
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Const, Op, Value, ops
-from glisk.transpiler.ir.types import f16, f32, u1
+from glisk.transpiler.ir.types import Scalar, f16, f32, u1
 
 
 class Maker(Protocol):
@@ -19,6 +19,7 @@ class Maker(Protocol):
     fast_math: bool
 
     def op(self, op: ops.OpDef, *args: Value | int | float) -> Value: ...
+    def cast(self, value: Value, scalar: Scalar) -> Value: ...
     def make(self, shape: tuple[int, ...], components: Sequence[Value]) -> Value: ...
     def extract(self, value: Value, path: Sequence[Value]) -> Value: ...
     def component(self, value: Value, number: int) -> Value: ...
@@ -259,3 +260,10 @@ def reassemble(b: Maker, node: Op) -> Value | None:
         if ir.component(source.type.shape, part.args[1:]) != number:
             return None
     return source
+
+
+@rule(ops.SWAP)
+def _swap_plainly(b: Maker, node: Op) -> Value:
+    old, pair = node.args
+    expected, new = (b.cast(b.component(pair, k), old.type.scalar) for k in (0, 1))
+    return b.op(ops.SELECT, b.op(ops.EQ, old, expected), new, old)

@@ -30,6 +30,11 @@ class Scalar:
         return self
 
     @property
+    def plain(self) -> Scalar:
+        """The type that its values are computed in: itself, unless it is quantised."""
+        return self
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "f"
 

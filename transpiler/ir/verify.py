@@ -111,7 +111,8 @@ class _Verifier:
         else:
             _require(len(indices) == rank and len(path) in (0, len(root.element.shape)), node, "has the wrong rank")
         _require(all(step.type is i32 for step in indices + path), node, "has an index that is not an i32")
-        moved = [node.type] if isinstance(node, ir.Load) else [node.value.type]
+        is_swap = isinstance(node, ir.Atomic) and node.op is ops.SWAP
+        moved = [cast(Value, node).type] if isinstance(node, ir.Load) or is_swap else [node.value.type]
         _require(moved == [node.place.type.target], node, "moves the wrong type")
         if isinstance(root, ir.Cell) and root not in self._initialised:
             whole = not path or self.stage >= Stage.THREADS  # a large cell is filled a scalar at a time

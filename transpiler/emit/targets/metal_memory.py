@@ -64,6 +64,7 @@ class MetalMemory(Memory):
                 "compare_and_swap",
                 self.scalar,
                 name=name,
+                operand=self.dialect.type(self._operand(op)),
                 space=self.space,
                 slot_type=self.slot_type,
                 packing=packing,

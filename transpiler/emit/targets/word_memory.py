@@ -97,7 +97,7 @@ class WordMemory(Memory):
         if self.scalar.is_integer and self.scalar.bits >= 32 and op in (ops.ADD, *_BITWISE):
             return self._decode(self._native(function, self.slot(address), self._encode(value)))
         suffix = "_scalar" if self.element.shape else ""
-        return self._exchange(f"atomic_{op.name}{suffix}", address, value, self._combined(op))
+        return self._exchange(f"atomic_{op.name}{suffix}", address, value, self._combined(op), op)
 
     @property
     def _is_split(self) -> bool:
@@ -124,13 +124,14 @@ class WordMemory(Memory):
             return self.dialect.bit_cast(word, self.word or self.scalar, self.scalar)
         return super()._decode(word)
 
-    def _exchange(self, verb: str, address: Expr, value: Expr, new: Expr) -> Expr:
+    def _exchange(self, verb: str, address: Expr, value: Expr, new: Expr, op: ops.OpDef | None = None) -> Expr:
         """Call a compare-and-swap loop that replaces `old` by `new`."""
         packed = self.packing > 1
         return self._function(
             verb,
             [address, value],
             "compare_and_swap",
+            operand=self.dialect.type(self._operand(op)),
             word_type=self.slot_type,
             word=self._packed_word() if packed else self.slot(Expr("at")),
             shift=self._packed_shift() if packed else None,

@@ -69,6 +69,7 @@ def _tensor(rows: Components, scalar: types.Scalar | None) -> ir.Value:
 
 def load(value: object, scalar: types.Scalar | None = None) -> ir.Value:
     """The IR value of anything numeric, converted to `scalar` if that is given."""
+    scalar = scalar and scalar.plain
     return _tensor(value, scalar) if isinstance(value, list | tuple) else arithmetic.convert(term(value), scalar)
 
 
@@ -79,7 +80,7 @@ def to_expr(components: object) -> Expr:
 def cast(value: object, scalar: types.Scalar, saturate: bool = False) -> Expr:
     if not saturate:
         return Expr(load(value, scalar))
-    return Expr(current().builder.op(ops.SATURATE, load(value), attribute=scalar))
+    return Expr(current().builder.op(ops.SATURATE, load(value), attribute=scalar.plain))
 
 
 def variable(name: str, value: object) -> Expr:

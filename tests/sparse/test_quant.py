@@ -1,0 +1,119 @@
+"""Quantised fields, as programs use them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.sparse import packed
+from tests.sparse.test_sparse import VERSION_2, device_bytes
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_generated_programs_agree_with_python(ti, seed):
+    packed.check(seed)
+
+
+@pytest.mark.parametrize("device", ["on_wgpu", "on_metal"])
+def test_other_devices(request, device):
+    request.getfixturevalue(device)
+    request.getfixturevalue("ti")
+    packed.check(2)
+
+
+def test_life_takes_a_bit_a_cell(ti):
+    boards = [ti.field(ti.types.quant.int(1, signed=False)) for _ in range(2)]
+    for board in boards:
+        ti.root.dense(ti.ij, (256, 8)).quant_array(ti.j, 32, max_num_bits=32).place(board)
+    assert device_bytes() == 2 * 256 * 256 // 8
+
+    @ti.kernel
+    def step(old: ti.template(), new: ti.template()):
+        for i, j in old:
+            near = 0
+            for a, b in ti.static(ti.ndrange(3, 3)):
+                near += old[(i + a - 1) % 256, (j + b - 1) % 256]
+            new[i, j] = near == 3 or near == 4 and old[i, j]
+
+    @ti.kernel
+    def mirror(old: ti.template(), new: ti.template()):
+        for i, j in ti.ndrange(256, 256):
+            new[j, i] = old[i, j]
+
+    cells = np.random.default_rng(0).integers(0, 2, (256, 256))
+    boards[0].from_numpy(cells)
+    step(*boards)
+    mirror(*boards[::-1])
+    near = sum(np.roll(cells, (a, b), (0, 1)) for a in (-1, 0, 1) for b in (-1, 0, 1))
+    assert (boards[0].to_numpy().T == (near == 3) | (near == 4) & cells).all()
+
+
+def test_components_in_several_packs_and_every_atomic(ti):
+    quant = ti.types.quant
+    m, low, energy = (
+        ti.Matrix.field(2, 2, quant.fixed(12, scale=0.25)),
+        ti.field(quant.int(8)),
+        ti.field(quant.float(6, 14)),
+    )
+    packs = [ti.BitpackedFields(max_num_bits=32) for _ in range(3)]
+    packs[0].place(m.get_scalar_field(0, 0), m.get_scalar_field(1, 1), low)
+    packs[1].place(m.get_scalar_field(0, 1), m.get_scalar_field(1, 0))
+    packs[2].place(energy)
+    ti.root.place(*packs)
+
+    @ti.kernel
+    def stir() -> ti.i32:
+        firsts = 0
+        for k in range(400):
+            m[None][k % 2, k // 2 % 2] += 0.25 * (k % 4 - 1)
+            ti.atomic_min(low[None], k % 50 - 20)
+            firsts += ti.atomic_add(energy[None], 2) == 0
+        return firsts
+
+    assert (stir(), m[None].to_list(), low[None], energy[None]) == (1, [[-25, 25], [0, 50]], -20, 800)
+
+
+def sums(ti):
+    total, other = (ti.field(ti.types.quant.fixed(32, scale=1)) for _ in range(2))
+    pack = ti.BitpackedFields(64)
+    pack.place(total, other)
+    ti.root.dense(ti.i, 2).place(pack)
+
+    @ti.kernel
+    def add(n: ti.f32):
+        total[1] += n
+
+    return total, other, add
+
+
+def test_a_checkpoint_holds_bits_that_f32_cannot_and_leaves_the_rest_of_the_word(ti, tmp_path):
+    total, other, add = sums(ti)
+    add(2**30), add(1)
+    ti.save(tmp_path / "sums.npz", total=total)
+    for path in (tmp_path / "sums.npz", VERSION_2):
+        total[1], other[1] = 5, 7
+        ti.load(path, total=total)
+        add(-(2**30))
+        assert (total[1], other[1]) == (1, 7)
+
+
+def test_it_is_exported_as_its_words(ti, tmp_path):
+    ti.export(tmp_path, sums(ti)[2])
+    arrays = json.loads((tmp_path / "manifest.json").read_text())["arrays"]
+    assert list(arrays) == ["total"] and "u32" in str(arrays["total"])
+
+
+def test_what_is_refused(ti):
+    five = ti.types.quant.int(5)
+    with pytest.raises(ti.GliskError, match="cannot be placed by itself"):
+        ti.field(five, shape=4)
+    with pytest.raises(ti.GliskError, match="only a field"):
+        ti.ndarray(five, 4)
+    with pytest.raises(ti.GliskError, match="at least 10 bits"):
+        ti.BitpackedFields(8).place(ti.Vector.field(2, five))
+    with pytest.raises(ti.GliskError, match="at least 35 bits"):
+        ti.root.quant_array(ti.i, 7, 32).place(ti.field(five))
+    with pytest.raises(ti.GliskError, match="shared exponent"):
+        ti.BitpackedFields(32).place(ti.field(five), shared_exponent=True)
+    with pytest.raises(ti.GliskError, match="from 1 to 8"):
+        ti.types.quant.float(9, 4)
