@@ -100,7 +100,7 @@ class Walker:
             self.rhythm[cell] -= rate * self.drift[cell] / (1 - 0.8**count) / scale
         self.losses[(count - 1) % LESSONS], self.lessons[None] = self.loss[None], count
 
-    def learn(self, rate: float) -> None:
+    def step(self, rate: float) -> None:
         with ti.ad.Tape(self.loss):
             for t in range(self.steps):
                 self.advance(t)
@@ -163,7 +163,7 @@ def main() -> None:
             walker.wind[None] = 2 * window.get_cursor_pos()[0] - 1
         if not paused:
             if frame % 4 == 0:
-                walker.learn(rate)
+                walker.step(rate)
             frame += 1
         walker.draw(3 * frame % steps)
         canvas.set_image(walker.backdrop)

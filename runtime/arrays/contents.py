@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ class Contents:
         self.element_shape = type.element.shape if component is None else ()
         self.strides = type.strides(shape)
         self.component_stride = type.component_stride or math.prod(shape)
+        self._format = struct.Struct(self.dtype.char)
+        self._axes = list(zip(type.starts, shape, self.strides, strict=True))
         self.start = (component or 0) * self.component_stride
 
     @staticmethod
@@ -54,12 +57,18 @@ class Contents:
         else:
             self.write(element)
 
+    def read_scalar(self, number: int) -> Any:
+        """As a Python number."""
+        size = self._format.size
+        return self._format.unpack(self.storage.read_few(number * size, size))[0]
+
     def read_element(self, start: int) -> NDArray[Any]:
-        size = math.prod(self.element_shape)
+        count, size, read = math.prod(self.element_shape), self._format.size, self.storage.read_few
         if self.component_stride == 1:
-            return self.storage.read(self._bytes(start), size, self.dtype).reshape(self.element_shape)
-        offsets = (self._bytes(start + number * self.component_stride) for number in range(size))
-        return np.concatenate([self.storage.read(at, 1, self.dtype) for at in offsets]).reshape(self.element_shape)
+            data = read(start * size, count * size)
+        else:
+            data = b"".join([read((start + k * self.component_stride) * size, size) for k in range(count)])
+        return np.ndarray(self.element_shape, self.dtype, data)
 
     def write_components(self, start: int, values: NDArray[Any], first: int = 0) -> None:
         if self.component_stride == 1:
@@ -75,7 +84,7 @@ class Contents:
             wanted = f"{len(self.shape)} indices, not {len(indices)}" if self.shape else "the index `[None]`"
             raise HostIndexError(f"{self.storage.label} takes {wanted}")
         start = self.start
-        for index, first, extent, stride in zip(indices, self.type.starts, self.shape, self.strides, strict=True):
+        for index, (first, extent, stride) in zip(indices, self._axes):  # noqa: B905 (the keyword is slow)
             if not first <= index < first + extent:
                 offset = f" and offset {self.type.offset}" if self.type.offset else ""
                 raise HostIndexError(f"index {indices} is out of bounds for {self.storage.label}{offset}")

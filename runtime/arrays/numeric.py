@@ -159,7 +159,7 @@ class NumericArray(Holdable):
         contents = self._contents
         if contents.element_shape:
             return Matrix._linked(self._element_for(key))
-        return contents.read_element(contents.locate(key)).item()
+        return contents.read_scalar(contents.locate(key))
 
     def _value_at(self, key: Any) -> Any:
         element = self._contents.read_element(self._contents.locate(key))
@@ -172,8 +172,7 @@ class NumericArray(Holdable):
 
     def _read_part(self, indices: Indices, part: int) -> Any:
         contents = self._contents
-        start = contents.locate(indices) + part * contents.component_stride
-        return contents.storage.read(start * contents.dtype.itemsize, 1, contents.dtype).item()
+        return contents.read_scalar(contents.locate(indices) + part * contents.component_stride)
 
     def _write_part(self, indices: Indices, part: int, value: Any) -> None:
         refuse_in_kernel("assigning to an element that Python holds", "Index the array here instead.")
@@ -181,6 +180,8 @@ class NumericArray(Holdable):
 
     def _as_element(self, value: Any) -> NDArray[Any]:
         data, shape = numbers(value, self.dtype), self.element_shape
+        if data.shape == shape:
+            return data
         if data.size == 1:
             return np.full(shape, data.ravel()[0])
         if _as_column(data.shape) != _as_column(shape):

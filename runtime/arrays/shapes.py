@@ -12,6 +12,7 @@ from glisk.transpiler.errors import KernelIndexError, KernelRuntimeError, Kernel
 from glisk.transpiler.frontend.values.matrix import Matrix
 
 MAX_AXES = 12
+_PLAIN = frozenset([int])
 
 
 class ShapeError(KernelRuntimeError, ValueError, AssertionError):
@@ -43,7 +44,11 @@ def checked_shape(given: Any) -> tuple[int, ...]:
 def host_indices(key: Any) -> tuple[int, ...]:
     if type(key) is int:
         return (key,)
-    parts = [] if key is None else key if isinstance(key, tuple) else [key]
+    if key is None:
+        return ()
+    if type(key) is tuple and _PLAIN.issuperset(map(type, key)):
+        return key
+    parts = key if isinstance(key, tuple) else [key]
     if any(isinstance(part, slice) for part in parts):
         raise KernelRuntimeTypeError("an array on the device cannot be sliced: slice what `to_numpy()` gives")
     return tuple(index for part in parts for index in ((part,) if type(part) is int else integers(part, "an index")))

@@ -133,6 +133,13 @@ class Storage:
         stream.announce(stream.Read(self, offset, out))
         return out
 
+    def read_few(self, offset: int, size: int) -> bytes | bytearray:
+        """`read`, for one element of perhaps many."""
+        span, session = self.placed, self.session
+        if span is None or session.logs.unread or stream.consumers:
+            return self.read(offset, size, np.dtype(np.uint8)).tobytes()
+        return session.device.peek(span.buffer, span.offset + offset, size)
+
     def peek(self) -> NDArray[np.uint8]:
         """Its bytes, straight from the device: this is no read of the program's, and raises no kernel's errors."""
         data = np.zeros(self.size, np.uint8)
@@ -215,7 +222,8 @@ def _gather(storages: list[Storage]) -> None:
         if storage.pinned:
             raise DeviceError(
                 f"one loop uses more arrays than the {storage.device.capabilities.max_buffers} that the device binds, "
-                f"so some must share a buffer, but {storage.label} is shared, which fixes it in its own; split the loop"
+                f"so some must share a buffer, but DLPack or `to_moderngl` has fixed {storage.label} in its own; "
+                "split the loop"
             )
     # Old companions come along where they fit, or two kernels would pull the arrays they share to and fro.
     companions = [each for pool in pools if pool for member in pool.members if (each := member()) and each.pool is pool]

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from glisk.transpiler.errors import DeviceError
@@ -96,6 +97,11 @@ class Device(ABC):
     @abstractmethod
     def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
         """Fill the C-contiguous `out` from any byte offset."""
+
+    def peek(self, buffer: Buffer, offset: int, size: int) -> bytes | bytearray:
+        """Read a few bytes, whose neighbours may well be next."""
+        self.read(buffer, offset, out := np.empty(size, np.uint8))
+        return out.tobytes()
 
     def read_all(self, downloads: Sequence[Download]) -> None:
         """Several reads, for the price of one wait."""

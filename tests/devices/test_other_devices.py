@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import glisk as ti
-from glisk.demos import cloth, galaxy, harbour, mpm, pathtracer, smoke, sph, tunnel
+from glisk.demos import cloth, galaxy, harbour, mpm, pathtracer, smoke, sph, tunnel, walker
 
 ROOT = Path(__file__).parents[2]
 WORKLOADS = runpy.run_path(str(ROOT / "benchmarks" / "workloads.py"))["ALL"]
@@ -23,6 +23,7 @@ DEMOS = {
     "smoke": (lambda: smoke.Smoke(rows=21, detail=2), (), "v"),
     "sph": (lambda: sph.Fluid(3, 500), (), "velocity"),
     "tunnel": (lambda: tunnel.Tunnel(rows=24, zoom=2), (), "velocity"),
+    "walker": (lambda: walker.Walker(60), (0.01,), "position"),
 }
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac runs every test on Metal, and none on OpenGL")

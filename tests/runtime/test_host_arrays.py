@@ -261,3 +261,30 @@ def test_a_builder_is_finalised_then_destroyed(ti):
     for use in (bump, x.to_numpy, tree.destroy):
         with pytest.raises(ti.TaichiRuntimeError, match="destroyed"):
             use()
+
+
+def test_elements_read_in_a_row_follow_every_kind_of_change(ti):
+    x, other = ti.field(ti.i32, 10_000), ti.field(ti.i32, 10_000)
+    expected, spots = np.zeros(10_000, np.int32), [0, 1, 4095, 4096, 9999]
+
+    @ti.kernel
+    def double():
+        for i in x:
+            x[i] *= 2
+
+    def agrees():
+        return [x[i] for i in spots] == expected[spots].tolist()
+
+    x.fill(3)
+    expected[:] = 3
+    assert agrees()
+    x[1] = expected[1] = x[4096] = expected[4096] = 5
+    assert agrees()
+    double()
+    expected *= 2
+    assert agrees()
+    x.from_numpy(expected := np.arange(10_000, dtype=np.int32))
+    assert agrees()
+    x.copy_from(other)
+    expected[:] = 0
+    assert agrees()

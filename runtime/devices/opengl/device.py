@@ -8,9 +8,10 @@ from ctypes import addressof, c_uint
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import moderngl
+import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime.devices.base import Buffer, Device, Download, Program, Span
@@ -28,6 +29,8 @@ REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access")
 
 # Up to this size, a write waits in the queue with a copy of its bytes.
 QUEUED_BYTES = 1 << 14
+# Reading a page takes no longer than reading a number, so a loop over elements waits once for each page.
+PAGE_BYTES, MOST_PAGES = 1 << 14, 256
 # What moderngl's `read`, `write` and `clear` need of a buffer.
 HOST_ACCESS = calls.DYNAMIC_STORAGE | calls.MAP_READ | calls.MAP_WRITE
 
@@ -58,6 +61,10 @@ class GLDevice(Device):
         self._users_gl = context.gl if isinstance(context, ForeignContext) else None
         queue.shared = self._users_gl is not None
         self._garbage = Garbage()
+        # By buffer name and page number: what has been read since anything but a small write changed memory.
+        self._pages: dict[tuple[int, int], bytearray] = {}
+        # The buffers that CUDA may change at any time.
+        self._adopted: WeakSet[Buffer] = WeakSet()
         self._wrappers: WeakValueDictionary[int, moderngl.Buffer] = WeakValueDictionary()
 
     def _make_helpers(self) -> None:
@@ -80,12 +87,36 @@ class GLDevice(Device):
         assert data.flags.c_contiguous, "the driver would run past the array's memory"
         target = _checked(buffer, offset, data.nbytes)
         if data.nbytes <= QUEUED_BYTES:
-            self.launch([transfer(self._write, target, offset, data.tobytes())])
-        elif data.nbytes <= staging.SMALL:
+            return self._write_small(target, offset, data.tobytes())
+        self._pages.clear()
+        if data.nbytes <= staging.SMALL:
             self._queue.submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
         else:
             self._queue.turn(self._staging.prepare_for_large)
             self._queue.submit([transfer(self._staging.write_large, target, offset, data)])
+
+    def _write_small(self, buffer: GLBuffer, offset: int, data: bytes) -> None:
+        """The pages are set aside meanwhile, so that an interrupt cannot leave them stale."""
+        pages, self._pages = self._pages, {}
+        self.launch([transfer(self._write, buffer, offset, data)])
+        number, start = divmod(offset, PAGE_BYTES)
+        if start + len(data) <= PAGE_BYTES:
+            if (page := pages.get((buffer.glo, number))) is not None:
+                page[start : start + len(data)] = data
+            self._pages = pages
+
+    def peek(self, buffer: Any, offset: int, size: int) -> bytes | bytearray:
+        number, start = divmod(offset, PAGE_BYTES)
+        page = self._pages.get(key := (buffer.glo, number))
+        if page is None or start + size > PAGE_BYTES:
+            if start + size > PAGE_BYTES or self._queue.shared or buffer in self._adopted:
+                return super().peek(buffer, offset, size)
+            page = bytearray(min(PAGE_BYTES, buffer.size - offset + start))
+            self.read(buffer, offset - start, np.frombuffer(page, np.uint8))
+            if len(self._pages) == MOST_PAGES:
+                self._pages.clear()
+            self._pages[key] = page
+        return page[start : start + size]
 
     def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
         self.read_all([(buffer, offset, out)])
@@ -112,6 +143,8 @@ class GLDevice(Device):
     def launch(self, dispatches: Iterable[Command]) -> None:
         """The queue takes transfers as it takes dispatches."""
         queue = self._queue
+        if self._pages:
+            self._pages.clear()
         if len(queue.waiting) < commands.QUEUE_LENGTH and perf_counter() < queue.due:
             queue.waiting.extend(dispatches)
         else:
@@ -128,6 +161,7 @@ class GLDevice(Device):
 
     def moderngl_context(self) -> moderngl.Context:
         queue, context = self._queue, self.context
+        self._pages.clear()
         with queue.lock:
             if isinstance(context, GLContext):
                 if self._users_gl is None:
@@ -209,6 +243,7 @@ class GLDevice(Device):
         buffer = GLBuffer(self._gl, self._garbage, name, size)
         self._queue.submit(self._filling(Span(buffer, 0, size), 0))
         self._queue.finish()
+        self._adopted.add(buffer)
         return buffer
 
     def _import(self, size: int) -> int | None:
@@ -259,6 +294,7 @@ class GLDevice(Device):
         """Delete what has been dropped, including buffers that only the record of bindings kept alive."""
         self._queue.check()
         self._queue.collect_programs()
+        self._pages.clear()  # a name may be given out again
         self._garbage.collect()
 
     def _room(self) -> int:

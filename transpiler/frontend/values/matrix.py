@@ -167,16 +167,18 @@ class Matrix(Operand):
         return scalar_type({"f": float, "b": bool}.get(self._form.dtype.kind, int))
 
     def __getitem__(self, index: Subscript) -> Computed:
+        if self._link is not None and type(index) is int and (form := self._form).ndim == 1:
+            return self._link.read_part(range(len(form))[index])
         if is_runtime(index):
             return expr.to_expr(self)[index]
-        if self._link is not None and type(index) is int and self._form.ndim == 1:
-            return self._link.read_part(range(len(self._form))[index])
         part = self.entries[self._checked(index)]
         if isinstance(part, np.ndarray):
             return _from_array(part.copy())
         return part.item() if self._link and isinstance(part, np.generic) else part  # as a scalar field gives it
 
     def __setitem__(self, index: Subscript, value: object) -> None:
+        if self._link is not None and type(index) is int and type(value) in (int, float) and self._form.ndim == 1:
+            return self._link.write_part(range(len(self._form))[index], value)
         index = self._checked(index)
         if self._link is None:
             if is_runtime(value):
