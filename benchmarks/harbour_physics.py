@@ -27,7 +27,8 @@ def during(water, start, end):
 
 def hydrostatic(scale=1.0, seconds=2.0):
     """Still water: the worst error in the mean pressure of a fifth of the depth, as a share of that at the floor."""
-    depth, spacing = 0.4, 0.016 / scale
+    depth = 0.4
+    spacing = depth / round(25 * scale)
     water = Water(spacing, (0.2, 0.6, 0.2), [((0, 0, 0), (1, depth, 1))])
     water.viscosity = 1e-3
     samples = [(at[:, 1], water.pressure.to_numpy()) for at in during(water, 0.75 * seconds, seconds)]

@@ -87,7 +87,8 @@ class Mesh:
     @ti.func
     def cast_ray(self, origin: Any, direction: Any, max_distance: float = math.inf) -> Any:
         """Where a ray first meets either side of the surface, if it does before `max_distance`."""
-        start, heading = ti.cast(origin, float), ti.cast(direction, float).normalized()
+        start, heading = ti.cast(origin, float), ti.cast(direction, float)
+        heading = (heading / abs(heading).max()).normalized()  # its square may be beyond a float's range
         limit, found, weights, frame = max_distance, ti.i32(-1), ti.zero(start.xy), frame_of(heading)
         if not _is_finite(start + heading):
             limit = 0

@@ -122,7 +122,7 @@ def test_no_ray_slips_between_triangles_and_bad_queries_miss():
         np.testing.assert_allclose(distance, np.linalg.norm(targets - origins, axis=1), atol=1e-5)
 
     points = np.array([[3.0, 0, 0], [np.nan, 0, 0], [np.inf, 0, 0], [1.2, 0, 0]])
-    for directions in (None, np.tile([-5.0, 0, 0], (4, 1))):
+    for directions in (None, np.tile([-1e-25, 0, 0], (4, 1)), np.tile([-1e25, 0, 0], (4, 1))):
         face, distance = hits(mesh, points, directions, limit=0.5)
         assert (face >= 0).tolist() == [False, False, False, True]
         assert distance == pytest.approx([0.5, 0.5, 0.5, 0.2], abs=1e-5)
