@@ -53,4 +53,4 @@ class CompiledKernel:
     @property
     def arrays(self) -> dict[int | ir.Array, ir.Array]:
         """The arrays that the tasks bind, by their identities."""
-        return {array.identity: array for task in self.tasks for binding in task.bindings for array in binding.arrays}
+        return {x.identity: x.whole for task in self.tasks for binding in task.bindings for x in binding.arrays}

@@ -29,6 +29,7 @@ from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
 from glisk.transpiler.lower.rounding import pin_rounding
 from glisk.transpiler.lower.slices import slice_serial_task
+from glisk.transpiler.lower.windows import split_large_arrays
 from glisk.transpiler.lower.wrapping import wrap_integers
 from glisk.transpiler.lower.zeros import hide_zeros
 from glisk.transpiler.optimise.cache import cache_global_cells
@@ -137,6 +138,7 @@ LOWERING = (
     Pass("gate",       Stage.THREADS,  each(ir.Task, add_gate)),
     Pass("guards",     Stage.THREADS,  each(ir.Task, lower_guards)),
     Pass("reports",    Stage.SILENT,   together(lower_reports)),
+    Pass("windows",    Stage.SILENT,   each(ir.Task, split_large_arrays)),
     Pass("spill",      Stage.SILENT,   each(ir.Task, spill_local_arrays)),
     Pass("overload",   Stage.SILENT,   each(ir.Task, refuse_overload)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
@@ -204,7 +206,7 @@ def compile_kernel(
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
     scheduled = run_passes(SCHEDULING, optimised, compilation)
     lowered, tasks = _finish(scheduled, compilation)
-    written = {root for bound in lowered for root in access.effects(bound.code).writes if isinstance(root, ir.Array)}
+    written = {x.whole for bound in lowered for x in access.effects(bound.code).writes if isinstance(x, ir.Array)}
     return CompiledKernel(
         kernel.name,
         tuple(tasks),

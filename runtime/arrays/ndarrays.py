@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from glisk.runtime import session
 from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
@@ -15,7 +17,9 @@ from glisk.runtime.arrays.numeric import (
     refuse_in_kernel,
     user_type,
 )
-from glisk.runtime.arrays.shapes import checked_shape
+from glisk.runtime.arrays.shapes import ShapeError, checked_shape
+from glisk.runtime.arrays.storage import PADDING
+from glisk.runtime.devices.base import round_up
 from glisk.transpiler.errors import KernelRuntimeError
 from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.frontend.values.arrays import View
@@ -23,6 +27,7 @@ from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.scalars import InvalidType
 from glisk.transpiler.ir.types import ArrayType, Numeric
 from glisk.transpiler.public import public
+from glisk.transpiler.target import Capabilities
 
 if TYPE_CHECKING:
     import moderngl
@@ -35,6 +40,18 @@ class ArrayKind(NamedTuple):
     ndim: int
     # If so, its `grad` is bound too, in the next slot.
     has_grad: bool = False
+    # As `ir.Array.most_bytes`.
+    most_bytes: int = 0
+
+
+def most_bytes(shape: Sequence[int], size: int) -> int:
+    """For an array of this shape and size in bytes: 0 if it fits one binding, and otherwise a whole number of those."""
+    if size <= Capabilities.max_buffer_bytes:
+        return 0
+    limit = session.current().device.capabilities.max_buffer_bytes // PADDING * PADDING
+    if prod(shape) >= 2**31:
+        raise ShapeError(f"an array of shape {tuple(shape)} has {prod(shape):,} elements: it must have under 2**31")
+    return round_up(size, limit) if size > limit else 0
 
 
 @public("glisk")
@@ -53,7 +70,7 @@ class Ndarray(NumericArray):
         self._element = element
         self._contents = Contents.allocate(ArrayType(element, shape), shape, f"the {element} ndarray of shape {shape}")
         self._allocated, self._storage = self._contents, self._contents.storage
-        self._kind = ArrayKind(element, len(shape))
+        self._kind = ArrayKind(element, len(shape), most_bytes=most_bytes(shape, self._storage.size))
 
     @classmethod
     def _annotates(cls) -> NDArray:

@@ -193,6 +193,7 @@ class NumericArray(Holdable):
 
     def _view(self) -> View:
         c = self._contents
+        c.storage.check_binding(c.storage.size)
         return View(c.storage.span, c.dtype, c.shape, c.element_shape, c.strides, c.component_stride, c.start)
 
 

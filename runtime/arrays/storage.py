@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import ref
 
 import numpy as np
@@ -29,6 +29,8 @@ class Storage:
     """A handle to `size` zeroed bytes. Ask for `span` at each use: it changes when arrays come to share a buffer."""
 
     __slots__ = ("session", "size", "label", "placed", "initial", "pool", "pinned", "fate", "__weakref__")
+    # Whether any has been larger than one binding.
+    any_is_large: ClassVar[bool] = False
 
     def __init__(self, session: Session, size: int, label: str) -> None:
         self.session = session
@@ -52,8 +54,11 @@ class Storage:
     def span(self) -> Span:
         if self.placed is None:
             self.check_alive()
-            self._check_size()
-            self.move_to(Span(_allocate(self.device, self.size), 0, self.size))
+            Storage.any_is_large |= self.size > self.device.capabilities.max_buffer_bytes
+            try:
+                self.move_to(Span(_allocate(self.device, self.size), 0, self.size))
+            except DeviceError as error:
+                raise DeviceError(f"{error.message}, for {self.label}") from None
         assert self.placed is not None
         return self.placed
 
@@ -63,11 +68,12 @@ class Storage:
         assert self.pool is not None
         return self.pool.span
 
-    def _check_size(self) -> None:
+    def check_binding(self, size: int) -> None:
+        """For a use that needs this much of it in one binding."""
         limit = self.device.capabilities.max_buffer_bytes
-        if self.size > limit:
+        if size > limit:
             raise DeviceError(
-                f"{self.label} takes {self.size:,} bytes, but {self.device.name} allows {limit:,} in one array; "
+                f"{self.label} takes {self.size:,} bytes, but for this use {self.device.name} allows {limit:,}; "
                 "split it into several arrays, or use a narrower type"
             )
 
@@ -97,7 +103,7 @@ class Storage:
         self.check_alive()
         self.device.moderngl_context()
         if not self.pinned:
-            self._check_size()
+            self.check_binding(self.size)
             self.pin(Span(self.device.allocate_shared(self.size), 0, self.size))
         return self.device.to_moderngl(self.span.buffer, size)
 

@@ -18,7 +18,7 @@ import numpy as np
 from glisk.runtime.arrays.captures import Captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.fields import Field
-from glisk.runtime.arrays.ndarrays import ArrayKind, Ndarray
+from glisk.runtime.arrays.ndarrays import ArrayKind, Ndarray, most_bytes
 from glisk.runtime.launch.foreign import Foreign, foreign_arrays
 from glisk.runtime.launch.template_keys import template_key
 from glisk.transpiler import ir
@@ -87,7 +87,9 @@ class Declaration:
         elif source < slot:
             array = self.arrays[source]
         else:
-            array = ir.Array(ArrayType(kind.element, (None,) * kind.ndim), name, extents, slot)
+            array = ir.Array(
+                ArrayType(kind.element, (None,) * kind.ndim), name, extents, slot, most_bytes=kind.most_bytes
+            )
         self.arrays.append(array)
         return array
 
@@ -255,7 +257,8 @@ class ArrayParameter(Parameter):
             raise self.refusal(f"is an array of {data.dtype}, which kernels have no type for")
         if ndim < 0:
             raise self.refusal(f"must hold elements of type {self.annotation.dtype}, but has shape {data.shape}")
-        call.key.append(kind := ArrayKind(tensor(scalar, data.shape[ndim:]), ndim, len(arrays) > 1))
+        size = most_bytes(data.shape[:ndim], data.nbytes)
+        call.key.append(kind := ArrayKind(tensor(scalar, data.shape[ndim:]), ndim, len(arrays) > 1, size))
         call.values += data.shape[:ndim]
         for array in arrays:
             if array.own is None:

@@ -61,10 +61,17 @@ class Plan:
         numbers = {array: number for number, array in enumerate(self.scratch, -len(self.scratch))}
 
         def number(array: ir.Array) -> int:
-            return numbers[array] if array.slot is None else array.slot
+            return numbers[array.whole] if array.slot is None else array.slot
 
         self._pools = [(list(map(number, pool.arrays)), pool.word_bytes) for pool in pools]
         self._bindings = [[(number(b.arrays[0]), bool(b.offsets)) for b in task.bindings] for task in compiled.tasks]
+        # For each binding that is part of a large array: its task, its place there, and the part.
+        self._windows = [
+            (k, slot, window)
+            for k, task in enumerate(compiled.tasks)
+            for slot, binding in enumerate(task.bindings)
+            if (window := binding.arrays[0].window)
+        ]
         programs = session.programs(task.shader for task in compiled.tasks)
         offsets = [param for pool in pools for param in pool.offsets]
         self.dispatches = _dispatch_maker(compiled.tasks, programs, offsets)
@@ -77,6 +84,14 @@ class Plan:
             [storages[k].pool_span if pooled else storages[k].placed or storages[k].span for k, pooled in bindings]
             for bindings in self._bindings
         ]
+        for task, slot, (_, start, size) in self._windows:
+            whole = spans[task][slot]
+            start = start if start < whole.size else 0
+            spans[task][slot] = Span(whole.buffer, whole.offset + start, min(size, whole.size - start))
+        if Storage.any_is_large:
+            for bound, bindings in zip(spans, self._bindings, strict=True):
+                for span, (k, _) in zip(bound, bindings, strict=True):
+                    storages[k].check_binding(span.size)
         return Buffers(spans, offsets)
 
     def _pool(self, storages: Sequence[Storage]) -> list[int]:

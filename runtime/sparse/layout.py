@@ -80,7 +80,7 @@ class Pool:
         capacity = min(self.capacity * (4 if storage.size < _SMALL_BYTES else 2), limit // share - 1)
         if capacity <= self.capacity:
             raise DeviceError(
-                f"{storage.label} has outgrown the {limit:,} bytes that {storage.device.name} allows in one array, "
+                f"{storage.label} has outgrown the {limit:,} bytes that {storage.device.name} allows in one binding, "
                 f"with {self.capacity:,} blocks of {share:,} bytes"
             )
         self.resize(capacity)

@@ -137,10 +137,9 @@ def test_random_streams_advance(ti):
     assert len({draw() for _ in range(20)}) == 20
 
 
-def test_an_array_over_the_limit_is_refused(ti):
-    count = ti.device_info().capabilities.max_buffer_bytes // 8 + 1
-    with pytest.raises(ti.DeviceError, match="`big`.* allows"):
-        ti.field(ti.f64, count, name="big").fill(1)
+def test_an_array_that_the_device_has_no_room_for_is_refused(ti):
+    with pytest.raises(ti.DeviceError, match="out of memory.*`big`"):
+        ti.field(ti.f64, (2**20, 2**20), name="big").fill(1)
 
 
 def decay(rate):

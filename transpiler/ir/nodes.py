@@ -128,6 +128,10 @@ class Array:
     wide: bool = False
     # It grows, so its extents mean nothing. Only Glisk's own code indexes it, and that needs no checks.
     grows: bool = False
+    # If its extents are arguments, and it is larger than one binding: a bound on its size.
+    most_bytes: int = 0
+    # If it is only one binding's part of such an array.
+    window: Window | None = None
 
     @property
     def element(self) -> Numeric:
@@ -140,7 +144,19 @@ class Array:
     @property
     def identity(self) -> int | Array:
         """What it shares with a view of it under another type, which a pass may make of any array but scratch."""
-        return self if self.slot is None else self.slot
+        return self.whole if self.slot is None else self.slot
+
+    @property
+    def whole(self) -> Array:
+        return self.window.whole if self.window else self
+
+
+class Window(NamedTuple):
+    """Some bytes of an array. The last window may reach past its end, or even lie beyond."""
+
+    whole: Array
+    start: int
+    size: int
 
 
 class Bounds(NamedTuple):

@@ -71,7 +71,13 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
     arrays = [root for root in storages if isinstance(root, ir.Array)]
     scalars_need_a_slot = _most_scalar_bytes(task, arrays) > capabilities.max_scalar_bytes
     surplus = len(arrays) + scalars_need_a_slot - capabilities.max_buffers
-    poolable = [array for array in arrays if array is not task.progress]
+    poolable = [array for array in arrays if array is not task.progress and not array.window]
+    if 0 < surplus >= len(poolable) and (large := sorted({f"`{array.name}`" for array in arrays if array.window})):
+        raise CompilationError(
+            f"this loop needs {len(arrays)} bindings, since one holds only {capabilities.max_buffer_bytes:,} bytes of "
+            f"{' or '.join(large)}, and the device has {capabilities.max_buffers}; split the loop",
+            task.position,
+        )
     smallest = set(sorted(poolable, key=lambda array: _reluctance(array, storages[array]))[: surplus + 1])
     pooled = tuple(array for array in arrays if surplus > 0 and array in smallest)
     bindings = [Binding((array,), storages[array].written) for array in arrays if array not in pooled]

@@ -91,7 +91,7 @@ def vectorise(grid: Grid, compilation: Compilation) -> Grid:
         element, words = tensor(array.element.scalar, (_WIDTH,)), array.type.count
         type = ArrayType(element, (None if words is None else -(-words // _WIDTH),))
         extent = array.extents[0] if type.count is None else ir.integer(type.count)
-        view = views[array] = Place(ir.Array(type, array.name, (extent,), array.slot, wide=True), (quad,))
+        view = views[array] = Place(replace(array, type=type, extents=(extent,), wide=True), (quad,))
         if any(not isinstance(each, ir.Store) for each in found):
             cell = b.variable(f"{array.name}4", b.load(view))
         else:
