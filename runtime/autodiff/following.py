@@ -64,11 +64,11 @@ class Following(stream.Differentiator):
         self.silence: Literal["", "constant", "custom"] = ""
         self._revision = -1
         self.prepared: dict[Hashable, Prepared] = {}
-        self._is_busy = False
+        # Whether the code that is running is Glisk's own, and not the program's.
+        self.is_busy = False
 
     def open(self) -> None:
-        if stream.differentiator is not None:
-            raise KernelRuntimeError("a tape or forward mode is open already, and they cannot be nested")
+        require_none_open()
         self.is_open, stream.differentiator = True, self
         stream.subscribe(self)
 
@@ -77,14 +77,19 @@ class Following(stream.Differentiator):
         stream.unsubscribe(self)
         self.prepared.clear()
 
+    def release(self) -> None:
+        """Its parts refer back to it, so its memory would otherwise wait for the cycle collector."""
+        vars(self).clear()
+        self.is_open = False
+
     @contextmanager
     def unseen(self) -> Iterator[None]:
         """Around commands that are not the program's."""
-        was_busy, self._is_busy = self._is_busy, True
+        was_busy, self.is_busy = self.is_busy, True
         try:
             yield
         finally:
-            self._is_busy = was_busy
+            self.is_busy = was_busy
 
     def learn_twins(self) -> None:
         if self._revision != twins.revision:
@@ -107,14 +112,14 @@ class Following(stream.Differentiator):
         copy_from(target, source)
 
     def on_command(self, command: stream.Command) -> None:
-        if not self._is_busy and isinstance(command, stream.Update):
+        if not self.is_busy and isinstance(command, stream.Update):
             self.learn_twins()
             if command.target not in self.apart:
                 with self.unseen():
                     self.on_update(command)
 
     def call(self, kernel: Kernel, arguments: Sequence[Any]) -> Any:
-        was_busy, self._is_busy = self._is_busy, True
+        was_busy, self.is_busy = self.is_busy, True
         try:
             if Followed not in map(type, arguments):
                 try:
@@ -126,7 +131,7 @@ class Following(stream.Differentiator):
                     return self._make(prepared, scalars)
             return self._call_afresh(kernel, arguments)
         finally:
-            self._is_busy = was_busy
+            self.is_busy = was_busy
 
     def _call_afresh(self, kernel: Kernel, given: Sequence[Any]) -> Any:
         arguments = list(map(plain, given))
@@ -205,6 +210,11 @@ class Following(stream.Differentiator):
 
     def derive(self, value: float, parents: Parents) -> Followed:
         raise NotImplementedError
+
+
+def require_none_open() -> None:
+    if stream.differentiator is not None:
+        raise KernelRuntimeError("a tape or forward mode is open already, and they cannot be nested")
 
 
 def _followed_scalars(kernel: Kernel, arguments: Sequence[Any]) -> dict[int, Followed]:

@@ -13,7 +13,7 @@ from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.fields import NumericField
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.code import Bound, bind
-from glisk.runtime.autodiff.following import Following, Placed, Prepared
+from glisk.runtime.autodiff.following import Following, Placed, Prepared, require_none_open
 from glisk.runtime.autodiff.host_steps import clear
 from glisk.runtime.autodiff.numbers import Followed, Parents
 from glisk.runtime.autodiff.timeline import Scalars
@@ -67,7 +67,9 @@ class FwdMode:
         self.loss, self.param, self.seed, self.clear_gradients = loss, param, seed, clear_gradients
 
     def __enter__(self) -> Self:
-        for field in (self.param, *(self.loss if isinstance(self.loss, list | tuple) else [self.loss])):
+        require_none_open()
+        self._losses = self.loss if isinstance(self.loss, list | tuple) else [self.loss]
+        for field in (self.param, *self._losses):
             if not (isinstance(field, NumericField) and field.dtype.is_float):
                 raise KernelRuntimeError(f"forward mode's `loss` and `param` are fields of floats, not {field!r}")
             _ = field.dual
@@ -77,15 +79,15 @@ class FwdMode:
         seed = np.asarray(1.0 if self.seed is None else self.seed)
         if seed.size != np.prod(shape):
             raise KernelRuntimeError(f"`seed` has {seed.size} numbers, but `param` has shape {shape}")
-        self._tangents = _Tangents()
-        self._tangents.open()
         for twin in twins.twins("dual").values() if self.clear_gradients else ():
             clear(twin.storage)
         self.param.dual.from_numpy(seed.reshape(shape))
+        self._tangents = _Tangents()
+        self._tangents.open()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
         self._tangents.close()
-        losses = self.loss if isinstance(self.loss, list | tuple) else [self.loss]
-        if not any(each is self.param for each in losses):
+        self._tangents.release()
+        if not any(each is self.param for each in self._losses):
             self.param.dual.fill(0)

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.launch.arguments import Call
-from glisk.runtime.launch.foreign import Foreign, foreign_arrays, is_tensor
+from glisk.runtime.launch.foreign import Foreign, foreign_arrays
 from glisk.runtime.launch.plan import Plan
 from glisk.runtime.launch.staging import check_writes, room_for
 from glisk.runtime.session import Session
@@ -33,25 +33,32 @@ class Mirror:
     is_written: bool = False
 
 
+def _feeds(written: Foreign, read: Foreign) -> bool:
+    """A detached tensor shares memory too, but is meant to be constant."""
+    return written.overlaps(read) and (read.has_gradient or not written.has_gradient)
+
+
 class Mirrors:
     def __init__(self, owner: _Owner) -> None:
         self._owner = owner
         self.known: dict[Hashable, Mirror] = {}
+        self._written: list[Mirror] = []
         # The tensors that require gradients, with the storage for each one's.
-        self._gradients: dict[Storage, Any] = {}
+        self.gradients: dict[Storage, Any] = {}
 
     def of(self, array: Foreign) -> Mirror:
         """What Python has changed since the last call counts as a write of the host's."""
         mirror = self.known.get(key := (array.identity, array.dtype))
+        has_changed = mirror is None or array.has_changed(mirror.fingerprint)
+        for other in self._written if has_changed else ():
+            if other is not mirror and other.storage in self._owner.derivatives and _feeds(other.array, array):
+                raise KernelRuntimeError(
+                    "this argument overlaps one that an earlier kernel wrote, and a derivative cannot follow that\n"
+                    "Pass the whole array to both, with an index."
+                )
         if mirror is None:
-            for other in self.known.values():
-                if other.is_written and other.storage in self._owner.derivatives and other.array.overlaps(array):
-                    raise KernelRuntimeError(
-                        "this argument overlaps one that an earlier kernel wrote, and a derivative cannot follow that\n"
-                        "Pass the whole array to both, with an index."
-                    )
             mirror = self.known[key] = Mirror(array, self._sent(array), array.fingerprint())
-        elif array.has_changed(mirror.fingerprint):
+        elif has_changed:
             copy = stream.Copy(mirror.storage, 0, mirror.storage.size, self._sent(array), 0)
             self._owner.on_update(copy)
             stream.submit(copy)
@@ -73,7 +80,7 @@ class Mirrors:
                 storages[index] = self._gradient_for(storages[index - 1], call, index - 1)
             else:
                 storages[index] = self.of(array).storage
-            is_gradient = not is_gradient and is_tensor(array.source) and array.source.requires_grad
+            is_gradient = not is_gradient and array.has_gradient
         return storages
 
     def _gradient_for(self, storage: Storage, call: Call, index: int) -> Storage:
@@ -86,7 +93,7 @@ class Mirrors:
         if storage not in owner.derivatives:
             owner.derivatives[storage] = Storage(owner.session, storage.size, "a tensor's gradient")
         owner.apart.add(owner.derivatives[storage])
-        self._gradients[owner.derivatives[storage]] = tensor
+        self.gradients[owner.derivatives[storage]] = tensor
         return owner.derivatives[storage]
 
     def unstage(self, call: Call, plan: Plan) -> None:
@@ -94,13 +101,15 @@ class Mirrors:
             mirror = self.known.get((array.identity, array.dtype))
             if mirror and index in plan.code.written and array.nbytes:
                 array.fetch(mirror.storage)
+                if not mirror.is_written:
+                    self._written.append(mirror)
                 mirror.fingerprint, mirror.is_written = array.fingerprint(), True
         plan.session.logs.check()
 
     def send_gradients(self) -> None:
-        for storage, tensor in self._gradients.items():
+        for storage, tensor in self.gradients.items():
             foreign_arrays(tensor)[1].send(storage)
 
     def fetch_gradients(self) -> None:
-        for storage, tensor in self._gradients.items():
+        for storage, tensor in self.gradients.items():
             foreign_arrays(tensor)[1].fetch(storage)

@@ -39,6 +39,7 @@ class Recording(Following):
         self.reached: set[Storage] = set()
         self.turns = 0
         self._tracks: dict[Storage, Track] = {}
+        self._tasks: list[Task] = []
         self._marks: dict[Storage, Storage] | None = {} if validates else None
 
     def track(self, storage: Storage) -> Track:
@@ -52,7 +53,8 @@ class Recording(Following):
             if self._marks is not None and each.part.marks:
                 steps.append(self._audit(each, self._marks))
             kind = Task if not each.part.outputs else Noting if each.part.notes.noted else Differentiable
-            steps.append(kind(self, each, scalars, itself, self.silence == "custom"))
+            self._tasks.append(task := kind(self, each, scalars, itself, self.silence == "custom"))
+            steps.append(task)
         return Prepared(plan, steps, placed[0].pieces if placed else None)
 
     def _audit(self, placed: Placed, known: dict[Storage, Storage]) -> Step:
@@ -116,9 +118,9 @@ class Recording(Following):
         self.mirrors.send_gradients()
 
     def release(self) -> None:
-        """Steps refer back to their recording, so its memory would otherwise wait for the cycle collector."""
-        vars(self).clear()
-        self.is_open = False
+        for task in self._tasks:
+            vars(task).clear()
+        super().release()
 
     def unwind(self) -> None:
         self.timeline.unwind(self._tracks.values())

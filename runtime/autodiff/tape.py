@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any, Self
@@ -13,7 +14,7 @@ from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.fields import Field, NumericField
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.autodiff.differences import check_gradients
-from glisk.runtime.autodiff.following import Following
+from glisk.runtime.autodiff.following import Following, require_none_open
 from glisk.runtime.autodiff.host_steps import clear
 from glisk.runtime.autodiff.recording import Recording
 from glisk.runtime.launch.foreign import gradient_of, is_tensor
@@ -52,52 +53,51 @@ class Tape:
     def __enter__(self) -> Self:
         if self.entered:
             raise KernelRuntimeError("a tape can be entered only once: make another")
+        require_none_open()
         if self.loss is not None:
             _check_loss(self.loss)
-        self._recording: Recording | None = Recording(validates=self.validation, is_repeatable=bool(self._checked))
+            self.loss.detach().zero_() if is_tensor(self.loss) else self.loss.fill(0)
+        if self.clear_gradients:
+            clear_all_gradients()
+        self._recording = Recording(validates=self.validation, is_repeatable=bool(self._checked))
+        self._release = weakref.finalize(self, self._recording.release)
         self._recording.open()
         self.entered = True
-        with self._recording.unseen():
-            if self.clear_gradients:
-                clear_all_gradients()
-            if self.loss is not None:
-                self.loss.detach().zero_() if is_tensor(self.loss) else self.loss.fill(0)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None) -> None:
-        assert self._recording is not None
         self._recording.close()
         if kind is None and self.eval_on_exit:
             self.grad()
         elif kind is not None:
-            self._recording = None
+            self._release()
 
     def grad(self) -> None:
         """Go back through the calls. Leaving the block does that, unless there is no `loss`."""
-        recording = self._recording if self.entered else None
-        if recording is None or recording.is_open:
+        if not (self.entered and self._release.alive) or self._recording.is_open:
             raise KernelRuntimeError("a tape gives its gradients once, after its block has ended")
-        self._recording, self.gradient_evaluated = None, True
-        if self.loss is not None:
-            gradient_of(self.loss).fill_(1) if is_tensor(self.loss) else self.loss.grad.fill(1)
-        before = [array.grad.to_numpy() for array in self._checked]
+        recording, self.gradient_evaluated = self._recording, True
         try:
+            recording.note_constants()
+            if self.loss is not None:
+                gradient_of(self.loss).fill_(1) if is_tensor(self.loss) else self.loss.grad.fill(1)
+            before = [array.grad.to_numpy() for array in self._checked]
             recording.mirrors.send_gradients()
             recording.unwind()
             recording.mirrors.fetch_gradients()
-            recording.note_constants()
             if self._checked:
                 check_gradients(recording.timeline, self.loss, self._checked, before)
         finally:
-            recording.release()
+            self._release()
 
 
 def _check_loss(loss: Any) -> None:
     if is_tensor(loss):
         is_single, has_grad = loss.numel() == 1, loss.requires_grad
     elif isinstance(loss, NumericField | Ndarray):
+        loss._contents.storage.check_alive()
         is_single = not loss.element_shape and (set(loss.shape) <= {1} if isinstance(loss, Ndarray) else not loss.shape)
-        has_grad = vars(loss).get("grad") is not None and loss.dtype.is_float
+        has_grad = loss.dtype.is_float and loss._contents.storage in twins.twins("grad")
     else:
         raise KernelRuntimeError(f"a tape's loss is a field, an ndarray or a tensor, not a {type(loss).__name__}")
     if not is_single:

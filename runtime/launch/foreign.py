@@ -20,6 +20,7 @@ class Foreign:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    # Two arguments with the same one are one array. A tensor and its `detach()` are not, since their gradients differ.
     identity: Hashable
     is_writeable: bool
     # The storage, if it is all of an array of Glisk's own, which needs no copy.
@@ -31,6 +32,10 @@ class Foreign:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def has_gradient(self) -> bool:
+        return is_tensor(self.source) and self.source.requires_grad
 
     def send(self, storage: Storage) -> None:
         raise NotImplementedError
@@ -57,7 +62,8 @@ class Foreign:
 class OnHost(Foreign):
     def __init__(self, source: Any, data: np.ndarray[Any, Any]) -> None:
         self.source, self.data, self.shape, self.dtype = source, data, data.shape, data.dtype
-        self.identity, self.is_writeable = (data.ctypes.data, data.shape, data.strides), data.flags.writeable
+        self.identity = data.ctypes.data, data.shape, data.strides, self.has_gradient
+        self.is_writeable = data.flags.writeable
 
     def send(self, storage: Storage) -> None:
         storage.write(0, self.data.astype(self.dtype.newbyteorder("="), copy=False))
@@ -83,7 +89,10 @@ class OnCuda(Foreign):
         self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         self._address, is_read_only = interface["data"]
         self._strides = interface.get("strides")
-        self.identity, self.is_writeable = (self._address, self.shape, self._strides), not is_read_only
+        self.identity, self.is_writeable = (
+            (self._address, self.shape, self._strides, self.has_gradient),
+            not is_read_only,
+        )
         self._cuda = session.current().device.cuda
         if self._cuda is None or self.nbytes and not self._cuda.holds(self._address):
             raise TypeError("is on a GPU that kernels do not run on: move it to theirs, or to the host")
@@ -134,8 +143,8 @@ def foreign_arrays(argument: Any) -> list[Foreign]:
     if isinstance(argument, np.ndarray):
         return [OnHost(argument, argument)]
     if hasattr(type(argument), "detach") and hasattr(type(argument), "numpy"):
-        has_gradient = is_tensor(argument) and argument.requires_grad
-        return [_tensor(argument), *([_tensor(gradient_of(argument))] if has_gradient else [])]
+        array = _tensor(argument)
+        return [array, _tensor(gradient_of(argument))] if array.has_gradient else [array]
     if hasattr(argument, "__cuda_array_interface__"):
         return [OnCuda(argument, argument)]
     is_array = hasattr(type(argument), "__array_namespace__") and not isinstance(argument, np.generic)

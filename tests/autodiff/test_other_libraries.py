@@ -165,3 +165,49 @@ def test_a_program_as_a_torch_function(ti, torch, place):
         gradients.append(x.grad.tolist())
     assert_allclose(*gradients, rtol=1e-4)
     assert not spare.any()
+
+
+def test_a_detached_tensor_is_constant(ti, torch, place):
+    x, loss = torch.ones(2, requires_grad=True, device=place), variable(ti, 0)
+
+    @ti.kernel
+    def dot(a: ti.types.ndarray(), b: ti.types.ndarray()):
+        for i in a:
+            loss[None] += a[i] * b[i]
+
+    with ti.ad.Tape(loss):
+        dot(x, x.detach())
+        dot(x.detach(), x.detach())
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_a_torch_function_returns_tensors_and_numbers(ti, torch, place):
+    square, _ = _kernels(ti)
+
+    @ti.kernel
+    def ends(x: ti.types.ndarray()) -> tuple[float, float]:
+        return x[0], 2 * x[1]
+
+    @ti.ad.torch_function
+    def layer(x):
+        y = torch.empty_like(x)
+        square(x, y)
+        return y, *ends(y)
+
+    x = torch.tensor([1.0, 2.0], requires_grad=True, device=place)
+    y, first, last = layer(x=x)
+    (y.sum() + 10 * first + 100 * last).backward()
+    assert x.grad.tolist() == [2 * 11, 4 * 201]
+
+
+def test_a_torch_function_refuses_what_it_cannot_follow(ti, torch):
+    square, _ = _kernels(ti)
+    x = torch.ones(2, requires_grad=True)
+    for function, cause in (
+        (lambda a, b: square(2 * a, b), "torch's own `mul`"),
+        (lambda a, b: square(a[:1], b), "torch's own `getitem`"),
+        (lambda a, b: (square(a, b), b.add_(1)), "torch's own `add`"),
+        (lambda a, b: square(x, b), "must be an argument"),
+    ):
+        with pytest.raises(ti.TaichiRuntimeError, match=cause):
+            ti.ad.torch_function(function)(x, torch.zeros(2))

@@ -1,6 +1,8 @@
 """Derivatives of whole programs."""
 
+import gc
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -307,3 +309,103 @@ def test_mistakes_are_named(ti):
         _summing(ti, plain, loss)()
     with pytest.raises(RuntimeError, match="had no `grad` when a tape ran"):
         _ = plain.grad
+
+
+def test_a_view_that_was_read_before_its_array_was_written_is_refused(ti):
+    x, loss, rows = variable(ti, [1, 2]), variable(ti, 0), np.zeros((2, 2), np.float32)
+
+    @ti.kernel
+    def put(target: ti.types.ndarray()):
+        for i in x:
+            target[0, i] = x[i]
+
+    @ti.kernel
+    def add(row: ti.types.ndarray()):
+        for i in row:
+            loss[None] += row[i]
+
+    with pytest.raises(ti.TaichiRuntimeError, match="overlaps"), ti.ad.Tape(loss):
+        add(rows[0])
+        put(rows)
+        add(rows[0])
+
+
+def test_a_result_is_a_plain_number_after_its_tape(ti):
+    x, loss = variable(ti, 3), variable(ti, 0)
+
+    @ti.kernel
+    def twice(value: float) -> float:
+        loss[None] += value
+        return 2 * x[None]
+
+    with ti.ad.Tape(loss):
+        result = twice(0)
+        assert np.isfinite(result)
+        twice(np.float32(2) * np.sqrt(6 * result))
+        with pytest.raises(ti.TaichiRuntimeError, match="lose the derivative"):
+            loss[None] = result
+    assert x.grad[None] == pytest.approx(2)
+    loss[None] = result
+    twice(result)
+    assert loss[None] == 12 and np.array([result]).dtype == float
+
+
+def test_a_component_can_be_the_loss(ti):
+    x, pair = variable(ti, 3), variable(ti, [0, 0], rank=1)
+
+    @ti.kernel
+    def powers():
+        pair[None] = [x[None], x[None] ** 2]
+
+    with ti.ad.Tape(pair.get_scalar_field(1)):
+        powers()
+    assert x.grad[None] == 6
+
+
+def test_a_block_that_cannot_start_leaves_nothing_open(ti):
+    x, loss = variable(ti, [3]), variable(ti, 0)
+    builder, gone = ti.FieldsBuilder(), ti.field(float)
+    builder.place(gone, gone.grad)
+    builder.finalize().destroy()
+    for block in ti.ad.Tape(gone), ti.ad.FwdMode(loss, x, ["one"]):
+        with pytest.raises(ti.TaichiRuntimeError, match="destroyed|numbers"), block:
+            pass
+    with ti.ad.Tape(loss):
+        _summing(ti, x, loss)()
+    assert x.grad[0] == 6
+
+
+@pytest.mark.parametrize("way", ["tape", "forward", "interrupted", "unfinished"])
+def test_memory_is_freed_without_the_cycle_collector(ti, way):
+    x, loss, state = variable(ti, [1, 2]), variable(ti, 0), variable(ti, [1, 1], needs_grad=False)
+
+    @ti.kernel
+    def step():
+        for i in x:
+            state[i] = ti.sin(state[i] * x[i])
+            loss[None] += state[i]
+
+    def count_after_a_block():
+        block = (
+            ti.ad.FwdMode(loss, x, [1, 1]) if way == "forward" else ti.ad.Tape(None if way == "unfinished" else loss)
+        )
+        with suppress(KeyError), block:
+            step()
+            if way == "interrupted":
+                raise KeyError
+        return len(session.current().storages)
+
+    gc.disable()
+    try:
+        assert count_after_a_block() >= [count_after_a_block() for _ in range(3)][-1]
+    finally:
+        gc.enable()
+
+
+def test_a_custom_gradient_cannot_ask_for_a_grad_that_the_tape_did_not_fill(ti):
+    x, y, loss = variable(ti, [1]), variable(ti, [0], needs_grad=False), variable(ti, 0)
+    copy = ti.ad.grad_replaced(lambda: y.copy_from(x))
+    ti.ad.grad_for(copy)(lambda: x.grad.copy_from(y.grad))
+    with pytest.raises(ti.TaichiRuntimeError, match="had no `grad`"), ti.ad.Tape(loss):
+        copy()
+        _summing(ti, y, loss)()
