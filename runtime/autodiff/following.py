@@ -10,9 +10,11 @@ from glisk.runtime import session, stream
 from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.code import Pieces, pieces_of
+from glisk.runtime.autodiff.host_steps import HostUpdate
 from glisk.runtime.autodiff.mirrors import Mirrors
 from glisk.runtime.autodiff.numbers import Followed, Parents, is_followed, plain
 from glisk.runtime.autodiff.timeline import Scalars
+from glisk.runtime.autodiff.tracks import Track
 from glisk.runtime.launch.arguments import Call, ScalarParameter
 from glisk.runtime.launch.kernel import Kernel
 from glisk.runtime.launch.plan import Plan
@@ -57,9 +59,15 @@ class Following(stream.Differentiator):
         # For all the memory that varies, where its derivative lies. Without a twin of the user's, that is ours.
         self.derivatives: dict[Storage, Storage] = {}
         self.hidden: set[Storage] = set()
+        # The hidden ones whose adjoints may be other than zero.
+        self.reached: set[Storage] = set()
         # Memory that holds derivatives, and so is no part of the state.
         self.apart: set[Storage] = set()
         self.mirrors = Mirrors(self)
+        self.tracks: dict[Storage, Track] = {}
+        self.turns = 0
+        # The gradients that a `kernel.grad` has changed meanwhile.
+        self._gradients: set[Storage] = set()
         # Why calls have no derivatives for now, if they have none.
         self.silence: Literal["", "constant", "custom"] = ""
         self._revision = -1
@@ -108,11 +116,20 @@ class Following(stream.Differentiator):
             self.prepared.clear()
         return self.derivatives[storage]
 
+    def track(self, storage: Storage) -> Track:
+        return self.tracks.get(storage) or self.tracks.setdefault(storage, Track(storage))
+
+    def cuts_off(self, command: HostUpdate) -> bool:
+        """Whether derivatives stop at it. Until a kernel has touched that place, the host is only setting an input."""
+        assert isinstance(command.target, Storage)
+        track = self.track(command.target)
+        return bool(track.touched & track.slabs_at(command.offset, command.size)) and not self.silence
+
     def copy(self, target: Any, source: Any) -> None:
         copy_from(target, source)
 
     def on_command(self, command: stream.Command) -> None:
-        if not self.is_busy and isinstance(command, stream.Update):
+        if not self.is_busy and isinstance(command, HostUpdate):
             self.learn_twins()
             if command.target not in self.apart:
                 with self.unseen():
@@ -162,6 +179,8 @@ class Following(stream.Differentiator):
     def _prepare(self, plan: Plan, scalars: Scalars, arrays: Sequence[Storage], inputs: tuple[int, ...]) -> Prepared:
         pieces, placed = pieces_of(plan), []
         is_silent = self.silence or plan.code.trace.kernel.is_derived
+        if not self.silence:
+            self._check_order(plan.code, arrays)
         for number, used in enumerate(pieces.arrays):
             memory = {x: pieces.storage(x) if x.slot is None else arrays[x.slot] for x in used}
             varied = frozenset(() if is_silent else (x for x in used if memory[x] in self.derivatives))
@@ -170,6 +189,19 @@ class Following(stream.Differentiator):
             memory |= {twin: self.vary(memory[array]) for array, twin in part.twins.items()}
             placed.append(Placed(pieces, part, memory))
         return self.prepare(plan, scalars, arrays, placed)
+
+    def _check_order(self, code: stream.Specialisation, arrays: Sequence[Storage]) -> None:
+        """A `kernel.grad` has no derivative of its own, so nothing that has one may use its results."""
+        if code.trace.kernel.is_derived:
+            if new := {arrays[slot] for slot in code.written if isinstance(slot, int)} - self._gradients:
+                self._gradients |= new
+                self.prepared.clear()
+        elif self._gradients and any(arrays[slot] in self._gradients for slot in code.read if isinstance(slot, int)):
+            raise NotDifferentiable(
+                "this kernel reads what a `kernel.grad` has just computed, which would take a second derivative\n"
+                "To treat that as a constant, call the `grad` under `ti.ad.no_grad`.",
+                code.trace.kernel.position,
+            )
 
     def _make(self, prepared: Prepared, scalars: Scalars) -> Any:
         plan, steps, pieces = prepared
@@ -198,7 +230,7 @@ class Following(stream.Differentiator):
         """Gives the plan's result, if the plan itself is run."""
         raise NotImplementedError
 
-    def on_update(self, command: stream.Update) -> None:
+    def on_update(self, command: HostUpdate) -> None:
         """The host is about to set some of the state."""
         raise NotImplementedError
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from glisk.runtime import stream
 from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.fields import NumericField
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.code import Bound, bind
 from glisk.runtime.autodiff.following import Following, Placed, Prepared, require_none_open
-from glisk.runtime.autodiff.host_steps import clear
+from glisk.runtime.autodiff.host_steps import HostUpdate, clear
 from glisk.runtime.autodiff.numbers import Followed, Parents
+from glisk.runtime.autodiff.steps import Task
 from glisk.runtime.autodiff.timeline import Scalars
 from glisk.runtime.launch.plan import Plan
 from glisk.transpiler import ir
@@ -26,27 +26,26 @@ from glisk.transpiler.public import public
 class _Tangents(Following):
     kind = "dual"
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._touched: set[Storage] = set()
-
     def prepare(self, plan: Plan, scalars: Scalars, arrays: Sequence[Storage], placed: Sequence[Placed]) -> Prepared:
-        self._touched.update(arrays[slot] for slot in plan.used if isinstance(slot, int))
+        tasks = [Task(self, each, scalars, None, False) for each in placed]
         if not any(each.part.outputs for each in placed):
-            return Prepared(plan, [Bound(lambda _: plan, arrays)], None)
-        steps = [
+            return Prepared(plan, (tasks, [Bound(lambda _: plan, arrays)]), None)
+        launches = [
             bind(pieces.routine(part, "dual", part.with_tangents if part.outputs else part.forward, False), memory)
             for pieces, part, memory in placed
         ]
-        return Prepared(plan, steps, placed[0].pieces)
+        return Prepared(plan, (tasks, launches), placed[0].pieces)
 
     def run(self, steps: Sequence[Any], scalars: Scalars, seeds: Sequence[int]) -> Any:
-        return [step.launch(scalars, seeds) for step in steps][-1]
+        tasks, launches = steps
+        for task in tasks:
+            for track, slabs in task.touches(scalars):
+                track.touched |= slabs
+        return [each.launch(scalars, seeds) for each in launches][-1]
 
-    def on_update(self, command: stream.Update) -> None:
-        """As on a tape, a write is a constant, unless no kernel has touched the array yet."""
-        assert isinstance(command, stream.Write | stream.Fill | stream.Copy) and isinstance(command.target, Storage)
-        if command.target in self._touched and command.target in self.derivatives and not self.silence:
+    def on_update(self, command: HostUpdate) -> None:
+        assert isinstance(command.target, Storage)
+        if command.target in self.derivatives and self.cuts_off(command):
             clear(self.derivatives[command.target], command.offset, command.size)
 
     def on_input(self, number: Followed, derivative: Storage, param: ir.Param) -> None:

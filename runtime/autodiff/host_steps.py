@@ -12,6 +12,8 @@ from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.timeline import Scalars, Slabs, Step
 from glisk.runtime.autodiff.tracks import Track
 
+HostUpdate = stream.Write | stream.Fill | stream.Copy
+
 
 def clear(storage: Storage, offset: int = 0, size: int | None = None) -> None:
     """Memory that has never been used is zero already, but an export would not know."""
@@ -23,9 +25,7 @@ def clear(storage: Storage, offset: int = 0, size: int | None = None) -> None:
 class HostWrite(Step):
     """It has been done, unless this is a repeat. What it sets is constant, so `adjoint` stops there."""
 
-    def __init__(
-        self, command: stream.Write | stream.Fill | stream.Copy, track: Track, adjoint: Storage | None
-    ) -> None:
+    def __init__(self, command: HostUpdate, track: Track, adjoint: Storage | None) -> None:
         self._command = replace(command, data=command.data.copy()) if isinstance(command, stream.Write) else command
         self._track, self._adjoint = track, adjoint
 

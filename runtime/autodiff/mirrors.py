@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.autodiff.host_steps import HostUpdate
 from glisk.runtime.launch.arguments import Call
 from glisk.runtime.launch.foreign import Foreign, foreign_arrays
 from glisk.runtime.launch.plan import Plan
@@ -22,7 +23,7 @@ class _Owner(Protocol):
     derivatives: dict[Storage, Storage]
     apart: set[Storage]
 
-    def on_update(self, command: stream.Update) -> None: ...
+    def on_update(self, command: HostUpdate) -> None: ...
 
 
 @dataclass

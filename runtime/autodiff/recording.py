@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from glisk.runtime import stream
 from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.code import Bound, bind
 from glisk.runtime.autodiff.following import Following, Placed, Prepared
-from glisk.runtime.autodiff.host_steps import HostWrite, OnTheWayBack, clear
+from glisk.runtime.autodiff.host_steps import HostUpdate, HostWrite, OnTheWayBack, clear
 from glisk.runtime.autodiff.numbers import Followed, Parents
 from glisk.runtime.autodiff.steps import Differentiable, Noting, Task
 from glisk.runtime.autodiff.timeline import Scalars, Step, Timeline
-from glisk.runtime.autodiff.tracks import ALL, Arena, Checkpoint, Track
+from glisk.runtime.autodiff.tracks import ALL, Arena, Checkpoint
 from glisk.runtime.launch.plan import Plan
 from glisk.transpiler import ir
 
@@ -36,14 +35,11 @@ class Recording(Following):
     def __init__(self, uses_twins: bool = True, validates: bool = False, is_repeatable: bool = False) -> None:
         super().__init__(uses_twins)
         self.timeline = Timeline(is_repeatable)
-        self.reached: set[Storage] = set()
-        self.turns = 0
-        self._tracks: dict[Storage, Track] = {}
+        # The host's writes that have set inputs, and the arrays that kernels have given derivatives to.
+        self._inputs: list[tuple[Storage, int, int]] = []
+        self._outputs: set[Storage] = set()
         self._tasks: list[Task] = []
         self._marks: dict[Storage, Storage] | None = {} if validates else None
-
-    def track(self, storage: Storage) -> Track:
-        return self._tracks.get(storage) or self._tracks.setdefault(storage, Track(storage))
 
     def prepare(self, plan: Plan, scalars: Scalars, arrays: Sequence[Storage], placed: Sequence[Placed]) -> Prepared:
         is_whole = len(placed) == 1 and not placed[0].part.notes.noted and plan.code.trace.result is None
@@ -54,6 +50,7 @@ class Recording(Following):
                 steps.append(self._audit(each, self._marks))
             kind = Task if not each.part.outputs else Noting if each.part.notes.noted else Differentiable
             self._tasks.append(task := kind(self, each, scalars, itself, self.silence == "custom"))
+            self._outputs.update(each.memory[array] for array in each.part.outputs)
             steps.append(task)
         return Prepared(plan, steps, placed[0].pieces if placed else None)
 
@@ -71,13 +68,19 @@ class Recording(Following):
         for step in steps:
             self.timeline.add(step, scalars, seeds)
 
-    def on_update(self, command: stream.Update) -> None:
-        """Until a kernel has touched it, the host is only setting an input, whose gradient is wanted."""
-        assert isinstance(command, stream.Write | stream.Fill | stream.Copy) and isinstance(command.target, Storage)
-        track = self.track(command.target)
+    def on_update(self, command: HostUpdate) -> None:
+        target = command.target
+        assert isinstance(target, Storage)
         self.timeline.count_touches()
-        is_used = track.touched & track.slabs_at(command.offset, command.size) and not self.silence
-        self.timeline.add(HostWrite(command, track, self.derivatives.get(command.target) if is_used else None))
+        if not (cuts_off := self.cuts_off(command)):
+            self._inputs.append((target, command.offset, command.size))
+        self.timeline.add(HostWrite(command, self.track(target), self.derivatives.get(target) if cuts_off else None))
+
+    def clear_leftovers(self) -> None:
+        """What an earlier tape left in the gradient of an array that this one resets and writes is not to flow back."""
+        for storage, offset, size in self._inputs:
+            if storage in self._outputs:
+                clear(self.derivatives[storage], offset, size)
 
     def on_the_way_back(self, action: Any) -> None:
         with self.unseen():
@@ -123,16 +126,17 @@ class Recording(Following):
         super().release()
 
     def unwind(self) -> None:
-        self.timeline.unwind(self._tracks.values())
+        self.timeline.unwind(self.tracks.values())
 
     def note_constants(self) -> None:
         """So that a `grad` which is asked for too late can say so."""
-        twins.passed_over.update(x for x in self._tracks if x not in self.derivatives or x in self.hidden)
+        floats = (x for x, track in self.tracks.items() if track.layout and track.layout.dtype.kind == "f")
+        twins.passed_over.update(x for x in floats if x not in self.derivatives or x in self.hidden)
 
     def seal(self) -> Checkpoint:
         """A copy of what the way back depends on, for when other work comes in between."""
         sealed, private = Checkpoint(Arena()), {mirror.storage for mirror in self.mirrors.known.values()}
-        for storage, track in self._tracks.items():
+        for storage, track in self.tracks.items():
             if storage not in private and (track.needed or self.timeline.has_segments):
                 sealed.cover(track, ALL)
         return sealed

@@ -22,7 +22,7 @@ Footprint = Callable[[Scalars], Slabs]
 
 
 class Owner(Protocol):
-    """The recording that a step is part of."""
+    """The recording, or the forward mode, that a step is part of."""
 
     derivatives: dict[Storage, Storage]
     hidden: set[Storage]

@@ -80,6 +80,8 @@ class Tape:
         try:
             recording.note_constants()
             if self.loss is not None:
+                if not self.clear_gradients:
+                    recording.clear_leftovers()
                 gradient_of(self.loss).fill_(1) if is_tensor(self.loss) else self.loss.grad.fill(1)
             before = [array.grad.to_numpy() for array in self._checked]
             recording.mirrors.send_gradients()

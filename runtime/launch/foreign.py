@@ -89,10 +89,8 @@ class OnCuda(Foreign):
         self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         self._address, is_read_only = interface["data"]
         self._strides = interface.get("strides")
-        self.identity, self.is_writeable = (
-            (self._address, self.shape, self._strides, self.has_gradient),
-            not is_read_only,
-        )
+        self.identity = self._address, self.shape, self._strides, self.has_gradient
+        self.is_writeable = not is_read_only
         self._cuda = session.current().device.cuda
         if self._cuda is None or self.nbytes and not self._cuda.holds(self._address):
             raise TypeError("is on a GPU that kernels do not run on: move it to theirs, or to the host")

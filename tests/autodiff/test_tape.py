@@ -350,6 +350,75 @@ def test_a_result_is_a_plain_number_after_its_tape(ti):
     assert loss[None] == 12 and np.array([result]).dtype == float
 
 
+def test_forward_mode_keeps_the_tangent_of_an_input_set_inside_it(ti):
+    push, loss = variable(ti, [0, 0, 0]), variable(ti, 0)
+
+    @ti.kernel
+    def step(t: int):
+        loss[None] += push[t] ** 2
+
+    with ti.ad.FwdMode(loss, push, [1, 10, 100]):
+        for t in (0, 1, 2, 0):
+            push[t] = 1
+            step(t)
+    assert loss.dual[None] == 222
+
+
+def test_tapes_add_up_through_a_sum_that_each_resets(ti):
+    x, y, loss = variable(ti, [1]), variable(ti, [0]), variable(ti, 0)
+
+    @ti.kernel
+    def add():
+        y[0] += 2 * x[0]
+
+    for _ in range(2):
+        with ti.ad.Tape(loss, clear_gradients=False):
+            y.fill(0)
+            add()
+            _summing(ti, y, loss)()
+    assert x.grad[0] == 2 * 8
+
+
+def test_a_loss_that_depends_on_a_gradient_is_refused(ti):
+    x, energy, loss = variable(ti, [1]), variable(ti, 0), variable(ti, 0)
+    potential = _summing(ti, x, energy)
+
+    @ti.kernel
+    def score():
+        loss[None] += x.grad[0]
+
+    with pytest.raises(ti.TaichiCompilationError, match="second derivative"), ti.ad.Tape(loss):
+        score()
+        potential.grad()
+        score()
+
+
+def test_a_struct_with_an_integer_has_a_gradient_after_its_tape(ti):
+    bodies, loss = ti.Struct.field({"mass": float, "count": int}, shape=1, needs_grad=True), variable(ti, 0)
+    bodies[0].count = 3
+
+    @ti.kernel
+    def weigh():
+        loss[None] = bodies[0].mass * bodies[0].count
+
+    with ti.ad.Tape(loss):
+        weigh()
+    assert bodies.grad[0].mass == 3
+
+
+def test_forward_mode_makes_no_nan_of_its_own(ti, init_options):
+    ti.init(**init_options, check_nan=True)
+    x, loss = variable(ti, [0, 0, 2], rank=1), variable(ti, 0)
+
+    @ti.kernel
+    def measure():
+        loss[None] = x[None].xy.norm() + ti.sqrt(x[None] * 2).sum()
+
+    with ti.ad.FwdMode(loss, x, [0, 0, 1]):
+        measure()
+    assert loss.dual[None] == pytest.approx(0.5)
+
+
 def test_a_component_can_be_the_loss(ti):
     x, pair = variable(ti, 3), variable(ti, [0, 0], rank=1)
 

@@ -87,11 +87,19 @@ class _Tangents(Replayer):
         terms = []
         for k in (k for k in sources if node.args[k] in self._activity):
             tangent = self._tangent(node.args[k])
+            may_meet_nan = rules.has_factors(node) and node in self._activity.risky
             if node.op in rules.PRODUCTS:
                 term = self.op(node.op, *((args[0], tangent) if k else (tangent, args[1])))
             else:
-                term = rules.scaled(self, node, k, self.cast(tangent, node.type.scalar), result, args)
-            if rules.has_factors(node) and node in self._activity.risky:
+                values = [self._tamed(each, tangent, node) if may_meet_nan else each for each in (result, *args)]
+                term = rules.scaled(self, node, k, self.cast(tangent, node.type.scalar), values[0], values[1:])
+            if may_meet_nan:
                 term = rules.unless_zero(self, tangent, term, node.op.elementwise)
             terms.append(self.broadcast(term, node.type))
         return reduce(lambda total, term: self.op(ops.ADD, total, term), terms)
+
+    def _tamed(self, value: Value, tangent: Value, node: ir.Op) -> Value:
+        """Where the tangent is zero, a value at which no slope is infinite: `check_nan` would report their product."""
+        if isinstance(value, ir.Const) or not value.type.scalar.is_float:
+            return value
+        return self.op(ops.SELECT, self.op(ops.EQ, self.broadcast(tangent, node.type), 0), 0.5, value)
