@@ -193,4 +193,4 @@ def is_extension_supported(arch: object, extension: Extension) -> bool:
     if extension is Extension.data64:
         capabilities = current().device.capabilities
         return capabilities.int64 and capabilities.float64
-    return extension in (Extension.adstack, Extension.assertion, Extension.bls)
+    return extension not in (Extension.extfunc, Extension.mesh)

@@ -80,10 +80,11 @@ def loop_config(
     block_dim_adaptive: bool = True,
     bit_vectorize: bool = False,
 ) -> None:
-    """Settings for the next loop: `serialize` runs it in order, and `block_dim` is the size of its thread groups."""
+    """Settings for the next loop: `serialize` runs it in order, and `block_dim` is the size of its thread groups.
+
+    The others are hints, and change nothing: with `bit_vectorize` too, each iteration is one element.
+    """
     config = current("`loop_config`").loop_config
-    if bit_vectorize:
-        raise CompilationError("Glisk has no quantised types, so it has no `bit_vectorize`")
     config.serial |= bool(serialize) or parallelize == 1
     if block_dim:
         if block_dim < 1:

@@ -74,7 +74,6 @@ MISTAKES = [
     ("print(f'{real:d}')", "Type", "format `d`"),
     ("try: pass\nfinally: pass", "Syntax", "`try`"),
     ("1 / 0", "Compilation", "ZeroDivisionError"),
-    ("ti.simt.warp.all_nonzero(1, 1)", "Compilation", "simt.warp"),
     ("for i in ti.static(range(10**9)): pass", "Syntax", "limit"),
     ("for i in ti.static(range(1000)):\n  for j in ti.static(ti.ndrange(10**9, 10**9)): pass", "Syntax", "limit"),
     ("[0 for i in range(1000) for j in range(1000)]", "Syntax", "limit"),

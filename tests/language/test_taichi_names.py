@@ -60,6 +60,34 @@ def test_a_derived_dataclass_has_its_parents_members_and_methods(ti):
     assert isinstance(Ion(), Body) and not isinstance(Body(), Ion)
 
 
+def test_a_struct_types_members_can_be_changed_before_it_is_used(ti):
+    @ti.dataclass
+    class Grain:
+        stress: ti.math.vec3
+        spare: int
+
+    Grain.members.update({"stress": ti.math.mat2, "keys": float})
+    del Grain.members["spare"]
+    assert Grain.members == {"stress": ti.math.mat2, "keys": ti.f32}
+    grains = Grain.field(shape=2)
+
+    @ti.kernel
+    def run() -> ti.f32:
+        grains[1] = Grain([[1, 2], [3, 4]], 0.5)
+        return grains[1].stress.trace() + grains[1].keys
+
+    assert run() == 5.5
+    with pytest.raises(ti.KernelTypeError, match="member `name` needs"):
+        Grain.members["name"] = str
+
+
+def test_python_scope_drops_a_vectors_extra_components(ti):
+    with pytest.warns(UserWarning, match="keeps only 2 of 3"):
+        assert list(ti.math.ivec2([1, 2, 3])) == [1, 2]
+    with pytest.raises(ti.KernelTypeError, match="2 components, not 3"):
+        ti.types.struct(at=ti.math.vec2)([1, 2, 3])
+
+
 def test_an_element_type_tells_its_parts(ti):
     element = ti.Matrix.ndarray(2, 3, ti.i16, 4).element_type
     assert (element.element_type(), element.shape()) == (ti.i16, [2, 3])
@@ -112,6 +140,22 @@ def test_names_are_found_where_taichi_defines_them(ti):
     for use in (ti.profiler.CuptiMetric, ti.tools.video.scale_video, ti.lang.source_builder.SourceBuilder):
         with pytest.raises(NotImplementedError, match="Glisk does not support"):
             use()
+
+
+def test_bit_vectorize_changes_no_result(ti):
+    flags = ti.field(ti.types.quant.int(1, False))
+    ti.root.dense(ti.i, 2).quant_array(ti.i, 32, max_num_bits=32).place(flags)
+
+    @ti.kernel
+    def mark():
+        ti.loop_config(bit_vectorize=True)
+        for i in flags:
+            flags[i] = i % 3 == 0
+
+    mark()
+    assert flags.to_numpy().tolist() == [i % 3 == 0 for i in range(64)]
+    assert ti.is_extension_supported(ti.gpu, ti.extension.quant)
+    assert not ti.is_extension_supported(ti.gpu, ti.extension.mesh)
 
 
 def test_the_arch_is_the_one_asked_for(ti):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -365,6 +366,13 @@ class MatrixType(CompoundType):
 
     def __call__(self, *parts: object) -> Computed:
         """From one scalar for all components, or from any mix of scalars, lists, vectors and rows, in order."""
+        if active_tracer.get() is None and len(given := _flatten(parts)) > (size := math.prod(self.get_shape())) > 0:
+            # Taichi allows this in Python scope, and libraries rely on it to go from three dimensions to two.
+            warnings.warn(f"{describe_shape(self.get_shape())} keeps only {size} of {len(given)} values", stacklevel=2)
+            parts = (given[:size],)
+        return self._from_parts(*parts)
+
+    def _from_parts(self, *parts: object) -> Computed:
         if not parts:
             raise KernelSyntaxError(f"{self} needs its components, or one value for all of them")
         shape = self.get_shape()
@@ -384,7 +392,7 @@ class MatrixType(CompoundType):
             raise KernelTypeError(
                 f"expected {describe_shape(self.get_shape())}, not {describe_shape(value.get_shape())}"
             )
-        return self(value)
+        return self._from_parts(value)
 
     def _key(self) -> tuple[object, ...]:
         return self.get_shape(), self.dtype

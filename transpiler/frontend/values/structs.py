@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, ItemsView, KeysView, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, MutableMapping
 from typing import Any, Self, TypeAlias, TypeGuard
 
 import numpy as np
@@ -232,9 +232,8 @@ class StructType(CompoundType):
         return member
 
     @property
-    def members(self) -> dict[str, Any]:
-        """The member types, with `float` and `int` meaning today's defaults."""
-        return {name: scalar_type(x) if is_scalar_type(x) else x for name, x in self._members.items()}
+    def members(self) -> MemberTypes:
+        return MemberTypes(self)
 
     def __call__(self, /, *values: object, **named: object) -> Computed:
         hook = next((name for name in ("__init__", "__post_init__") if name in self.methods), None)
@@ -311,6 +310,47 @@ class StructType(CompoundType):
 
     def __repr__(self) -> str:
         return f"{self.__name__}({', '.join(f'{name}={member}' for name, member in self.members.items())})"
+
+
+class MemberTypes(MutableMapping[str, Any]):
+    """A struct type's members, with `float` and `int` meaning today's defaults.
+
+    Changing them changes the type: libraries add the members that their options need, before they make any field.
+    """
+
+    def __init__(self, owner: StructType) -> None:
+        self._owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        member = self._owner._members[name]
+        return scalar_type(member) if is_scalar_type(member) else member
+
+    def __setitem__(self, name: str, member: object) -> None:
+        owner = self._owner
+        owner._members[name] = owner._checked(name, member)
+        if name in _ATTRIBUTES and vars(owner.instance_class).get("__getattribute__") is object.__getattribute__:
+            delattr(owner.instance_class, "__getattribute__")
+
+    def __delitem__(self, name: str) -> None:
+        del self._owner._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owner._members)
+
+    def __len__(self) -> int:
+        return len(self._owner._members)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return dict, (dict(self),)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 @public("glisk.lang.argpack")
