@@ -34,6 +34,10 @@ class Lowering:
         """The kernel, in terms of real arrays."""
         raise NotImplementedError
 
+    def for_gradient(self, kernel: ir.Kernel) -> ir.Kernel:
+        """The lowered kernel's gradient, with anything else that it needs."""
+        return kernel
+
     def follow(self, new: Callable[[ir.Value], ir.Value]) -> None:
         """An earlier lowering has replaced the kernel's values."""
 
@@ -56,21 +60,18 @@ class Captures:
         # What each of their slots is to be bound to.
         self.storages: dict[int, Storage] = {}
         self.lowerings: dict[type[Lowering], Any] = {}
-        # The first sparse or quantised field that the kernel uses, and where.
-        self.first_virtual: tuple[str, ir.Position | None] | None = None
+        # The first thing that the kernel does which has no gradient, and where.
+        self.no_gradient: tuple[str, ir.Position | None] | None = None
         self.supervisor: stream.Supervisor | None = None
 
     def lowering(self, kind: type[L]) -> L:
         found: L = self.lowerings.get(kind) or self.lowerings.setdefault(kind, kind(self))
         return found
 
+    def refuse_gradient(self, deed: str, position: ir.Position | None) -> None:
+        self.no_gradient = self.no_gradient or (deed, position)
+
     def lowered(self, kernel: ir.Kernel) -> ir.Kernel:
-        for node in ir.walk(kernel.body):
-            root = node.place.root if isinstance(node, ir.Access) else None
-            if isinstance(root, ir.Array) and (root.slot == VIRTUAL or root.grows and not self.first_virtual):
-                self.first_virtual = root.name, node.position
-                if root.slot == VIRTUAL:
-                    break
         for kind in sorted(self.lowerings, key=lambda each: each.order):
             kernel = self.lowerings[kind].lower(kernel)
         return kernel
@@ -79,14 +80,14 @@ class Captures:
         """The arguments take the first."""
         return next(self._slots)
 
-    def declare(self, contents: Contents, name: str, slot: int | None = None, grows: bool = False) -> ir.Array:
+    def declare(self, contents: Contents, name: str, slot: int | None = None) -> ir.Array:
         """Give `slot` for an array that is an argument too."""
         storage = contents.storage
         if storage not in self.arrays:
             storage.check_alive()
             slot = self.next_slot() if slot is None else slot
             extents = tuple(map(ir.integer, contents.shape))
-            self.arrays[storage] = ir.Array(contents.type, name, extents, slot, grows=grows)
+            self.arrays[storage] = ir.Array(contents.type, name, extents, slot, grows=contents.grows)
             self.storages[slot] = storage
         return self.arrays[storage]
 

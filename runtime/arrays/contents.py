@@ -19,6 +19,9 @@ from glisk.transpiler.ir.types import ArrayType
 class Contents:
     """An array's scalars in its storage: all of each element, or only the component numbered `component`."""
 
+    # As `ir.Array.grows`.
+    grows = False
+
     def __init__(self, storage: Storage, type: ArrayType, shape: tuple[int, ...], component: int | None = None) -> None:
         self.storage, self.type, self.shape, self.component = storage, type, shape, component
         self.dtype = type.element.scalar.numpy

@@ -149,8 +149,8 @@ class Kernel(Function):
         key = key_of(call)
         family = self._families.get(key)
         match = family and family.match(arguments, call) or self._specialise(key, arguments, call)
-        if stream.differentiator and match.variant.first_virtual:
-            _refuse_gradient(*match.variant.first_virtual)
+        if stream.differentiator and match.variant.no_gradient:
+            _refuse_gradient(*match.variant.no_gradient)
         return call, match
 
     def line_up(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[tuple[Parameter, Any]]:
@@ -299,7 +299,7 @@ class Kernel(Function):
             self._arrange_draws(plan, key, declaration)
         captured = [storage for slot, storage in storages.items() if slot >= len(declaration.arrays)]
         variant = Variant(plan, check, dependencies, call, captured, templates.values())
-        variant.first_virtual = declaration.captures.first_virtual
+        variant.no_gradient = declaration.captures.no_gradient
         stream.announce_compiled(plan.code, time.perf_counter() - start)
         return Match(variant, [step.value for step in tape.arrays], captured, scalars)
 
@@ -352,9 +352,12 @@ class Gradient(Kernel):
         self, key: Key, templates: dict[int, Any], changing: frozenset[int] = frozenset()
     ) -> tuple[Trace, Declaration]:
         traced, declaration = super()._trace(key, templates, changing)
-        if declaration.captures.first_virtual:
-            _refuse_gradient(*declaration.captures.first_virtual)
-        return gradient_of(traced, declaration), declaration
+        if declaration.captures.no_gradient:
+            _refuse_gradient(*declaration.captures.no_gradient)
+        traced = gradient_of(traced, declaration)
+        for lowering in declaration.captures.lowerings.values():
+            traced = replace(traced, kernel=lowering.for_gradient(traced.kernel))
+        return traced, declaration
 
     def _arrange_draws(self, plan: Plan, key: Key, declaration: Declaration) -> None:
         plan.draws = self._primal._draws_for(plan, key, declaration).again
@@ -376,12 +379,8 @@ class BoundKernel(functools.partial[Any]):
         return getattr(self.func, name)
 
 
-def _refuse_gradient(name: str, position: Position | None) -> NoReturn:
-    raise NotSupported(
-        f"Glisk does not support gradients of a kernel that uses a sparse or quantised field, such as `{name}`\n"
-        "Make the field dense, and of plain numbers.",
-        position,
-    )
+def _refuse_gradient(deed: str, position: Position | None) -> NoReturn:
+    raise NotSupported(f"Glisk does not support the gradient of a kernel that {deed}", position)
 
 
 def key_of(call: Call) -> Key:

@@ -57,8 +57,8 @@ class Variant:
         self.plan, self.check = plan, check
         # For the calls that break those conditions, once there has been one.
         self.general: Plan | None = None
-        # As `Captures.first_virtual`.
-        self.first_virtual: tuple[str, Position | None] | None = None
+        # As `Captures.no_gradient`.
+        self.no_gradient: tuple[str, Position | None] | None = None
         self.staging: dict[int, Storage] = {}
         # For hot reload: the call that it was made for.
         self._values = call.values

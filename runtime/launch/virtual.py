@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime import session
+from glisk.runtime import session, stream
 from glisk.runtime.arrays.captures import VIRTUAL, captures
 from glisk.runtime.arrays.elements import Indices
 from glisk.runtime.arrays.fields import MatrixField, NumericField, ScalarField
@@ -132,6 +132,11 @@ class VirtualField(NumericField):
     def _is_alive(self) -> bool:
         return not any(storage.fate for storage in self._description()[1])
 
+    def _refuse_under_a_tape(self) -> None:
+        """It would take the write for a kernel's, and give no gradient to what was meant as an input."""
+        if stream.differentiator and getattr(self, "_whole", self)._primal is None:
+            raise NotSupported(f"Glisk does not support setting {self._title} from Python while a tape is open")
+
     def _temporary(self, shape: tuple[int, ...]) -> Any:
         return ndarray(user_type(self._element), shape)
 
@@ -169,6 +174,7 @@ class VirtualField(NumericField):
     def from_numpy(self, arr: Any) -> None:
         """Set the active cells, and activate those others for which there is anything but zero."""
         refuse_in_kernel("`from_numpy`", "Pass the data as an argument, and copy it in a loop.")
+        self._refuse_under_a_tape()
         data, source = self._fitted(arr, self.shape, self._title), self._temporary(self.shape)
         source.from_numpy(data)
         _copy(self, source, (0,) * len(self.shape))
@@ -184,6 +190,7 @@ class VirtualField(NumericField):
 
     def _fill(self, value: Any) -> None:
         """As in Taichi, only the active cells."""
+        self._refuse_under_a_tape()
         element = self._temporary(())
         element.from_numpy(self._as_element(value))
         _fill(self, element)
@@ -207,6 +214,7 @@ class VirtualField(NumericField):
         return Matrix._over(element.astype(wide)) if element.shape else element.item()
 
     def _store(self, key: Any, value: Any) -> None:
+        self._refuse_under_a_tape()
         scatter(self, self._row(key), self._as_element(value)[None])
 
     def _read_part(self, indices: Indices, part: int) -> Any:
@@ -214,6 +222,7 @@ class VirtualField(NumericField):
 
     def _write_part(self, indices: Indices, part: int, value: Any) -> None:
         refuse_in_kernel("assigning to an element that Python holds", "Index the field here instead.")
+        self._refuse_under_a_tape()
         element, parts = self._gathered(self._row(indices)), numbers(value, self.dtype).ravel()
         element.flat[part : part + parts.size] = parts
         scatter(self, self._row(indices), element)

@@ -162,6 +162,7 @@ class _Lowerer(VirtualRewriter):
             self.usage.slots[node.place.root],
             not isinstance(node, ir.Load),
         )
+        self.usage.captures.refuse_gradient(f"uses a quantised field, `{place.root.name}`", node.position)
         components, exists = self.components_of(place, is_write)
         shape = place.target.shape
         parts = [] if isinstance(node, ir.Load) else self.components(self.value(node.value))

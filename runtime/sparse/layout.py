@@ -15,11 +15,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from glisk.runtime import session
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.shapes import ShapeError
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.arrays.trees import SNodeTree, Splits
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
-from glisk.transpiler.ir.types import Numeric
+from glisk.transpiler.ir.types import ArrayType, Numeric, Scalar
 
 # A record begins with the number of the table's entry that leads to its block, counted from 1; 0 if the block is free,
 # and negative once it has been deactivated. Then comes a word of the pool's list of blocks, which loops draw up.
@@ -33,6 +34,15 @@ _SMALL_BYTES = 1 << 22
 # The most entries in a table, and in each of the further tables that a larger one is cut into.
 _POINTER_TABLES, _LONE_LIST_TABLES, _LIST_TABLES = (1 << 22, 4096), (1 << 18, 4096), (64, 64)
 _LONE_CHUNK, _CHUNK = 4096, 256
+
+
+class Growing(Contents):
+    """A pool's storage, for kernels. The extent only decides which arrays share a buffer: the smallest do."""
+
+    grows = True
+
+    def __init__(self, storage: Storage, scalar: Scalar, extent: int) -> None:
+        super().__init__(storage, ArrayType(scalar, (extent,)), (extent,))
 
 
 class Pool:
@@ -93,6 +103,10 @@ class Column:
     level: Level
     element: Numeric
     storage: Storage
+
+    @property
+    def contents(self) -> Contents:
+        return Growing(self.storage, self.element.scalar, 1 << 30)
 
     @property
     def scalars(self) -> int:

@@ -17,8 +17,9 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.analysis.linear import linear
 from glisk.transpiler.analysis.scoped import Scoped
-from glisk.transpiler.errors import KernelRuntimeError
+from glisk.transpiler.errors import KernelRuntimeError, NotSupported
 from glisk.transpiler.ir import Block, Node, Place, Value, ops
+from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.optimise.demote import update_plainly
 
@@ -37,6 +38,22 @@ class SparseLowering(Usage):
             body = _Escaper(self).block(body)
             self.captures.supervisor = Growth(self.flags, list(self.claimed), self._is_repeatable(kernel))
         return replace(kernel, body=body)
+
+    def for_gradient(self, kernel: ir.Kernel) -> ir.Kernel:
+        """It draws up its own lists of blocks."""
+        for node in ir.walk(kernel.body):
+            if isinstance(node, ir.Access) and isinstance(root := node.place.root, ir.Array):
+                if root.grows and root.slot is None:
+                    raise NotSupported(
+                        f"the gradient passes through a sparse field that has none: there is no `{root.name}`\n"
+                        "Make the field with `needs_grad=True`.",
+                        node.position,
+                    )
+        b = Builder()
+        b.position = kernel.position
+        for level in self.looped:
+            Sweeper(b, self).prepare(level)
+        return replace(kernel, body=b.close() + kernel.body)
 
     def _is_repeatable(self, kernel: ir.Kernel) -> bool:
         """Whether nothing that it writes or activates can change what it does."""
@@ -129,24 +146,35 @@ class _Lowerer(VirtualRewriter):
         components, exists = self.components_of(place, is_write)
         if key in self._visited:
             return self._perform(node, column, Cell(*self.each(self._visited[key])), components, exists)
-        is_ready = is_write and self._activated.get(key)
-        if is_write and self._is_never_activated(level):
+        if not is_write:
+            coordinates, inside = self.coordinates(array, place.indices, is_write)
+            cell, is_active = self._find_to_read(column, coordinates)
+            return self._perform(node, column, cell, components, self.all_of([inside, exists, is_active]))
+        is_ready = self._activated.get(key)
+        if self._is_never_activated(level):
             coordinates, inside = self.coordinates(array, place.indices, is_write)
             cell, is_active = self.walker.find_active(level, coordinates)
             message = f"this writes to an inactive cell of `{array.name}`, which `no_activate` forbids"
             self.emit(ir.Report((message,), (), KernelRuntimeError, is_active, position=self.position))
             return self._perform(node, column, cell, components, self.all_of([inside, exists, is_active]))
-        if is_write and not is_ready and node in self._boxes:
+        if not is_ready and node in self._boxes:
             self._activate_box(level, array, node, self._boxes[node])
             is_ready = True
         coordinates, inside = self.coordinates(array, place.indices, is_write, reports=not is_ready)
-        if is_write and not is_ready:
+        if not is_ready:
             with self.when(inside):
                 self.walker.activate(level, coordinates)
             self._note_active(level, [node])
         return self._perform(
             node, column, self.walker.find(level, coordinates), components, self.all_of([inside, exists])
         )
+
+    def _find_to_read(self, column: Column, coordinates: Sequence[Value]) -> tuple[Cell, Value]:
+        """An inactive cell holds zero anyway. The test keeps gradients out of it, and above all out of block 0."""
+        if column in self._usage.twinned:
+            return self.walker.find_active(column.level, coordinates)
+        cell = self.walker.find(column.level, coordinates)
+        return cell, self.walker.exists(column.level, cell) if column.element.scalar.is_float else self.all_of([])
 
     def _is_never_activated(self, level: Level) -> bool:
         return all(each.kind == "dense" or each in self._usage.unactivated for each in level.path)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk.runtime.arrays import trees
-from glisk.runtime.arrays.captures import captures
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.numeric import refuse_in_kernel
 from glisk.runtime.arrays.shapes import ShapeError, integers
 from glisk.runtime.arrays.storage import Storage
@@ -20,12 +20,11 @@ from glisk.runtime.launch.kernel import kernel
 from glisk.runtime.launch.virtual import Given, Table, VirtualField, active_indices, padded
 from glisk.runtime.sparse import operations
 from glisk.runtime.sparse.layout import Column, Level, Structure
-from glisk.runtime.sparse.lowering import SparseLowering
 from glisk.runtime.sparse.operations import deactivate, sweeper, usage
 from glisk.runtime.sparse.usage import Visit
 from glisk.runtime.sparse.walks import ZERO
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelRuntimeError, KernelSyntaxError
+from glisk.transpiler.errors import KernelRuntimeError, KernelSyntaxError, NotSupported
 from glisk.transpiler.frontend.state.context import current
 from glisk.transpiler.frontend.state.nests import Nest, loop_nest
 from glisk.transpiler.frontend.values.arrays import ArrayView, Indexable, View
@@ -67,7 +66,7 @@ class SparseNode(SNode):
         self._tree.fields.add(field)
         assert isinstance(self._parent, SparseNode)
         self._parent._fields.append(field)
-        for twin in filter(None, map(vars(field).get, ("grad", "dual"))):
+        for twin in field._twins:
             if twin._placed is None:
                 SparseField._take_over(twin)
 
@@ -76,6 +75,14 @@ class SparseNode(SNode):
 
     def _kernel_view(self) -> View:
         return _ActiveCells(self)
+
+    def _seal(self) -> None:
+        """Code is about to be made that zeroes its fields, so their twins can wait no longer for memory."""
+        structure = self._level.structure
+        for field in list(self._tree.fields):
+            if isinstance(field, SparseField) and field._column.level.structure is structure:
+                _ = [twin._column for twin in field._twins if isinstance(twin, SparseField)]
+        structure.is_sealed = True
 
     def _no_activate(self) -> None:
         usage(self._level).unactivated.add(self._level)
@@ -121,6 +128,7 @@ def _active_cells(
     if not tracer.at_top_level:
         raise KernelSyntaxError("a loop over a sparse field, or its `fill`, must be under no `if` or other loop")
     used.observed.add(level.structure)
+    used.looped[level] = None
     if level.structure in used.deactivated:
         walker.collect(level.structure)
     with loop_nest(["item"], [(ZERO, walker.prepare(level))], parallel, group_size=group_size) as (item,):
@@ -174,12 +182,25 @@ class SparseField(VirtualField):
         return self._token, self._column.level.structure.storages
 
     def _component_view(self, component: int | None) -> SparseView:
-        column, stand_ins = self._column, captures.get().lowering(SparseLowering).stand_ins
-        if column not in stand_ins:
-            stand_ins[column] = self._stand_in()
-            column.storage.check_alive()
-            column.level.structure.use()
-        return SparseView(stand_ins[column], component, column.level)
+        column = self._column
+        used = usage(column.level)
+        if column not in used.stand_ins:
+            used.stand_ins[column] = self._stand_in()
+            used.twinned.update([column] * bool(self._twins))
+        return SparseView(used.stand_ins[column], component, column.level)
+
+    @property
+    def _twins(self) -> list[Any]:
+        return [twin for twin in map(vars(self).get, ("grad", "dual")) if twin is not None]
+
+    @property
+    def _allocated(self) -> Contents | None:  # type: ignore[override]
+        """For autodiff, which takes a twin's memory to be laid out as its field's is."""
+        if self._placed is None and self._primal is None:
+            return None
+        if self._primal is not None and self._primal._node._description()[0] != self._node._description()[0]:
+            raise NotSupported(f"Glisk does not support a gradient that is not placed beside its field: {self._title}")
+        return self._column.contents
 
     def _checksum(self) -> int:
         return self._column.level.structure.checksum(self._column)

@@ -96,7 +96,8 @@ def deactivate(node: Any, indices: object) -> None:
     walker, is_list = sweeper(level), level.kind == "dynamic"
     coordinates, inside = _coordinates(node, indices, is_write=True, of_a_list=is_list)
     usage(level).deactivated[level.structure] = None
-    level.structure.is_sealed = True
+    captures.get().refuse_gradient("deactivates cells of a sparse field", current().builder.position)
+    node._seal()
     with current().builder.when(inside):
         if is_list:
             assert level.parent

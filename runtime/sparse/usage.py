@@ -6,12 +6,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from glisk.runtime.arrays.captures import Captures, Lowering
-from glisk.runtime.arrays.contents import Contents
-from glisk.runtime.arrays.storage import Storage
-from glisk.runtime.sparse.layout import Column, Level, Pool, Structure
+from glisk.runtime.sparse.layout import Column, Growing, Level, Pool, Structure
 from glisk.runtime.sparse.walks import Cell
 from glisk.transpiler import ir
-from glisk.transpiler.ir.types import ArrayType, Scalar, i32
+from glisk.transpiler.ir.types import i32
 
 _MOST_POOLS = 256
 
@@ -32,11 +30,15 @@ class Usage(Lowering):
         super().__init__(captures)
         # The array that the front end takes for each column.
         self.stand_ins: dict[Column, ir.Array] = {}
+        # Those whose fields have a `grad` or a `dual`.
+        self.twinned: set[Column] = set()
         self.indices: set[ir.Array] = set()
         self.visits: list[Visit] = []
         # The structures that the kernel looks at the activity of, and those that it deactivates in.
         self.observed: set[Structure] = set()
         self.deactivated: dict[Structure, None] = {}
+        # The levels that it loops over, and those that it has promised not to activate.
+        self.looped: dict[Level, None] = {}
         self.unactivated: set[Level] = set()
         # The pools that it takes blocks from, each of which has a flag.
         self.claimed: dict[Pool, int] = {}
@@ -51,16 +53,16 @@ class Usage(Lowering):
         return {each.indices for each in self.visits if not all(isinstance(x, ir.Const) for x in each.indices)}
 
     def index(self, pool: Pool) -> ir.Array:
-        self.indices.add(array := self._declare(pool.index, i32, "blocks", 1 << 20))
+        self.indices.add(array := self.captures.declare(Growing(pool.index, i32, 1 << 20), "blocks"))
         return array
 
     def column(self, column: Column) -> ir.Array:
         name = self.stand_ins[column].name if column in self.stand_ins else "field"
-        return self._declare(column.storage, column.element.scalar, name, 1 << 30)
+        return self.captures.declare(column.contents, name)
 
-    def shortage(self, pool: Pool) -> ir.Place:
+    def shortage(self, pool: Pool, position: ir.Position | None = None) -> ir.Place:
+        advice = (
+            "Activate the cells before the tape, and write only to the cell that a loop visits; or use `bitmasked`."
+        )
+        self.captures.refuse_gradient(f"may take a block for a sparse field\n{advice}", position)
         return ir.Place(self.flags, (ir.integer(self.claimed.setdefault(pool, len(self.claimed))),))
-
-    def _declare(self, storage: Storage, scalar: Scalar, name: str, extent: int) -> ir.Array:
-        """The extent only decides which arrays share a buffer, when a loop has too many: the smallest do."""
-        return self.captures.declare(Contents(storage, ArrayType(scalar, (extent,)), (extent,)), name, grows=True)

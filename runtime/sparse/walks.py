@@ -37,7 +37,7 @@ class Arrays(Protocol):
 
     def column(self, column: Column) -> ir.Array: ...
 
-    def shortage(self, pool: Pool) -> Place:
+    def shortage(self, pool: Pool, position: ir.Position | None) -> Place:
         """The flag that asks the host for more of its blocks."""
 
 
@@ -189,7 +189,7 @@ class Walker:
                     b.emit(ir.Break())
             b.store(table, b.load(block))
             with b.when(b.op(ops.EQ, b.load(block), 0)):
-                b.store(self.arrays.shortage(pool), ir.integer(1))
+                b.store(self.arrays.shortage(pool, b.position), ir.integer(1))
         return b.load(block)
 
     def _candidate(self, key: Value, attempt: Value, capacity: Value) -> Value:

@@ -265,6 +265,38 @@ def test_a_checkpoint_holds_the_values_and_what_is_active(ti, tmp_path):
         ti.load(VERSION_2, x=other)
 
 
+@pytest.mark.parametrize("kind", ["pointer", "bitmasked"])
+def test_gradients_reach_the_active_cells(ti, kind):
+    x, y, loss = ti.Vector.field(2, ti.f32), ti.field(ti.f32), ti.field(ti.f32, ())
+    getattr(ti.root, kind)(ti.i, 8).dense(ti.i, 2).place(x, y)
+    ti.root.lazy_grad()
+
+    @ti.kernel
+    def blend():
+        for i in x:
+            y[i] = x[i].x * x[i].y + 3 * x[(i + 1) % 16].x
+
+    @ti.kernel
+    def total():
+        for i in y:
+            loss[None] += y[i] ** 2
+
+    data, is_active = np.zeros((16, 2)), np.isin(np.arange(16), [2, 3, 4, 5, 10, 11])
+    data[is_active] = np.arange(1, 13).reshape(6, 2)
+    x.from_numpy(data)
+    slope = 2 * (data.prod(axis=1) + 3 * np.roll(data[:, 0], -1)) * is_active
+    expected = np.stack([slope * data[:, 1] + 3 * np.roll(slope, 1), slope * data[:, 0]], axis=1) * is_active[:, None]
+    with ti.ad.Tape(loss):
+        blend()
+        total()
+    assert (x.grad.to_numpy() == expected).all() and x.grad[6].x == x.grad[14].x == 0
+    ti.ad.clear_all_gradients()
+    loss.grad[None] = 1
+    total.grad()
+    blend.grad()
+    assert (x.grad.to_numpy() == expected).all()
+
+
 def test_what_is_refused(ti, tmp_path):
     x, loss = ti.field(ti.f32, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
     ti.root.pointer(ti.i, 4).dense(ti.i, 2).place(x)
@@ -272,18 +304,19 @@ def test_what_is_refused(ti, tmp_path):
     @ti.kernel
     def square():
         for i in range(8):
-            loss[None] += x[i] ** 2
+            x[i] *= loss[None]
 
     @ti.kernel
     def misuse():
         ti.deactivate(x.parent(), 1)
 
-    x[1], x.grad[2] = 3, 4
     square()
-    assert (loss[None], x.grad.to_numpy().sum()) == (9, 4)
-    with pytest.raises(ti.GliskError, match="test_sparse.py.*gradients.*sparse.*`x`"):
+    with pytest.raises(ti.GliskError, match="test_sparse.py.*gradient of a kernel that may take a block"):
         square.grad()
-    with pytest.raises(ti.GliskError, match="test_sparse.py.*gradients.*sparse.*`x`"), ti.ad.Tape(loss):
+    with (
+        pytest.raises(ti.GliskError, match="test_sparse.py.*gradient of a kernel that may take a block"),
+        ti.ad.Tape(loss),
+    ):
         square()
     with pytest.raises(ti.GliskError, match="test_sparse.py.*`square` uses a sparse field"):
         ti.export(tmp_path, square)
