@@ -120,6 +120,31 @@ def test_a_warp_sees_its_own_writes_after_sync(ti):
     assert run(reverse, 1, VALUES[:96])[:, 0].tolist() == [-1] * 32 + VALUES[63:31:-1].tolist() + [-1] * 32
 
 
+def test_a_derivative_through_a_shuffle_is_refused(ti):
+    x, loss = ti.field(ti.f32, 4, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
+
+    @ti.kernel
+    def weigh():
+        for i in x:
+            loss[None] += i * subgroup.shuffle_up(x[i], 1)
+
+    with pytest.raises(NotImplementedError, match="derivative"), ti.ad.Tape(loss):
+        weigh()
+
+
+def test_f64_keeps_its_digits():
+    glisk.init()
+    if not glisk.device_info().capabilities.float64:
+        pytest.skip("the device has no f64")
+
+    @glisk.kernel
+    def rotate(x: glisk.types.ndarray(), out: glisk.types.ndarray()):
+        for i in x:
+            out[i, 0] = subgroup.shuffle(x[i], i + 1)
+
+    assert np.array_equal(run(rotate, 1, VALUES[:32] / 7)[:, 0], np.roll(VALUES[:32] / 7, -1))
+
+
 def test_the_last_thread_to_pass_a_fence_sees_every_write(ti):
     arrived = ti.field(ti.i32, ())
 

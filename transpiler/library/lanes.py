@@ -21,7 +21,7 @@ from glisk.transpiler.frontend.values.expr import Expr
 from glisk.transpiler.frontend.values.kinds import Computed
 from glisk.transpiler.ir import Block, Node, Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
-from glisk.transpiler.ir.types import f32, i32, u1, u32, u64
+from glisk.transpiler.ir.types import Scalar, f32, f64, i32, u1, u32, u64
 from glisk.transpiler.language import atomic_or, bit_cast, cast, clz, select
 from glisk.transpiler.lower import lockstep
 from glisk.transpiler.options import Options
@@ -30,8 +30,8 @@ from glisk.transpiler.target import Capabilities
 
 WIDTH = 32
 
-# A word for each thread of the largest group.
-_WORDS = ir.Shared(u32, "warp_words", (Capabilities.max_group_size,))
+# A scalar for each thread of the largest group. Floats stay floats, or derivatives would pass for zero.
+_SLOTS = {scalar: ir.Shared(scalar, f"warp_{scalar}", (Capabilities.max_group_size,)) for scalar in (u32, f32, f64)}
 
 
 def lane() -> Computed:
@@ -51,9 +51,9 @@ def _thread() -> Computed:
     return Expr(current("a warp's operation").builder.op(ops.LANE))
 
 
-def _word(thread: Computed) -> Expr:
+def _slot(thread: Computed, scalar: Scalar) -> Expr:
     """The mask changes nothing, but proves that the index needs no check."""
-    return Expr.at(Place(_WORDS, (expr.load(thread & _WORDS.shape[0] - 1, i32),)))
+    return Expr.at(Place(_SLOTS[scalar], (expr.load(thread & Capabilities.max_group_size - 1, i32),)))
 
 
 def wait(fence: bool = False) -> None:
@@ -82,7 +82,7 @@ class Warp:
         holds = cast(predicate, u1)
         if self._is_native:
             return Expr(current().builder.op(ops.BALLOT, expr.load(holds)))
-        votes = _word(_thread() & -WIDTH)
+        votes = _slot(_thread() & -WIDTH, u32)
         wait()
         votes._assign(0)
         wait()
@@ -97,17 +97,18 @@ class Warp:
         if value.ndim:
             parts = [self.shuffle(Expr(part), source)._load() for part in builder.components(value._load())]
             return Expr(builder.make(value.get_shape(), parts))
-        if scalar.bits == 64:
+        if scalar.bits == 64 and scalar is not f64:
             low, high = (cast(self.shuffle(cast(bit_cast(value, u64) >> by, u32), source), u64) for by in (0, 32))
             return bit_cast(high << 32 | low, scalar)
         if scalar.bits < 32:
             return cast(self.shuffle(cast(value, f32 if scalar.is_float else i32), source), scalar)
-        if self._is_native:
+        if self._is_native and scalar is not f64:
             return Expr(builder.op(ops.SHUFFLE, value._load(), source._load()))
+        carrier = scalar if scalar.is_float else u32
         wait()
-        _word(_thread())._assign(bit_cast(value, u32))
+        _slot(_thread(), carrier)._assign(cast(value, carrier))
         wait()
-        return bit_cast(_word(_thread() & -WIDTH | source), scalar)
+        return cast(_slot(_thread() & -WIDTH | source, carrier)._snapshot(), scalar)
 
     def shuffle_within(self, value: Computed, source: Computed) -> Computed:
         """Likewise, but a lane keeps its own value if `source` is beyond either end of the warp."""
@@ -155,7 +156,7 @@ class _Stepper(lockstep._Stepper):
     def op(self, op: ops.OpDef, *args: Value | int | float, attribute: object = None) -> Value:
         if op is not ops.ANY_IN_GROUP:  # Only WGSL has that.
             return super().op(op, *args, attribute=attribute)
-        wish, anyone = args[0], Place(_WORDS, (ir.integer(0),))
+        wish, anyone = args[0], Place(_SLOTS[u32], (ir.integer(0),))
         assert isinstance(wish, Value)
         self.emit(ir.Barrier())
         self.store(anyone, ir.const(u32, 0))
