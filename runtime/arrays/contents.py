@@ -15,6 +15,9 @@ from glisk.runtime.arrays.shapes import HostIndexError, host_indices
 from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler.ir.types import ArrayType
 
+# Up to this many, NumPy interleaves planes several times as fast one by one.
+_FEW_PLANES = 4
+
 
 class Contents:
     """An array's scalars in its storage: all of each element, or only the component numbered `component`."""
@@ -37,7 +40,10 @@ class Contents:
         return Contents(Storage(session.current(), type.bytes(shape), label), type, shape)
 
     def read(self) -> NDArray[Any]:
-        return np.asarray(self.window(self._read_all()), order="C")
+        window = self.window(self._read_all())
+        if self.type.planar and len(self.element_shape) == 1 and self.element_shape[0] <= _FEW_PLANES:
+            return np.stack(list(np.moveaxis(window, -1, 0)), axis=-1, out=np.empty(window.shape, self.dtype))
+        return np.asarray(window, order="C")
 
     def write(self, data: NDArray[Any]) -> None:
         self.storage.write(0, self.laid_out(data))

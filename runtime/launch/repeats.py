@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import FunctionType, ModuleType
 from typing import Any
 from weakref import ref
 
@@ -20,7 +21,7 @@ _MAX_LAUNCHES = 256
 # For the same arguments. Each that does not suit costs a check.
 _MAX_ALTERNATIVES = 16
 _BY_VALUE = (ScalarParameter, MatrixParameter)
-_BY_IDENTITY = (Field, Ndarray, Function, SNode)
+_BY_IDENTITY = (Field, Ndarray, Function, SNode, FunctionType, ModuleType)
 _IMMUTABLE = (type(None), bool, int, float, str)
 
 

@@ -46,8 +46,10 @@ def draw(b, rng, values):
     match rng.randrange(10):
         case 0:
             return b.cast(b.cast(x, rng.choice([i8, u32, i64])), i32)
-        case 1:
-            return b.op(ops.SELECT, b.op(ops.LT, x, 3), x, y)
+        case 1 | 3:
+            near = b.op(ops.ADD, x, rng.choice([0, 0, 1, -2]))
+            test = b.op(rng.choice([ops.LT, ops.LE, ops.GT, ops.GE]), x, rng.choice([0, 3, y]))
+            return b.op(ops.SELECT, test, *rng.sample([near, y], 2))
         case 2:
             return b.op(rng.choice([ops.NEG, ops.ABS]), x)
     return b.op(rng.choice(BINARY), x, y)
@@ -80,6 +82,15 @@ def test_claims_hold_on_every_input(seeds):
                         proofs += 1
                         assert ((data >= 0) & (data < evaluated(extent, inputs)[reached])).all()
     assert proofs > 100
+
+
+def test_a_choice_is_bounded_by_its_test():
+    b, i = Builder(), ir.Param(i32)
+    after, before = b.op(ops.ADD, i, 1), b.op(ops.SUB, i, 1)
+    ranges = Ranges({i: (0, 7)})
+    assert ranges.interval(b.op(ops.SELECT, b.op(ops.LT, after, 8), after, 0)) == (0, 7)
+    assert ranges.interval(b.op(ops.SELECT, b.op(ops.EQ, i, 9), before, 3)) == (-1, 6)
+    assert ranges.interval(b.op(ops.SELECT, b.op(ops.LT, i, 1), 7, before)) == (0, 7)
 
 
 def test_bounds_are_symbolic():

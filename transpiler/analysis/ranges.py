@@ -256,7 +256,22 @@ class Ranges:
             return self._givens.get(value.op)
         if value.type.scalar is u1:
             return None
+        if value.op is ops.SELECT:
+            return intervals.hull(*self._side(term, True, depth - 1), *self._side(term, False, depth - 1))
         return value.op.range(*(self._of(each, depth - 1) for each in operands(term)))
+
+    def _side(self, choice: Term, outcome: bool, depth: int) -> Interval:
+        """One side of a choice, given that it is the one chosen, as in `i + 1 if i + 1 < n else 0`."""
+        test, *sides = operands(choice)
+        form, condition = self._form(sides[not outcome], depth), test[0]
+        interval = self._evaluate(form, depth)
+        if not (isinstance(condition, Op) and condition.op in _ORDERINGS and condition.args[0].type.scalar.is_integer):
+            return interval
+        sign, gap = _ORDERINGS[condition.op if outcome else ops.NEGATED[condition.op]]
+        left, right = (self._form(each, depth) for each in operands(test))
+        margin = Linear.total(((left, sign), (right, -sign))) + gap
+        low, high = self._evaluate(form - margin, depth)[0], self._evaluate(form - -margin, depth)[1]
+        return _overlap(interval, (low, high) if low <= high else None)
 
 
 class RangedRewriter(Rewriter):

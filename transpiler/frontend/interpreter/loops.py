@@ -48,14 +48,19 @@ def run_while(frame: Frame, node: ast.While, body: Body) -> Flow:
     _refuse_else(node)
     builder, position = frame.tracer.builder, frame.tracer.builder.position
     with exits.loop_body(lambda block: ir.While(block, position=position)) as loop, frame.scope():
-        condition = condition_of(evaluate(frame, node.test), "`while`")
-        if isinstance(condition, ir.Value):
-            builder.branch(builder.op(ops.NOT, condition), (ir.Break(position=position),))
-        elif not condition:
-            builder.emit(ir.Break(position=position))
+        # With an exit for each part of `a and b`, the body can reuse what the tests have computed.
+        is_endless, whole = True, node.test
+        for test in whole.values if isinstance(whole, ast.BoolOp) and isinstance(whole.op, ast.And) else [whole]:
+            condition = condition_of(evaluate(frame, test), "`while`")
+            is_endless &= condition is True
+            if isinstance(condition, ir.Value):
+                builder.branch(builder.op(ops.NOT, condition), (ir.Break(position=position),))
+            elif not condition:
+                builder.emit(ir.Break(position=position))
+                break
         with _jumps(frame):
             body()
-    return Flow.LEFT if condition is True and not loop.has_break else Flow.ONWARD
+    return Flow.LEFT if is_endless and not loop.has_break else Flow.ONWARD
 
 
 def run_for(frame: Frame, node: ast.For, body: Body) -> Flow:
