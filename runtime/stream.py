@@ -156,6 +156,8 @@ class Update(Command):
 @dataclass(eq=False, slots=True)
 class Write(Update):
     data: NDArray[Any]  # C-contiguous
+    # Under a differentiator, the `Contents` of the one component that it sets, if it only writes the others back.
+    component: Any = None
 
     @property
     def size(self) -> int:

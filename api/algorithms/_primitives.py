@@ -1,19 +1,25 @@
 """Reductions, prefix sums and a stable radix sort that takes eight bits a pass, from the lowest."""
 
+from functools import cache
 from types import ModuleType
 from typing import Any, Literal
 
 from glisk import _core as ti
 from glisk.algorithms import _groups, _solo
 from glisk.algorithms._arrays import DIGITS, MAX_SPANS, add, key_bits, length, require_array, scratch, split, widened
+from glisk.runtime import stream
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
 _COMBINERS = {"sum": add, "min": ti.min, "max": ti.max}
 
 
-def method() -> ModuleType:
-    """The implementation that suits the device."""
-    return _solo if ti.device_info().software else _groups
+def method(*arrays: Any) -> ModuleType:
+    """The implementation that suits the device. A derivative of the arrays could not pass through shared memory."""
+    return _solo if ti.device_info().software or any(map(_may_vary, arrays)) else _groups
+
+
+def _may_vary(array: Any) -> bool:
+    return stream.differentiator is not None and array is not None and array.dtype.is_float
 
 
 def reduce(array: Any, op: Literal["sum", "min", "max"] = "sum") -> Any:
@@ -22,14 +28,16 @@ def reduce(array: Any, op: Literal["sum", "min", "max"] = "sum") -> Any:
     if op not in _COMBINERS:
         raise ValueError(f"`op` is 'sum', 'min' or 'max', not {op!r}")
     partials = _partials(array)
-    _reduce(method(), array, partials, _COMBINERS[op])
+    _reduce(method(array), array, partials, _COMBINERS[op])
+    if _may_vary(array):
+        return _first(partials.element_type)(partials)
     return partials[0] * 1  # a copy, not a view of the working space
 
 
 def prefix_sum(array: Any, *, exclusive: bool = False) -> None:
     """Replace each element with the sum of those up to it, which leaves the element itself out if `exclusive`."""
     require_array("array", array, one_axis=True, scalars=True)
-    _prefix_sum(method(), array, array.shape[0], _partials(array), bool(exclusive))
+    _prefix_sum(method(array), array, array.shape[0], _partials(array), bool(exclusive))
 
 
 class PrefixSumExecutor:
@@ -42,13 +50,13 @@ class PrefixSumExecutor:
         require_array("input_arr", input_arr, one_axis=True, scalars=True)
         if not 0 <= self.length <= input_arr.shape[0]:
             raise KernelRuntimeTypeError(f"cannot sum {self.length} elements of an array of {input_arr.shape[0]}")
-        _prefix_sum(method(), input_arr, self.length, _partials(input_arr), False)
+        _prefix_sum(method(input_arr), input_arr, self.length, _partials(input_arr), False)
 
 
 def sort(keys: Any, values: Any = None) -> None:
     """Sort `keys` in place, smallest first, and move `values` with them. Equal keys keep their order."""
     require_array("keys", keys, one_axis=True, scalars=True)
-    count, way = keys.shape[0], method()
+    count = keys.shape[0]
     spare_values = None
     if values is keys:
         values = None
@@ -57,7 +65,7 @@ def sort(keys: Any, values: Any = None) -> None:
         if values.shape[0] != count:
             raise KernelRuntimeTypeError(f"there are {count} keys but {values.shape[0]} values")
         spare_values = scratch(values, "spare", count, values.dtype, values.element_shape)
-    spare_keys = scratch(keys, "spare", count, keys.dtype)
+    way, spare_keys = method(keys, values), scratch(keys, "spare", count, keys.dtype)
     table = scratch(keys, "table", DIGITS * split(count, way.SORT_TILE)[0], ti.i32)
     partials = scratch(keys, "table partials", MAX_SPANS, ti.i32)
     for shift in range(0, key_bits(keys.dtype), 16):
@@ -70,6 +78,17 @@ parallel_sort = sort
 
 def _partials(array: Any) -> Any:
     return scratch(array, "partials", MAX_SPANS, widened(array.dtype), array.element_shape)
+
+
+@cache
+def _first(kind: Any) -> Any:
+    """A kernel's result keeps its derivative, which a read from Python would not."""
+
+    @ti.kernel
+    def reduced(partials: ti.Template) -> kind:
+        return partials[0]
+
+    return reduced
 
 
 @ti.kernel

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from glisk.runtime import session
+from glisk.runtime import session, stream
 from glisk.runtime.arrays.shapes import HostIndexError, host_indices
 from glisk.runtime.arrays.storage import Storage
 from glisk.transpiler.ir.types import ArrayType
@@ -46,7 +46,10 @@ class Contents:
         return np.asarray(window, order="C")
 
     def write(self, data: NDArray[Any]) -> None:
-        self.storage.write(0, self.laid_out(data))
+        if self.component is not None and stream.differentiator is not None:
+            stream.submit(stream.Write(self.storage, 0, self.laid_out(data), self))
+        else:
+            self.storage.write(0, self.laid_out(data))
 
     def laid_out(self, data: NDArray[Any]) -> NDArray[Any]:
         """The storage's scalars, with every element set from `data`, which broadcasts to `full_shape`."""

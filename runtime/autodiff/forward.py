@@ -13,7 +13,7 @@ from glisk.runtime.arrays.fields import NumericField
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.code import Bound, bind
 from glisk.runtime.autodiff.following import Following, Placed, Prepared, require_none_open
-from glisk.runtime.autodiff.host_steps import HostUpdate, clear
+from glisk.runtime.autodiff.host_steps import HostUpdate, clear, clear_under
 from glisk.runtime.autodiff.numbers import Followed, Parents
 from glisk.runtime.autodiff.steps import Task
 from glisk.runtime.autodiff.timeline import Scalars
@@ -46,7 +46,7 @@ class _Tangents(Following):
     def on_update(self, command: HostUpdate) -> None:
         assert isinstance(command.target, Storage)
         if command.target in self.derivatives and self.cuts_off(command):
-            clear(self.derivatives[command.target], command.offset, command.size)
+            clear_under(command, self.derivatives[command.target])
 
     def on_input(self, number: Followed, derivative: Storage, param: ir.Param) -> None:
         derivative.write(0, np.array([number.derivative], param.type.scalar.numpy))

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from glisk.runtime import stream
+from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.timeline import Scalars, Slabs, Step
 from glisk.runtime.autodiff.tracks import Track
@@ -20,6 +21,14 @@ def clear(storage: Storage, offset: int = 0, size: int | None = None) -> None:
     is_followed = len(stream.consumers) > (stream.differentiator is not None)
     if storage.placed is not None or storage.initial is not None or is_followed:
         storage.repeat(offset, np.zeros(1, np.uint8), storage.size if size is None else size)
+
+
+def clear_under(update: HostUpdate, derivative: Storage) -> None:
+    """Clear the derivative of what it sets."""
+    if isinstance(update, stream.Write) and (part := update.component):
+        Contents(derivative, part.type, part.shape, part.component).fill(np.zeros((), part.dtype))
+    else:
+        clear(derivative, update.offset, update.size)
 
 
 class HostWrite(Step):
@@ -41,7 +50,7 @@ class HostWrite(Step):
 
     def back(self, scalars: Scalars, seeds: Sequence[int]) -> None:
         if self._adjoint is not None:
-            clear(self._adjoint, self._command.offset, self._command.size)
+            clear_under(self._command, self._adjoint)
 
 
 class OnTheWayBack(Step):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.runtime.arrays import twins
 from glisk.runtime.arrays.fields import Field, NumericField, StructField
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.arrays.numeric import NumericArray
@@ -80,10 +81,13 @@ def _take_over(old: Any, new: Any, attempt: Attempt) -> bool:
         _replace(old, StructField(new._type, members, new._name), attempt)
         return not is_alike
     source, target = old._contents, new._contents
-    if (source.type, source.shape) == (target.type, target.shape):
+    gains_twin = any(vars(old).get(kind) is None and vars(new).get(kind) is not None for kind in ("grad", "dual"))
+    if (source.type, source.shape) == (target.type, target.shape) and not gains_twin:
         return False
     _copy(old, new)
     _replace(old, new, attempt)
+    if gains_twin:
+        twins.enlist(old)
     return True
 
 

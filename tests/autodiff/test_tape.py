@@ -478,3 +478,32 @@ def test_a_custom_gradient_cannot_ask_for_a_grad_that_the_tape_did_not_fill(ti):
     with pytest.raises(ti.TaichiRuntimeError, match="had no `grad`"), ti.ad.Tape(loss):
         copy()
         _summing(ti, y, loss)()
+
+
+@pytest.mark.parametrize("layout", ["AOS", "SOA"])
+def test_setting_one_component_leaves_the_derivatives_of_the_others(ti, layout):
+    pairs, loss = ti.Vector.field(2, float, 2, needs_grad=True, layout=ti.Layout[layout]), variable(ti, 0)
+    pairs.from_numpy(np.array(at := [[1, 2], [3, 4]]))
+
+    @ti.kernel
+    def add():
+        for i in pairs:
+            loss[None] += pairs[i].x * pairs[i].y
+
+    def run():
+        add()
+        pairs.get_scalar_field(1).from_numpy(np.array([5, 6]))
+        add()
+
+    check_both_modes(ti, run, loss, pairs, lambda p: p[:, 0] @ (p[:, 1] + [5, 6]), at)
+
+
+@pytest.mark.parametrize("op", ["sum", "max"])
+def test_a_reduction_keeps_its_derivative(ti, op):
+    x, loss = variable(ti, at := [1, 3, 2]), variable(ti, 0)
+
+    @ti.kernel
+    def square(value: float):
+        loss[None] += value**2
+
+    check_both_modes(ti, lambda: square(ti.algorithms.reduce(x, op)), loss, x, lambda v: getattr(v, op)() ** 2, at)
