@@ -300,7 +300,15 @@ def block_local(*fields: object) -> None:
     """A caching hint. Glisk chooses what to cache by itself."""
 
 
-cache_read_only = no_activate = block_local
+cache_read_only = block_local
+
+
+def no_activate(*blocks: object) -> None:
+    """A promise that this kernel writes only to active cells of these sparse blocks. Breaking it raises."""
+    for block in blocks:
+        if promise := getattr(block, "_no_activate", None):
+            promise()
+
 
 # What `glisk` itself exports. The other functions belong to `glisk.math`.
 __all__ = [

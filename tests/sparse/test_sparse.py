@@ -210,6 +210,24 @@ def test_a_kernel_follows_a_variable_to_another_tree(ti):
     assert [visited(ti, x) for x in fields] == [[(0,)], [(1,)]]
 
 
+def test_no_activate_is_a_promise_that_is_checked(ti):
+    x = ti.field(ti.i32)
+    blocks = ti.root.pointer(ti.i, 4)
+    blocks.dense(ti.i, 2).place(x)
+
+    @ti.kernel
+    def add(i: ti.i32):
+        ti.no_activate(blocks)
+        x[i] += 1
+
+    x[2] = 5
+    add(3)
+    with pytest.raises(RuntimeError, match="test_sparse.py.*inactive cell of `x`"):
+        add(4)
+        ti.sync()
+    assert x.to_numpy().tolist() == [0, 0, 5, 1, 0, 0, 0, 0]
+
+
 def test_sparse_grid(ti):
     grid = ti.sparse.grid({"position": ti.math.vec2, "mass": ti.f32}, shape=(10, 10))
     grid[1, 2].position[1] = 3

@@ -65,7 +65,7 @@ class WgpuDevice(Device):
 
     def allocate(self, size: int) -> Buffer:
         refusal = DeviceError(f"out of memory: {self.name} cannot allocate {size:,} bytes")
-        if size > self.capabilities.max_buffer_bytes:
+        if size > self._gpu.limits["max-buffer-size"]:
             raise refusal
 
         def create() -> Buffer:
