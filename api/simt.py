@@ -42,7 +42,11 @@ class block:
     @staticmethod
     def sync() -> None:
         """Wait until every thread of the group is here, and see what they have written."""
-        _barrier(fence=True, wait=True)
+        # In a loop, Mesa goes wrong at a barrier that the last group's surplus threads never reach.
+        if len(current("a barrier").loops) > 1 and not _has_warps():
+            lanes.wait(fence=True)
+        else:
+            _barrier(fence=True, wait=True)
 
     @staticmethod
     def mem_sync() -> None:
@@ -78,9 +82,13 @@ class block:
         return cast(block.sync_count_nonzero(predicate == 0) == 0, i32)
 
 
-def _warp() -> lanes.Warp:
+def _has_warps() -> bool:
     device, is_serial = session.current().opened, current("a warp's operation").options.serial
-    return lanes.Warp(device is not None and device.capabilities.subgroup_size == lanes.WIDTH and not is_serial)
+    return device is not None and device.capabilities.subgroup_size == lanes.WIDTH and not is_serial
+
+
+def _warp() -> lanes.Warp:
+    return lanes.Warp(_has_warps())
 
 
 def _shuffle_of(dtype: ScalarName, shuffle: Callable[[Quantity, Quantity], Computed]) -> Any:

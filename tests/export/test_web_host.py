@@ -91,8 +91,7 @@ def test_a_demo_looks_as_it_does_in_its_window(demo, browser, tmp_path):
     assert difference(page, tmp_path, 3, demo_files()[name], *options, blur=16) < allowed
     assert not page.console
     loaded = [tmp_path / "page" / url.rpartition("/")[2].partition("#")[0] for url in page.requests]
-    most = 500_000 if name == "harbour" else 300_000  # it has some fifty shaders
-    assert sum(path.stat().st_size for path in loaded if path.name != "data.js") < most
+    assert sum(path.stat().st_size for path in loaded if path.name != "data.js") < 300_000
     page.tab.close()
 
 

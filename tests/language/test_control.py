@@ -318,6 +318,30 @@ def test_shared_arrays_and_barriers(ti):
     assert votes.to_numpy()[::32].tolist() == [[32, 1, 1], [8, 1, 0], [0, 0, 0], [0, 0, 0]]
 
 
+@pytest.mark.parametrize("count", [20, 37, 64])
+def test_a_barrier_in_a_loop_holds_in_a_group_that_is_not_full(ti, count):
+    x = ti.field(ti.i32, count)
+
+    @ti.kernel
+    def add_the_leaders(rounds: ti.i32):
+        ti.loop_config(block_dim=32)
+        for i in range(count):
+            tile = ti.simt.block.SharedArray((32,), ti.i32)
+            value = i
+            for _ in range(rounds):
+                tile[i % 32] = value
+                ti.simt.block.sync()
+                value += tile[0] + 1
+                ti.simt.block.sync()
+            x[i] = value
+
+    add_the_leaders(3)
+    expected = np.arange(count)
+    for _ in range(3):
+        expected += expected[np.arange(count) // 32 * 32] + 1
+    assert x.to_numpy().tolist() == expected.tolist()
+
+
 def test_nested_loops_over_an_ndarray_and_clamped_indices(ti):
     @ti.kernel
     def run(a: ti.types.ndarray(ti.math.ivec2, boundary="clamp"), far: ti.i32) -> tuple[int, int, int]:

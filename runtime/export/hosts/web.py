@@ -16,7 +16,7 @@ import numpy as np
 from glisk.runtime.export.hosts import outline
 from glisk.runtime.export.hosts.outline import Json
 from glisk.runtime.export.hosts.rendering import folder_of, renderer
-from glisk.runtime.export.hosts.web_bundle import bundle, template_literal
+from glisk.runtime.export.hosts.web_bundle import bundle
 from glisk.runtime.export.kernels import ExportError
 
 TARGETS = ("wgsl",)
@@ -41,26 +41,29 @@ def sources(program: str, manifest: Json, files: Mapping[str, bytes]) -> dict[st
         if task["extensions"]:
             needs = " and ".join(task["extensions"])
             raise ExportError(f"{task['source']}: a page cannot count on {needs}; export without --native")
-    window = manifest.get("window", {})
+    window, shaders = manifest.get("window", {}), {task["file"]: files[task["file"]].decode() for task in tasks}
     context = _types(manifest) | {
         "title": window.get("title") or program,
         "size": window.get("size"),
-        "manifest": json.dumps(manifest, separators=(",", ":"), allow_nan=False),
-        "shaders": {task["file"]: files[task["file"]].decode() for task in tasks},
+        "program": _packed(json.dumps({"manifest": manifest, "shaders": shaders}, allow_nan=False).encode()),
         "data": _packed_data(manifest, files),
         "limits": _raised_limits(manifest),
         "runtime": bundle(_FOLDER / "main.js"),
     }
     # Classic scripts can meet only in a global, and a page may hold several exports.
     context["namespace"] = "glisk_" + hashlib.sha256(json.dumps(context).encode()).hexdigest()[:12]
-    render = renderer(_FOLDER, context, quoted=json.dumps, lines=template_literal)
+    render = renderer(_FOLDER, context, quoted=json.dumps)
     return {name: render(name).encode(errors="replace") for name in _FILES}
+
+
+def _packed(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
 
 
 def _packed_data(manifest: Json, files: Mapping[str, bytes]) -> dict[str, str]:
     """The scalars of each .npy file, deflated and in base 64. Those that are all zeros are left out."""
     raw = {file.name: np.load(io.BytesIO(files[file.name])).tobytes() for file in outline.data_files(manifest, files)}
-    packed = {name: base64.b64encode(zlib.compress(data)).decode() for name, data in raw.items() if data.strip(b"\0")}
+    packed = {name: _packed(data) for name, data in raw.items() if data.strip(b"\0")}
     if (size := sum(map(len, packed.values()))) > _MOST_DATA:
         raise ExportError(
             f"the arrays' starting contents take {size >> 20} MiB in a page, and a browser loads {_MOST_DATA >> 20} at "

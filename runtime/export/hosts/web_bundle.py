@@ -19,7 +19,7 @@ def bundle(entry: Path) -> str:
             return
         text, heading = path.read_text("utf-8"), f"// ---- {path.relative_to(entry.parent).as_posix()}\n"
         if shader:
-            parts[path] = f"{heading}const {shader} = {template_literal(text)};\n"
+            parts[path] = f"{heading}const {shader} = {_template_literal(text)};\n"
             return
         for found in _IMPORT.finditer(text):
             add((path.parent / found["path"]).resolve(), found["shader"])
@@ -29,6 +29,6 @@ def bundle(entry: Path) -> str:
     return "\n".join(parts.values())
 
 
-def template_literal(text: str) -> str:
+def _template_literal(text: str) -> str:
     """A JavaScript string that keeps the text's lines."""
     return "`" + re.sub(r"\\|`|\$(?=\{)", r"\\\g<0>", text).replace("\r", "\\r") + "`"

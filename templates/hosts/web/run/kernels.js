@@ -15,7 +15,7 @@ export class Kernels {
     const tasks = Object.values(manifest.kernels).flatMap((kernel) => kernel.tasks);
     const compile = async (task) => {
       const written = task.bindings.map((binding) => binding.written), uniformBytes = uniformBytesOf(task);
-      const options = { label: task.file, code: sources.get(task.file), entryPoint: task.entry, written, uniformBytes };
+      const options = { label: task.file, code: sources[task.file], entryPoint: task.entry, written, uniformBytes };
       kernels.#shaders.set(task, await memory.commands.shader(options));
     };
     await Promise.all(tasks.map(compile));

@@ -7,7 +7,7 @@ import { Memory } from "./memory.js";
 import { Parameters } from "./parameters.js";
 import { Status } from "./status.js";
 import { compileSteps } from "./steps.js";
-import { inflateAll, parseNames } from "./unpack.js";
+import { inflate, inflateAll, parseNames } from "./unpack.js";
 
 const FRAMES_BETWEEN_CHECKS = 64;
 
@@ -25,7 +25,7 @@ export class Simulation extends EventTarget {
 
   /** `makeViewer`, if given, makes what draws the views, from the commands and the manifest. */
   static async create(exported, { device: givenDevice, makeViewer }) {
-    const manifest = parseNames(exported.manifest);
+    const { manifest, shaders } = parseNames(new TextDecoder().decode(await inflate(exported.program)));
     if (givenDevice) checkLimits(givenDevice, exported.limits);
     const device = givenDevice ?? (await openDevice(exported.limits));
     device.pushErrorScope("out-of-memory");
@@ -34,7 +34,7 @@ export class Simulation extends EventTarget {
     if (await device.popErrorScope()) throw new Error("The GPU has too little memory for this simulation's arrays.");
     const memory = await allocation;
     const [kernels, data, viewer] = await Promise.all([
-      Kernels.create(memory, status, manifest, exported.shaders),
+      Kernels.create(memory, status, manifest, shaders),
       inflateAll(exported.data),
       makeViewer?.(commands, manifest),
     ]);

@@ -11,7 +11,7 @@ export async function inflateAll(files) {
   return new Map(await Promise.all(files.map(async ([name, text]) => [name, await inflate(text)])));
 }
 
-async function inflate(text) {
+export async function inflate(text) {
   const characters = atob(text), packed = new Uint8Array(characters.length);
   for (let i = 0; i < packed.length; i++) packed[i] = characters.charCodeAt(i);
   const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
