@@ -85,9 +85,8 @@ def elements(ti, small):
 
     cells = 32 if small else 256
     solver = MPMSolver(res=(cells,) * 3, use_voxelizer=False)
-    # Eight particles to a cell, a layer at a time: water, and a jelly.
-    corners = np.argwhere(np.ones((cells * 5 // 8,) * 3)) + np.random.default_rng(0).random(((cells * 5 // 8) ** 3, 3))
-    positions = (0.2 + corners / (2 * cells)).astype(np.float32)
+    # Eight particles to a cell, in no order, as its own `add_cube` seeds them: half water, and half a jelly.
+    positions = (0.2 + 5 / 16 * np.random.default_rng(0).random(((cells * 5 // 8) ** 3, 3))).astype(np.float32)
     for part, material in zip(
         np.array_split(positions, 2), (solver.material_water, solver.material_elastic), strict=True
     ):

@@ -26,6 +26,7 @@ from glisk.runtime.export.script.steps import Change, Script
 from glisk.runtime.export.script.tracing import NotTheMainLoop, Wishes
 from glisk.runtime.export.script.values import Refusal
 from glisk.runtime.stream import Line, Memory
+from glisk.transpiler.position import Position
 
 # A script is compared with so many frames of the program; or with two, if they take longer than so many seconds.
 CHECKED_FRAMES, _CHECKING_SECONDS = 6, 10
@@ -98,6 +99,10 @@ class Capture(stream.Consumer):
             self._check.see(command)
         elif isinstance(command, stream.Launch):  # compiled now, since a later `init` may bring other options
             kernel = self.compiler.compile_launch(command)
+            try:
+                kernel.refuse_if_sparse(Position(*command.line))
+            except ExportError as error:
+                self._stop(error)
             self.recorded.append(
                 steps.Launch(kernel, list(command.scalars), command.arrays, command.line, command.seeds)
             )

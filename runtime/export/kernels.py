@@ -47,6 +47,15 @@ class Exported:
     def written(self) -> set[int | ir.Array]:
         return {array.identity for array in self.compiled.written}
 
+    def refuse_if_sparse(self, called_from: ir.Position | None = None) -> None:
+        """The caller's line is the one to show if it is known: the kernel may be Glisk's own, behind `x[i] = 1`."""
+        if any(array.grows for array in self.arrays.values()):
+            what = "this" if called_from else f"`{self.trace.kernel.name}`"
+            raise ExportError(
+                f"{what} uses a sparse field, which cannot be exported: a host has no way to give it more memory",
+                called_from or self.trace.kernel.position,
+            )
+
     def is_argument(self, array: ir.Array) -> bool:
         return array.slot is not None and array.slot not in self.captured
 
@@ -98,12 +107,6 @@ class Compiler:
         return self.compile(traced, declaration.params, declaration.captures.storages)
 
     def compile(self, traced: Trace, params: Sequence[ir.Param], captured: Mapping[int, Memory]) -> Exported:
-        for node in ir.walk(traced.kernel.body):
-            if isinstance(node, ir.Access) and isinstance(node.place.root, ir.Array) and node.place.root.grows:
-                raise ExportError(
-                    f"`{traced.kernel.name}` uses a sparse field, and an export cannot: its host does not grow pools",
-                    node.position or traced.kernel.position,
-                )
         compiled = compile_kernel(traced.kernel, session.current().options, self.target)
         tasks = ((task.shader.source, task.groups) for task in compiled.tasks)
         key = traced.kernel.position, *map(repr, tasks), *(each.name for each in params), *captured.items()

@@ -86,6 +86,7 @@ class Manifest:
         self._companions |= dict.fromkeys(group, group)
 
     def add_kernel(self, kernel: Exported) -> Described:
+        kernel.refuse_if_sparse()
         compiled, position = kernel.compiled, kernel.trace.kernel.position
         if kernel.trace.kernel.is_derived and any(seed in task.params for task in compiled.tasks for seed in ir.SEEDS):
             problem = "this gradient needs the random numbers that its kernel drew, which a host does not keep"

@@ -138,6 +138,7 @@ class VirtualField(NumericField):
             raise NotSupported(f"Glisk does not support setting {self._title} from Python while a tape is open")
 
     def _temporary(self, shape: tuple[int, ...]) -> Any:
+        _check(self)
         return ndarray(user_type(self._element), shape)
 
     def _dense(self) -> Any:
@@ -186,6 +187,8 @@ class VirtualField(NumericField):
         source: Any = other
         if (self.shape, self.element_shape) != (source.shape, source.element_shape):
             raise ShapeError(f"cannot copy {other._title} into {self._title}: the shapes differ")
+        self._refuse_under_a_tape()
+        _check(self)
         _copy(self, other, getattr(other, "offset", (0,) * len(self.shape)))
 
     def _fill(self, value: Any) -> None:
@@ -268,8 +271,18 @@ def _joined(virtual: type, plain: type[NumericField]) -> type[Any]:
     return type(plain.__name__, (plain, virtual), {"__module__": __name__, "__doc__": plain.__doc__})
 
 
+def _check(field: Any) -> None:
+    """Now, so that an error is not blamed on a kernel of Glisk's."""
+    if isinstance(field, VirtualField):
+        field._check_usable()
+        for storage in field._description()[1]:
+            if storage.fate:
+                raise KernelRuntimeError(f"{field._title} {storage.fate}")
+
+
 def active_indices(source: Any) -> NDArray[Any]:
     """A row for each cell that a loop over a field or a block visits, in no order."""
+    _check(source)
     rows = np.zeros((active_count(source), len(source.shape)), np.int32)
     if rows.size:
         _list(source, rows)
@@ -277,6 +290,7 @@ def active_indices(source: Any) -> NDArray[Any]:
 
 
 def scatter(field: NumericField, indices: NDArray[Any], data: NDArray[Any]) -> None:
+    _check(field)
     if len(indices):
         values = ndarray(user_type(field._element), len(indices))
         values.from_numpy(data)

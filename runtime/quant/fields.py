@@ -56,6 +56,8 @@ class QuantField(VirtualField):
             raise ShapeError(f"the components of {self._label} must all be placed in blocks of one shape and kind")
         if all(slot and slot.pack.words for slot in self._slots):
             session.current().unplaced.discard(self)
+        if self not in (listed := getattr(node._parent, "_fields", [])):
+            listed.append(self)
 
     @property
     def _packs(self) -> list[Pack]:
@@ -117,6 +119,9 @@ class _QuantView(ArrayView):
             return _tiled(self._pack.words, self._pack.tile, self._root.starts, names, parallel, group_size)
         words: View = self._pack.words._kernel_view()
         return words.cells(names, parallel, group_size)
+
+    def list_at(self, owner: Indexable, indices: Sequence[Any]) -> Any:
+        return None if self._pack.tile else self._pack.words._kernel_view().list_at(owner, indices)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Pack:
         node.place(words, offset=offset or None)
         self.words = words
         if words._is_virtual:
-            getattr(node, "_fields").remove(words)  # noqa: B009  # `append` takes no value for it
+            getattr(node, "_fields").remove(words)  # noqa: B009  # `append` takes values for the fields in it
 
 
 @dataclass(eq=False)

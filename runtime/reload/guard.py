@@ -23,6 +23,7 @@ _BEGINNINGS = {
     ("glisk.runtime.lifecycle", "reset"): "calls `reset`",
     ("glisk.runtime.sparse.nodes", "SparseNode.__init__"): "declares a sparse block",
     ("glisk.runtime.quant.fields", "quantise"): "makes a quantised field",
+    ("glisk.runtime.quant.fields", "BitpackedFields.__init__"): "packs quantised fields",
     ("glisk.runtime.ui.surface", "Surface.__init__"): "opens a window",
 }
 # What these do to files is loading code, not the program's doing.

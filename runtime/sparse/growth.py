@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -22,6 +23,26 @@ from glisk.transpiler.errors import DeviceError
 _spares: WeakKeyDictionary[Session, dict[int, Buffer]] = WeakKeyDictionary()
 _using_spares = RLock()
 _ZERO = np.zeros(1, np.uint8)
+# Each array's span, and its copy's.
+Copies = list[tuple[Span, Span]]
+
+
+@dataclass(eq=False)
+class _Undoable(stream.Launch):
+    """It copies its arrays only once the consumers have seen it, since one of those waits for CUDA's writes."""
+
+    session: Session
+    copies: Copies
+
+    def run(self) -> None:
+        spares = _spares.setdefault(self.session, {})
+        for k, span in enumerate(sorted((memory.span for memory in self.writes), key=lambda each: -each.size)):
+            if k not in spares or spares[k].size < span.size:
+                spares.pop(k, None)
+                spares[k] = self.device.allocate(span.size)
+            self.device.copy(copy := Span(spares[k], 0, span.size), span)
+            self.copies.append((span, copy))
+        super().run()
 
 
 class Growth:
@@ -42,14 +63,16 @@ class Growth:
         if self._flags not in plan.scratch:  # the code that activates has turned out never to run
             stream.submit(launch)
             return True
-        copies = [] if self._is_repeatable else _set_aside(plan.session, launch)
+        copies: Copies = []
+        if not self._is_repeatable:
+            parts = {each.name: getattr(launch, each.name) for each in fields(launch)}
+            launch = _Undoable(**parts, session=plan.session, copies=copies)
         try:
             stream.submit(launch)
-            full = self._full_pools(plan)
+            self._undo(plan, copies, full := self._full_pools(plan))
         except KeyboardInterrupt:
             self._undo(plan, copies, self._full_pools(plan))
             raise
-        self._undo(plan, copies, full)
         try:
             for pool in full:
                 pool.grow()
@@ -63,24 +86,13 @@ class Growth:
         flags = plan.scratch[self._flags].read(0, len(self._pools), np.dtype(np.int32), checks=False)
         return [pool for flag, held in zip(flags.tolist(), self._pools, strict=True) if flag and (pool := held())]
 
-    def _undo(self, plan: Plan, copies: Sequence[tuple[Span, Span]], full: Sequence[Pool]) -> None:
+    def _undo(self, plan: Plan, copies: Copies, full: Sequence[Pool]) -> None:
         if not full:
             return
         for original, copy in copies:
             plan.device.copy(original, copy)
-        plan.device.fill(plan.scratch[self._flags].span, 0)
         # What was written to the missing blocks went to block 0.
         for structure in {pool.structure for pool in full}:
             for column in (column for pool in structure.pools[1:] for column in pool.columns):
                 column.storage.repeat(0, _ZERO, column.bytes)
-
-
-def _set_aside(session: Session, launch: stream.Launch) -> list[tuple[Span, Span]]:
-    spares, copies = _spares.setdefault(session, {}), []
-    for k, span in enumerate(sorted((memory.span for memory in launch.writes), key=lambda each: -each.size)):
-        if k not in spares or spares[k].size < span.size:
-            spares.pop(k, None)
-            spares[k] = session.device.allocate(span.size)
-        copies.append((span, Span(spares[k], 0, span.size)))
-        session.device.copy(copies[-1][1], span)
-    return copies
+        plan.device.fill(plan.scratch[self._flags].span, 0)

@@ -11,6 +11,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _SMALL_BYTES = 1 << 22
 # The most entries in a table, and in each of the further tables that a larger one is cut into.
 _POINTER_TABLES, _LONE_LIST_TABLES, _LIST_TABLES = (1 << 22, 4096), (1 << 18, 4096), (64, 64)
 _LONE_CHUNK, _CHUNK = 4096, 256
+# Under a mask that lies in no pool, a loop over this many cells first lists what is active.
+_FEWEST_LISTED = 1 << 16
 
 
 class Growing(Contents):
@@ -122,6 +125,14 @@ class Column:
         return self.level.cells // self.level.sparse.cells
 
 
+class Listing(NamedTuple):
+    """Room in the root's record for a count, and then a list: of a mask's active cells, or its words with any."""
+
+    start: int
+    most: int
+    is_of_cells: bool
+
+
 class Level:
     """A block as the user declared it. The topmost stands for all the dense ones above the first that is sparse."""
 
@@ -145,6 +156,8 @@ class Level:
         if kind == "dynamic":
             self.chunk = min(self.count, _LONE_CHUNK if self.is_lone else min(chunk_size or _CHUNK, _CHUNK))
             tables = _LONE_LIST_TABLES if self.is_lone else _LIST_TABLES
+            if above > 8 and self.count > self.chunk * tables[0]:  # of many long lists, most are empty
+                tables = min(tables[0], 4), tables[1]
         # The pools whose tables lead to its cells, the last being its own.
         self.hops: list[Pool] = []
         for fanout in _fanouts(-(-self.count // self.chunk), *tables) if kind in ("pointer", "dynamic") else ():
@@ -153,6 +166,7 @@ class Level:
         # Where its cells lie, and how many are in a block there.
         self.pool = pool
         self.cells: int = self.chunk if self.hops else above * self.count
+        self.listing: Listing | None = None
 
     @property
     def words(self) -> int:
@@ -236,6 +250,11 @@ class Structure:
             raise KernelRuntimeError("this block's FieldsBuilder is not finalized: call its `finalize()` first")
         if not self.is_used:
             self.is_used, self.header = True, self.root.reserve(2 * len(self.pools))
+            for level in (each for each in self.top.neighbours() if each.kind == "bitmasked"):
+                if (cells := max(each.cells for each in level.neighbours() if each.sparse is level)) >= _FEWEST_LISTED:
+                    is_of_cells = level.count < 32 or cells >= 16 * level.cells
+                    most = level.cells if is_of_cells else level.cells // level.count * level.words
+                    level.listing = Listing(self.root.reserve(1 + most), most, is_of_cells)
             for pool in self.pools:
                 pool.start()
 

@@ -149,7 +149,7 @@ def _items(given: Any, node: Any, value: Any) -> list[tuple[Any, Any]]:
     """Each field, with its part of the value."""
     if isinstance(given, Field):
         return [(given, given._type.cast(value) if isinstance(given, StructField) else value)]
-    fields = node._fields or node._parent._fields
+    fields = (node if node._kind == "dynamic" else node._parent)._fields
     parts = [value] if len(fields) == 1 and not isinstance(value, Struct) else _leaves(value)
     if len(parts) != len(fields):
         raise KernelTypeError(f"the list has {len(fields)} fields, but the item has {len(parts)} parts")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from glisk.runtime.sparse.layout import CAPACITY, COUNT, LISTED, OWNER, Level, Pool, Structure
+from glisk.runtime.sparse.layout import CAPACITY, COUNT, LISTED, OWNER, Level, Listing, Pool, Structure
 from glisk.runtime.sparse.walks import ROOT, ZERO, Cell, Walker
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Place, Value, ops
@@ -35,9 +35,37 @@ class Sweeper(Walker):
     def _listed(self, pool: Pool, number: Value) -> Value:
         return self.b.load(self.word(pool, number, LISTED)).label("block")
 
+    def _list_mask(self, mask: Level, listing: Listing) -> Value:
+        b, count = self.b, self.word(mask.pool, ZERO, listing.start)
+        b.store(count, ZERO)
+        with self._parallel("group", ir.integer(listing.most)) as group:
+            if listing.is_of_cells:
+                (is_wanted,) = self.is_marked(mask, *self.up(mask, Cell(ZERO, group)))
+            else:
+                is_wanted = b.op(ops.NE, b.load(self.word(mask.pool, ZERO, mask.start, group)), 0)
+            with b.when(is_wanted):
+                b.store(self.word(mask.pool, ZERO, listing.start + 1, b.atomic(ops.ADD, count, ir.integer(1))), group)
+        return b.load(count)
+
+    def _under_mask(self, target: Level, listing: Listing, item: Value) -> tuple[Cell, list[Value]]:
+        """An iteration's cell, and any test of whether there is one: a mask's last word has bits to spare."""
+        b, mask = self.b, target.sparse
+        number, inner = self.split(item, each := target.cells // mask.cells)
+        number, bit = self.split(number, 1 if listing.is_of_cells else 32)
+        group = b.load(self.word(mask.pool, ZERO, listing.start + 1, number))
+        if listing.is_of_cells or mask.count % 32 == 0:
+            return Cell(ZERO, self.join(group if listing.is_of_cells else self.join(group, 32, bit), each, inner)), []
+        above, word = self.split(group, mask.words)
+        own = self.join(word, 32, bit)
+        local = self.join(above, mask.count, b.op(ops.MIN, own, mask.count - 1))
+        return Cell(ZERO, self.join(local, each, inner)), [b.op(ops.LT, own, mask.count)]
+
     def prepare(self, level: Level) -> Value:
         """How many iterations a loop over the level's cells takes. Those that are activated later are left out."""
         b, pool = self.b, level.pool
+        if listing := level.sparse.listing:
+            each = level.cells // level.sparse.cells * (1 if listing.is_of_cells else 32)
+            return b.op(ops.MUL, self._list_mask(level.sparse, listing), each)
         if pool.parent is None:
             return ir.integer(level.cells)
         if level.is_lone:
@@ -50,11 +78,12 @@ class Sweeper(Walker):
         b = self.b
         if target.is_lone:
             return self.down(target, ROOT, item), [item], b.all_of([])
-        found = Cell(ZERO, item)
+        listing = target.sparse.listing
+        found, tests = self._under_mask(target, listing, item) if listing else (Cell(ZERO, item), [])
         if target.pool.parent:
             number, local = self.split(item, target.cells)
             found = Cell(self._listed(target.pool, number), local)
-        cell, tests = found, []
+        cell = found
         coordinates: dict[int, Value] = dict.fromkeys(target.extents, ZERO)
         for level in target.path[::-1]:
             cell, number = self.up(level, cell)

@@ -22,6 +22,7 @@ TINY = {
     "_LIST_TABLES": (2, 2),
     "_LONE_LIST_TABLES": (2, 2),
     "_LONE_CHUNK": 3,
+    "_FEWEST_LISTED": 0,
 }
 
 

@@ -228,6 +228,16 @@ def test_no_activate_is_a_promise_that_is_checked(ti):
     assert x.to_numpy().tolist() == [0, 0, 5, 1, 0, 0, 0, 0]
 
 
+@pytest.mark.parametrize(("mask", "inner"), [(1000, 2), (1024, 1), (50, 40)])
+def test_a_loop_under_a_large_mask(ti, mask, inner):
+    x = ti.field(ti.i32)
+    ti.root.dense(ti.i, 70).bitmasked(ti.i, mask).dense(ti.i, inner).place(x)
+    chosen = [0, 31, 32, mask - 1, mask, 70 * mask - 1]
+    for cell in chosen:
+        x[cell * inner] = 1
+    assert visited(ti, x) == [(cell * inner + k,) for cell in chosen for k in range(inner)]
+
+
 def test_sparse_grid(ti):
     grid = ti.sparse.grid({"position": ti.math.vec2, "mass": ti.f32}, shape=(10, 10))
     grid[1, 2].position[1] = 3

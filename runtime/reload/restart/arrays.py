@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime import stream
+from glisk.runtime import session, stream
 from glisk.runtime.arrays.fields import NumericField
 from glisk.runtime.arrays.numeric import NumericArray
 from glisk.runtime.arrays.storage import Storage
@@ -59,6 +59,7 @@ class Overwritten(stream.Consumer):
 def saved(array: Array) -> SavedArray | SavedCells:
     if not isinstance(array, VirtualField):
         return SavedArray.of(array)
+    session.current().unplaced.clear()  # what an abandoned edit has made would stop the kernels that read it
     return SavedCells(_outline(array), *array._active_cells(), array._state())
 
 
