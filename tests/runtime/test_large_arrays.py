@@ -1,10 +1,15 @@
 """Arrays that are larger than one binding. Most tests pretend that a binding is small."""
 
+import math
+
 import numpy as np
 import pytest
 
 from glisk.runtime import session
+from glisk.transpiler.lower import windows
 from glisk.transpiler.target import Capabilities
+from tests.differential.programs import sample
+from tests.differential.test_programs import agree
 
 LIMIT = 4096
 
@@ -89,3 +94,16 @@ def test_more_windows_than_bindings_are_refused(ti):
 
     with pytest.raises(ti.GliskError, match="test_large_arrays.py.*needs 40 bindings.*`wide`"):
         count()
+
+
+def test_random_kernels_with_their_fields_in_halves(monkeypatch):
+    split = []
+
+    def half(array, compilation):
+        size, unit = windows._bytes(array), math.lcm(256, array.element.size * array.element.scalar.numpy.itemsize)
+        split.append(array.slot is not None and size > unit)
+        return -(-size // (2 * unit)) * unit if split[-1] else size
+
+    monkeypatch.setattr(windows, "binding_bytes", half)
+    agree(sample(6, "windows"), ["gpu-like"])
+    assert any(split)

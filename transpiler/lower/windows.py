@@ -24,12 +24,15 @@ _MOST = 2**31 - 1
 def split_large_arrays(task: ir.Task, compilation: Compilation) -> ir.Task:
     if compilation.assumptions.scalars is None:  # an export's host binds every array whole
         return task
-    limit = compilation.capabilities.max_buffer_bytes // _PADDING * _PADDING
-    roots = access.effects(task.body).roots
-    windows = {x: _windows(x, limit, task) for x in roots if isinstance(x, ir.Array) and _bytes(x) > limit}
+    arrays = (root for root in access.effects(task.body).roots if isinstance(root, ir.Array))
+    windows = {x: _windows(x, limit, task) for x in arrays if _bytes(x) > (limit := binding_bytes(x, compilation))}
     if not windows:
         return task
     return task.with_body(remove_dead_code(_Splitter(windows, compilation.fast_math).block(task.body)))
+
+
+def binding_bytes(array: ir.Array, compilation: Compilation) -> int:
+    return compilation.capabilities.max_buffer_bytes // _PADDING * _PADDING
 
 
 def _bytes(array: ir.Array) -> int:
