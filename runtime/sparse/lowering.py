@@ -41,6 +41,12 @@ class SparseLowering(Usage):
 
     def for_gradient(self, kernel: ir.Kernel) -> ir.Kernel:
         """It draws up its own lists of blocks."""
+        if any(level.structure in self.activated for level in self.looped):
+            raise NotSupported(
+                "this kernel loops over cells and may activate more, so its `grad` cannot tell which it visited\n"
+                "Call it inside `ti.ad.Tape`.",
+                kernel.position,
+            )
         for node in ir.walk(kernel.body):
             if isinstance(node, ir.Access) and isinstance(root := node.place.root, ir.Array):
                 if root.grows and root.slot is None:

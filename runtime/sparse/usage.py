@@ -34,8 +34,9 @@ class Usage(Lowering):
         self.twinned: set[Column] = set()
         self.indices: set[ir.Array] = set()
         self.visits: list[Visit] = []
-        # The structures that the kernel looks at the activity of, and those that it deactivates in.
+        # The structures that the kernel looks at the activity of, and those that it may change.
         self.observed: set[Structure] = set()
+        self.activated: set[Structure] = set()
         self.deactivated: dict[Structure, None] = {}
         # The levels that it loops over, and those that it has promised not to activate.
         self.looped: dict[Level, None] = {}

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, Protocol
 
-from glisk.runtime.sparse.layout import CAPACITY, OWNER, Column, Level, Pool
+from glisk.runtime.sparse.layout import CAPACITY, OWNER, Column, Level, Pool, Structure
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.builder import Builder
@@ -33,6 +33,8 @@ ROOT = Cell(ZERO, ZERO)
 
 
 class Arrays(Protocol):
+    activated: set[Structure]
+
     def index(self, pool: Pool) -> ir.Array: ...
 
     def column(self, column: Column) -> ir.Array: ...
@@ -140,6 +142,7 @@ class Walker:
         b, cell = self.b, ROOT
         if target.sparse.parent is None:
             return
+        self.arrays.activated.add(target.structure)
         with b.when(b.op(ops.NOT, self.find_active(target, coordinates)[1])), ExitStack() as found:
             for level, number in self.numbers(target, coordinates):
                 if level.kind == "bitmasked":

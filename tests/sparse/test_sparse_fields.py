@@ -125,7 +125,7 @@ def test_a_pool_that_cannot_grow_raises_and_the_call_has_no_effect(ti, monkeypat
             x[1024 * i] += 1
 
     spread(3)
-    with pytest.raises(ti.DeviceError, match="(?s)test_sparse.py.*`heat`.*outgrown.*no effect"):
+    with pytest.raises(ti.DeviceError, match="(?s)test_sparse_fields.py.*`heat`.*outgrown.*no effect"):
         spread(1000)
     monkeypatch.undo()
     assert (calls[None], x.to_numpy().sum()) == (1, 3)
@@ -141,7 +141,7 @@ def test_a_full_list_raises_and_counts_only_what_it_holds(ti):
             ti.append(items.parent(), row, 7)
 
     push(1, 3)
-    with pytest.raises(RuntimeError, match="test_sparse.py.*list is full.*8 items"):
+    with pytest.raises(RuntimeError, match="test_sparse_fields.py.*list is full.*8 items"):
         push(0, 20)
         ti.sync()
     assert items.to_numpy().T.tolist() == [[7] * 8, [7] * 3 + [0] * 5]
@@ -190,7 +190,7 @@ def test_a_write_out_of_bounds_raises_and_the_others_are_kept(ti):
         for step in ti.static(range(4)):
             x[i + step] += 1
 
-    with pytest.raises(ti.GliskError, match=r"test_sparse.py.*index \(8,\) is out of bounds for `x`"):
+    with pytest.raises(ti.GliskError, match=r"test_sparse_fields.py.*index \(8,\) is out of bounds for `x`"):
         smear(5)
         ti.sync()
     assert x.to_numpy().tolist() == [0] * 5 + [1] * 3
@@ -222,7 +222,7 @@ def test_no_activate_is_a_promise_that_is_checked(ti):
 
     x[2] = 5
     add(3)
-    with pytest.raises(RuntimeError, match="test_sparse.py.*inactive cell of `x`"):
+    with pytest.raises(RuntimeError, match="test_sparse_fields.py.*inactive cell of `x`"):
         add(4)
         ti.sync()
     assert x.to_numpy().tolist() == [0, 0, 5, 1, 0, 0, 0, 0]
@@ -325,6 +325,25 @@ def test_gradients_reach_the_active_cells(ti, kind):
     assert (x.grad.to_numpy() == expected).all()
 
 
+def test_only_a_tape_knows_what_a_loop_visited_before_more_was_activated(ti):
+    x, loss = ti.field(ti.f32, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
+    mask = ti.root.bitmasked(ti.i, 1 << 16)
+    mask.place(x)
+
+    @ti.kernel
+    def spread():
+        for i in x:
+            loss[None] += x[i] + 3 * x[0]
+        ti.activate(mask, 1000)
+
+    x[0] = 1
+    with ti.ad.Tape(loss):
+        spread()
+    assert (x.grad[0], x.grad[1000]) == (4, 0)
+    with pytest.raises(ti.GliskError, match="test_sparse_fields.py.*cannot tell which it visited"):
+        spread.grad()
+
+
 def test_what_is_refused(ti, tmp_path):
     x, loss = ti.field(ti.f32, needs_grad=True), ti.field(ti.f32, (), needs_grad=True)
     ti.root.pointer(ti.i, 4).dense(ti.i, 2).place(x)
@@ -339,16 +358,16 @@ def test_what_is_refused(ti, tmp_path):
         ti.deactivate(x.parent(), 1)
 
     square()
-    with pytest.raises(ti.GliskError, match="test_sparse.py.*gradient of a kernel that may take a block"):
+    with pytest.raises(ti.GliskError, match="test_sparse_fields.py.*gradient of a kernel that may take a block"):
         square.grad()
     with (
-        pytest.raises(ti.GliskError, match="test_sparse.py.*gradient of a kernel that may take a block"),
+        pytest.raises(ti.GliskError, match="test_sparse_fields.py.*gradient of a kernel that may take a block"),
         ti.ad.Tape(loss),
     ):
         square()
-    with pytest.raises(ti.GliskError, match="test_sparse.py.*`square` uses a sparse field"):
+    with pytest.raises(ti.GliskError, match="test_sparse_fields.py.*`square` uses a sparse field"):
         ti.export(tmp_path, square)
-    with pytest.raises(ti.GliskError, match="test_sparse.py.*needs a pointer, bitmasked or dynamic block"):
+    with pytest.raises(ti.GliskError, match="test_sparse_fields.py.*needs a pointer, bitmasked or dynamic block"):
         misuse()
     with pytest.raises(ti.GliskError, match="no block above it"):
         ti.root.dense(ti.i, 2).dynamic(ti.i, 4)

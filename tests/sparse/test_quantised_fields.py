@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.sparse import packed
-from tests.sparse.test_sparse import VERSION_2, device_bytes
+from tests.sparse.test_sparse_fields import VERSION_2, device_bytes
 
 
 @pytest.mark.parametrize("seed", range(8))
