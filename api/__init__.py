@@ -23,7 +23,9 @@ if _typing.TYPE_CHECKING:  # These load on first use.
     from glisk.runtime.program.program import program
     from glisk.runtime.quant import BitpackedFields
     from glisk.runtime.sparse import activate, append, deactivate, is_active, length, sparse
+    from glisk.runtime.textures import Texture
     from glisk.runtime.ui.gui import GUI, hex_to_rgb, rgb_to_hex
+    from glisk.transpiler.frontend.values.textures import Format
     from glisk.transpiler.library import eig, polar_decompose, randn, solve, svd, sym_eig
 else:
 
@@ -40,7 +42,7 @@ else:
 __all__ = [
     "ad", "algorithms", "aot", "graph", "lang", "linalg", "math", "profiler", "simt", "tools", "types", "ui",
     "save", "load", "CheckpointError", "export", "DeviceCapability", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
-    "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields",
+    "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields", "Format", "Texture",
     "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
 ]  # fmt: skip
 __all__ += _core.__all__

@@ -78,6 +78,7 @@ _LAZY = {
     **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
     **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "sparse"), "glisk.runtime.sparse"),
     "BitpackedFields": "glisk.runtime.quant",
+    **dict.fromkeys(("Format", "Texture"), "glisk.runtime.textures"),
     "DeviceCapability": "glisk.aot",
     "export": "glisk.runtime.export",
     "program": "glisk.runtime.program.program",

@@ -4,6 +4,5 @@ from glisk.runtime.left_out import LeftOut
 
 _FEATURES = {
     "meshes": "Mesh MeshInstance mesh_local mesh_patch_idx",
-    "textures": "Format Texture",
 }
 NAMES = {name: LeftOut(f"ti.{name}", feature) for feature, names in _FEATURES.items() for name in names.split()}

@@ -31,6 +31,7 @@ from glisk.runtime.files import replacing
 from glisk.runtime.launch.kernel import BoundKernel, Kernel
 from glisk.runtime.launch.virtual import VirtualField
 from glisk.runtime.left_out import LeftOut
+from glisk.runtime.textures import Texture
 from glisk.transpiler.errors import refuse
 from glisk.transpiler.frontend.values.annotations import Template
 
@@ -158,6 +159,8 @@ def _example(value: Any) -> Any:
     """An array only shows a type, so one that is given twice must not count as the same."""
     if isinstance(value, np.ndarray):
         return np.empty_like(value)
+    if isinstance(value, Texture):
+        return Texture(value.fmt, value.shape)
     return value.get_type() if isinstance(value, Ndarray) else value
 
 

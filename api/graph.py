@@ -24,6 +24,9 @@ class ArgKind(enum.Enum):
     SCALAR, MATRIX, NDARRAY, TEXTURE, RWTEXTURE = range(5)
 
 
+_TEXTURES = (ArgKind.TEXTURE, ArgKind.RWTEXTURE)
+
+
 @dataclass(frozen=True, init=False)
 class Arg:
     """What a graph is given under `name`: a scalar, a vector or matrix, or an ndarray with `ndim` axes of `dtype`."""
@@ -59,7 +62,7 @@ class Arg:
     def __str__(self) -> str:
         if self.tag is ArgKind.NDARRAY:
             return f"a {self.ndim}-D ndarray of {self.element}"
-        return "a texture" if self.element is None else f"a value of type {self.element}"
+        return f"a {self.ndim}-D texture" if self.tag in _TEXTURES else f"a value of type {self.element}"
 
 
 class Dispatch(NamedTuple):
@@ -101,13 +104,15 @@ def _check_against(parameter: Any, argument: object) -> None:
     if argument.tag is ArgKind.NDARRAY and isinstance(parameter, ArrayParameter):
         assert argument.element is not None and argument.ndim is not None
         return parameter._check(ArrayKind(argument.element, argument.ndim))
-    if isinstance(parameter, MatrixParameter):
+    if isinstance(parameter, ArrayParameter):
+        fits = argument.tag in _TEXTURES and getattr(parameter.annotation, "num_dimensions", None) == argument.ndim
+    elif isinstance(parameter, MatrixParameter):
         element = tensor(parameter.component.scalar, parameter.shape)
         fits = argument.tag is ArgKind.MATRIX and argument.element is element
     elif isinstance(parameter, ScalarParameter):
         fits = argument.tag is ArgKind.SCALAR and argument.element is parameter.scalar
     else:
-        fits = argument.tag not in (ArgKind.SCALAR, ArgKind.MATRIX) and not isinstance(parameter, ArrayParameter)
+        fits = argument.tag not in (ArgKind.SCALAR, ArgKind.MATRIX)
     if not fits:
         raise parameter.refusal(f"is not annotated to take `{argument.name}`, which is {argument}")
 

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from glisk._paths import stand_for
-from glisk.runtime.left_out import LeftOut
 from glisk.transpiler.frontend.values import annotations as _annotations
 from glisk.transpiler.frontend.values.datatypes import CompoundType as CompoundType
 from glisk.transpiler.frontend.values.datatypes import DataType, MatrixType, matrix, vector
@@ -46,12 +45,14 @@ real_types = [f16, f32, f64, float]
 integer_types = [i8, i16, i32, i64, u1, u8, u16, u32, u64, int, bool]
 all_types = real_types + integer_types
 
-texture = LeftOut("ti.types.texture", "textures")
-rw_texture = LeftOut("ti.types.rw_texture", "textures")
 sparse_matrix_builder: Any = _annotations.TripletList
+_TEXTURE_TYPES = {"texture": "TextureType", "rw_texture": "RWTextureType"}
+_TEXTURE_TYPES |= {name: name for name in _TEXTURE_TYPES.values()}
 
 
 def __getattr__(name: str) -> Any:
+    if name in _TEXTURE_TYPES:
+        return getattr(import_module("glisk.transpiler.frontend.values.textures"), _TEXTURE_TYPES[name])
     if name != "quant":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return import_module("glisk.runtime.quant.types")

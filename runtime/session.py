@@ -21,7 +21,7 @@ from glisk.transpiler.frontend.trace import Compiling
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
-from glisk.transpiler.shader import Shader
+from glisk.transpiler.shader import Sampler, Shader
 from glisk.transpiler.target import METAL, Capabilities
 
 if TYPE_CHECKING:
@@ -70,7 +70,9 @@ class Session:
         # How often `forget_launches` has been called.
         self.moves = 0
         self.compile_seconds = 0.0
-        self._programs: WeakValueDictionary[tuple[str, bool], Program] = WeakValueDictionary()
+        self._programs: WeakValueDictionary[tuple[str, bool, tuple[Sampler, ...], tuple[int, ...]], Program] = (
+            WeakValueDictionary()
+        )
 
     @cached_property
     def device(self) -> Device:
@@ -84,7 +86,7 @@ class Session:
     def programs(self, shaders: Iterable[Shader]) -> list[Program]:
         """The shaders, compiled. The driver never sees a text that a live kernel has already given it."""
         start, Compiling.since = Compiling.since or time.perf_counter(), None
-        keyed = [((shader.source, shader.fast_math), shader) for shader in shaders]
+        keyed = [((each.source, each.fast_math, each.samplers, each.written_textures), each) for each in shaders]
         known = {key: program for key, _ in keyed if (program := self._programs.get(key))}
         missing = {key: shader for key, shader in keyed if key not in known}
         known.update(zip(missing, self.device.compile(list(missing.values())), strict=True))

@@ -62,10 +62,12 @@ class Specialisation:
     def read(self) -> frozenset[int | ir.Array]:
         """The identity of each array whose contents may matter to a launch."""
         from glisk.transpiler.analysis.access import effects
+        from glisk.transpiler.lower.sampling import sampled
 
+        textures = (array for task in self.compiled.unscheduled for array in sampled(task.body))
         roots = (root for task in self.compiled.unscheduled for root in effects(task.body).reads)
         scratch = (array for array in self.compiled.arrays.values() if array.slot is None)
-        return frozenset(root.identity for root in (*roots, *scratch) if isinstance(root, ir.Array))
+        return frozenset(root.identity for root in (*roots, *textures, *scratch) if isinstance(root, ir.Array))
 
     @cached_property
     def written(self) -> frozenset[int | ir.Array]:

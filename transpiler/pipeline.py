@@ -28,6 +28,7 @@ from glisk.transpiler.lower.random import lower_random
 from glisk.transpiler.lower.reports import lower_reports
 from glisk.transpiler.lower.roll import roll_tensors
 from glisk.transpiler.lower.rounding import pin_rounding
+from glisk.transpiler.lower.sampling import choose_filtering
 from glisk.transpiler.lower.slices import slice_serial_task
 from glisk.transpiler.lower.windows import split_large_arrays
 from glisk.transpiler.lower.wrapping import wrap_integers
@@ -98,6 +99,7 @@ def _all(kind: type[U], units: Sequence[Unit]) -> list[U]:
 # fmt: off
 OPTIMISING = (
     Pass("random",     Stage.SEEDED,   each(ir.Task, lower_random)),
+    Pass("sampling",   Stage.SEEDED,   each(ir.Task, choose_filtering)),
     Pass("nans",       Stage.SEEDED,   each(ir.Task, add_nan_checks)),
     Pass("reroll",     Stage.SEEDED,   each(ir.Task, reroll)),
     Pass("checks",     Stage.SEEDED,   each(ir.Task, add_checks)),

@@ -14,6 +14,16 @@ class Uniform:
     dtype: str
 
 
+@dataclass(frozen=True)
+class Sampler:
+    """Filters a copy of the array in `buffer`, whose scalars are "u8", "u16", "f16" or "f32"."""
+
+    buffer: int
+    dtype: str
+    channels: int
+    shape: tuple[int, ...]
+
+
 def packing(uniforms: Iterable[Uniform]) -> struct.Struct:
     """The uniforms as the naturally aligned members of a struct. A count of zero pads its end as C does."""
     return struct.Struct("".join(_STRUCT_CODES[uniform.dtype] for uniform in uniforms) + "0q")
@@ -48,3 +58,7 @@ class Shader:
     shared_bytes: int = 0
     # The buffers that it may write.
     written: frozenset[int] = frozenset()
+    # Only in OpenGL's GLSL, where sampler k is at texture unit k.
+    samplers: tuple[Sampler, ...] = ()
+    # The written buffers that hold a texture.
+    written_textures: tuple[int, ...] = ()

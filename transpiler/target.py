@@ -72,6 +72,8 @@ class Capabilities:
     software: bool = False
     # The driver silently abandons a thread's loops after this many iterations; 0 if it never does.
     loop_limit: int = 0
+    # The longest side of a texture that the device will filter, for one, two and three axes.
+    max_texture: tuple[int, ...] = (0, 0, 0)
 
 
 class Fault(enum.Flag):
@@ -102,7 +104,7 @@ class Target:
     policy: Policy = policy.GPU
     faults: Fault = Fault.NONE
 
-    def having(self, **capabilities: int) -> Target:
+    def having(self, **capabilities: object) -> Target:
         """The same, but for these capabilities."""
         return replace(self, capabilities=replace(self.capabilities, **capabilities))  # type: ignore[arg-type]
 

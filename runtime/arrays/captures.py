@@ -71,6 +71,12 @@ class Captures:
     def refuse_gradient(self, deed: str, position: ir.Position | None) -> None:
         self.no_gradient = self.no_gradient or (deed, position)
 
+    def texture_view(self, array: ir.Array) -> Any:
+        from glisk.transpiler.frontend.values.textures import TextureView
+
+        self.refuse_gradient(f"uses a texture, `{array.name}`", None)
+        return TextureView(array)
+
     def lowered(self, kernel: ir.Kernel) -> ir.Kernel:
         for kind in sorted(self.lowerings, key=lambda each: each.order):
             kernel = self.lowerings[kind].lower(kernel)
@@ -87,7 +93,9 @@ class Captures:
             storage.check_alive()
             slot = self.next_slot() if slot is None else slot
             extents = tuple(map(ir.integer, contents.shape))
-            self.arrays[storage] = ir.Array(contents.type, name, extents, slot, grows=contents.grows)
+            self.arrays[storage] = ir.Array(
+                contents.type, name, extents, slot, grows=contents.grows, texture=contents.texture
+            )
             self.storages[slot] = storage
         return self.arrays[storage]
 

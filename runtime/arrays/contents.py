@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from glisk.runtime import session, stream
 from glisk.runtime.arrays.shapes import HostIndexError, host_indices
 from glisk.runtime.arrays.storage import Storage
+from glisk.transpiler.ir import Texture
 from glisk.transpiler.ir.types import ArrayType
 
 # Up to this many, NumPy interleaves planes several times as fast one by one.
@@ -24,6 +25,7 @@ class Contents:
 
     # As `ir.Array.grows`.
     grows = False
+    texture: Texture | None = None
 
     def __init__(self, storage: Storage, type: ArrayType, shape: tuple[int, ...], component: int | None = None) -> None:
         self.storage, self.type, self.shape, self.component = storage, type, shape, component

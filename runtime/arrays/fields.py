@@ -30,6 +30,7 @@ from glisk.transpiler.errors import (
     KernelRuntimeTypeError,
     KernelSyntaxError,
     NotSupported,
+    refuse,
 )
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Template
@@ -98,6 +99,11 @@ class Field(Holdable):
     def from_torch(self, arr: Any) -> None:
         raise NotImplementedError
 
+    def to_paddle(self, *arguments: Any, **options: Any) -> NoReturn:
+        refuse("Paddle's tensors: go by way of `to_numpy` and `from_numpy`")
+
+    from_paddle = to_paddle
+
     def _place(self, node: SNode) -> None:
         raise NotImplementedError
 
@@ -148,7 +154,7 @@ class NumericField(NumericArray, Field):
 
     def _allocate(self) -> Contents:
         node = self._placed = self._node
-        planar = None if self._layout is None else self._layout is Layout.SOA
+        planar = None if self._layout in (None, Layout.NULL) else self._layout is Layout.SOA
         array_type = ArrayType.for_field(self._element, node.shape, node._offset, node._order, planar)
         if (model := self._primal and self._primal._allocated) and model.shape == node.shape:
             array_type = model.type if model.type.starts == array_type.starts else array_type

@@ -25,6 +25,7 @@ from glisk.transpiler.frontend.values.annotations import NDArray
 from glisk.transpiler.frontend.values.arrays import View
 from glisk.transpiler.frontend.values.datatypes import MatrixType
 from glisk.transpiler.frontend.values.scalars import InvalidType
+from glisk.transpiler.ir import Texture
 from glisk.transpiler.ir.types import ArrayType, Numeric
 from glisk.transpiler.public import public
 from glisk.transpiler.target import Capabilities
@@ -42,6 +43,7 @@ class ArrayKind(NamedTuple):
     has_grad: bool = False
     # As `ir.Array.most_bytes`.
     most_bytes: int = 0
+    texture: Texture | None = None
 
 
 def most_bytes(shape: Sequence[int], size: int) -> int:

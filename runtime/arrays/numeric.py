@@ -31,10 +31,11 @@ class NotIterable(KernelSyntaxError, TypeError, NotImplementedError):
 
 @public("glisk")
 class Layout(enum.Enum):
-    """Whether an element's components lie side by side (AOS), or each in a plane of its own (SOA)."""
+    """Whether an element's components lie side by side (AOS), or each in a plane of its own (SOA). NULL is neither."""
 
     AOS = 0
     SOA = 1
+    NULL = 2
 
 
 class View(NamedTuple):

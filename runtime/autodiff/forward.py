@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from glisk.runtime.autodiff.steps import Task
 from glisk.runtime.autodiff.timeline import Scalars
 from glisk.runtime.launch.plan import Plan
 from glisk.transpiler import ir
-from glisk.transpiler.errors import KernelRuntimeError
+from glisk.transpiler.errors import KernelRuntimeError, refuse
 from glisk.transpiler.public import public
 
 
@@ -89,4 +89,12 @@ class FwdMode:
         self._tangents.close()
         self._tangents.release()
         if not any(each is self.param for each in self._losses):
-            self.param.dual.fill(0)
+            self.clear_seed()
+
+    def clear_seed(self) -> None:
+        self.param.dual.fill(0)
+
+    def insert(self, *arguments: object) -> NoReturn:
+        refuse("switching a kernel to or from forward mode by hand: entering and leaving the block does that")
+
+    recover_kernels = insert

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from glisk.runtime import session, stream
 from glisk.runtime.arrays import twins
@@ -71,6 +71,9 @@ class Tape:
             self.grad()
         elif kind is not None:
             self._release()
+
+    def insert(self, func: object, args: object) -> NoReturn:
+        refuse("adding a call to a tape by hand: call the kernel in its block")
 
     def grad(self) -> None:
         """Go back through the calls. Leaving the block does that, unless there is no `loss`."""

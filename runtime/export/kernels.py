@@ -79,9 +79,10 @@ class Compiler:
             raise ExportError(
                 f"a native export is for this device, and {device.name} does not run {self.language.name}"
             )
+        target = device.target.having(max_texture=general.capabilities.max_texture)  # no host has samplers
         if device.capabilities.software:  # the export is for a GPU that has this driver's features
-            return replace(device.target.as_gpu().having(loop_limit=0), language=self.language, faults=general.faults)
-        return replace(device.target, language=self.language)
+            return replace(target.as_gpu().having(loop_limit=0), language=self.language, faults=general.faults)
+        return replace(target, language=self.language)
 
     def compile_launch(self, launch: Launch) -> Exported:
         code = launch.code

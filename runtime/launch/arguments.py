@@ -87,9 +87,8 @@ class Declaration:
         elif source < slot:
             array = self.arrays[source]
         else:
-            array = ir.Array(
-                ArrayType(kind.element, (None,) * kind.ndim), name, extents, slot, most_bytes=kind.most_bytes
-            )
+            type = ArrayType(kind.element, (None,) * kind.ndim)
+            array = ir.Array(type, name, extents, slot, most_bytes=kind.most_bytes, texture=kind.texture)
         self.arrays.append(array)
         return array
 
@@ -244,6 +243,8 @@ class ArrayParameter(Parameter):
             self._collect_foreign(argument, call)
 
     def _collect_foreign(self, argument: Any, call: Call) -> None:
+        if problem := self.annotation._objection(None):
+            raise self.refusal(f"{problem}, not {_show(argument)}")
         try:
             arrays = foreign_arrays(argument)
         except TypeError as error:
@@ -268,6 +269,8 @@ class ArrayParameter(Parameter):
     def collect_type(self, argument: Any, call: Call) -> None:
         if not isinstance(argument, NDArray):
             return self.collect(argument, call)
+        if argument._objection(None):
+            raise self.refusal("needs a `ti.Texture` itself, which no type can stand for")
         dtype, ndim = argument.dtype, argument.ndim
         shape = dtype.get_shape() if isinstance(dtype, MatrixType) else ()
         scalar = dtype.dtype if isinstance(dtype, MatrixType) else dtype
@@ -276,15 +279,19 @@ class ArrayParameter(Parameter):
         call.key.append(ArrayKind(tensor(scalar_type(scalar), shape), ndim, bool(argument.needs_grad)))
         call.arrays += [object() for _ in range(1 + bool(argument.needs_grad))]
 
-    def declare(self, declaration: Declaration) -> ArrayView:
+    def declare(self, declaration: Declaration) -> Any:
         kind = next(declaration.key)
         assert isinstance(kind, ArrayKind)
         self._check(kind)
         array = declaration.array(kind, self.identifier)
+        if kind.texture:
+            return declaration.captures.texture_view(array)
         return ArrayView(array, clamp=self.annotation.boundary == "clamp", grad=declaration.grads.get(array))
 
     def _check(self, kind: ArrayKind) -> None:
         dtype, element = self.annotation.dtype, kind.element
+        if problem := self.annotation._objection(kind.texture):
+            raise self.refusal(problem)
         if dtype is not None:
             shape, scalar = (
                 (dtype.get_shape(), dtype.dtype) if isinstance(dtype, MatrixType) else ((), scalar_type(dtype))

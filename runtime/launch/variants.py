@@ -189,7 +189,7 @@ def _describe_one(array: Any) -> tuple[Hashable, list[Storage]]:
         if array._is_virtual:
             return array._description()  # type: ignore[no-any-return]
         contents = array._contents
-        return _shared((contents.type, contents.shape, contents.component)), [contents.storage]
+        return _shared((contents.type, contents.shape, contents.component, contents.texture)), [contents.storage]
     kinds, storages = zip(*map(_describe_one, array._members.values()), strict=True)
     behaviour = array._type if array._type.methods else None
     return (behaviour, tuple(array._members), kinds), [each for memory in storages for each in memory]

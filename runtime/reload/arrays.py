@@ -82,7 +82,8 @@ def _take_over(old: Any, new: Any, attempt: Attempt) -> bool:
         return not is_alike
     source, target = old._contents, new._contents
     gains_twin = any(vars(old).get(kind) is None and vars(new).get(kind) is not None for kind in ("grad", "dual"))
-    if (source.type, source.shape) == (target.type, target.shape) and not gains_twin:
+    is_alike = (source.type, source.shape, source.texture) == (target.type, target.shape, target.texture)
+    if is_alike and not gains_twin:
         return False
     _copy(old, new)
     _replace(old, new, attempt)
@@ -134,5 +135,5 @@ def _describe(array: Any) -> str:
 
 def _element(array: Any) -> str:
     if isinstance(array, NumericArray):
-        return str(array._element)
+        return array.fmt.name if hasattr(array, "fmt") else str(array._element)
     return f"{{{', '.join(f'{name}: {_element(member)}' for name, member in array._members.items())}}}"

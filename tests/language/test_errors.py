@@ -174,7 +174,6 @@ def test_functions_are_refused_in_python_scope(ti):
 def test_what_is_left_out_is_named_when_used(ti):
     uses = {
         "meshes": ti.Mesh,
-        "textures": ti.Texture,
     }
     for feature, use in uses.items():
         with pytest.raises(NotImplementedError, match=feature):

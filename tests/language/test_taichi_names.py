@@ -178,3 +178,17 @@ def test_compile_time_grows_only_while_compiling(ti):
     assert 0 < first <= time.perf_counter() - start
     twice(2)
     assert total() == first
+
+
+def test_rare_names_work_or_are_refused(ti):
+    field = ti.Vector.field(2, ti.f32, 2, layout=ti.Layout.NULL)
+    field.dual.fill(1)
+    mode = ti.ad.FwdMode(field, field)
+    mode.clear_seed()
+    assert not field.dual.to_numpy().any()
+    assert ti.f32.element_type() is ti.f32
+    for use in (field.to_paddle, field.from_paddle, mode.insert, mode.recover_kernels):
+        with pytest.raises(NotImplementedError, match="Glisk does not support"):
+            use()
+    with pytest.raises(NotImplementedError, match="by hand"):
+        ti.ad.Tape().insert(print, ())

@@ -20,7 +20,7 @@ from glisk.transpiler.emit.templating import environment, helper_names
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import Scalar, i32, u1, u32
 from glisk.transpiler.lower.bindings import Declared
-from glisk.transpiler.shader import Shader, Uniform, packing
+from glisk.transpiler.shader import Sampler, Shader, Uniform, packing
 from glisk.transpiler.target import Fault
 
 _BUILTINS = {
@@ -61,6 +61,7 @@ class Module:
         self.uniforms: dict[ir.Param, str] = {}
         # The arrays that fences are for.
         self._exchanged: set[ir.Root] = set()
+        self._samplers: dict[ir.Root, str] = {}
         self._namer = Namer((*helper_names(dialect.folder), *dialect.reserved), dialect.keywords)
         self._in_rows = sizes.most(task.groups) > dialect.capabilities.max_groups
 
@@ -82,6 +83,8 @@ class Module:
         with namer.avoiding(RESERVED):
             memories = printer.memories = {root: self._memory(each, dialect, namer) for root, each in storages.items()}
             buffers = [self._buffer(binding, memories) for binding in bindings]
+        sampled = [(k, x) for k, each in enumerate(bindings) for x in each.arrays if storages[x].sampled]
+        self._samplers = {array: namer.fresh(f"{array.name}_sampler", outermost=True) for _, array in sampled}
         statements = printer.body(body)
 
         types = [_transported(param.type.scalar) for param in self.uniforms]
@@ -98,6 +101,7 @@ class Module:
             "buffers": buffers,
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
             "scalars_in_buffer": in_buffer,
+            "samplers": [(len(array.extents), self._samplers[array]) for _, array in sampled],
             "builtins": [(name, *request) for name in _BUILTINS.values() if (request := dialect.builtins.get(name))],
             "shared": [(each.slot_type, each.name, each.storage.slots) for each in memories.values() if each.shared],
             "pooled": [each for each in memories.values() if each.pool],
@@ -119,6 +123,14 @@ class Module:
             scalars_in_buffer=in_buffer,
             shared_bytes=shared,
             written=frozenset(slot for slot, binding in enumerate(bindings) if binding.written),
+            samplers=tuple(
+                Sampler(slot, x.element.scalar.name, x.element.size, x.texture.shape)
+                for slot, x in sampled
+                if x.texture
+            ),
+            written_textures=tuple(
+                slot for slot, each in enumerate(bindings) for x in each.arrays if x.texture and storages[x].written
+            ),
         )
 
     def _buffer(self, binding: Binding, memories: dict[ir.Root, Memory]) -> _Buffer:
@@ -138,6 +150,8 @@ class Module:
         if isinstance(node, ir.Barrier):
             return Expr(self.dialect.barrier(node.wait, node.fence and bool(self._exchanged)))
         if isinstance(node, ir.Op):
+            if node.op is ops.SAMPLE:
+                return Expr(self._samplers[node.attribute])
             number = partial(self._thread_number, node.op)
             return self.dialect.thread_in_rows(number) if node.op is ops.THREAD and self._in_rows else number()
         assert isinstance(node, ir.Param), f"{node} is used outside its scope"

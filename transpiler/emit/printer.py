@@ -278,6 +278,8 @@ class Printer:
         if not node.args:
             return self.outside(node)
         operands = self._operands(node.args)
+        if node.op is ops.SAMPLE:
+            return Expr(f"textureLod({self.outside(node)}, {operands[0].expr}, 0.0)")
         if node.op is ops.EXTRACT and not is_native(node.args[0].type):
             item = self._from_local(Expr(f"{operands[0].expr}[{operands[1].expr}]"), node.args[0].type)
             return self.dialect.from_table(item, node.args[0])

@@ -132,6 +132,8 @@ class Array:
     most_bytes: int = 0
     # If it is only one binding's part of such an array.
     window: Window | None = None
+    # If its elements are texels.
+    texture: Texture | None = None
 
     @property
     def element(self) -> Numeric:
@@ -149,6 +151,12 @@ class Array:
     @property
     def whole(self) -> Array:
         return self.window.whole if self.window else self
+
+
+class Texture(NamedTuple):
+    # As `ti.Format` names it.
+    format: str
+    shape: tuple[int, ...]
 
 
 class Window(NamedTuple):

@@ -275,6 +275,11 @@ SWAP = OpDef("swap", lambda types, _: types[0], elementwise=False)
 # inside(*indices) is whether they are in range for the `Bounds` that is its attribute. The checks replace it.
 INSIDE = OpDef("inside", lambda *_: u1, elementwise=False, pinned=True)
 
+# filtered(computed, point) is `computed`: the colour at that point of the texture that is its attribute.
+FILTERED = OpDef("filtered", lambda types, _: types[0], elementwise=False)
+# sample(point) is that colour as the device filters it. The kernel does not write the texture.
+SAMPLE = OpDef("sample", lambda *_: tensor(SCALARS["f32"], (4,)), elementwise=False)
+
 # 32 fresh bits.
 RANDOM = OpDef("random", lambda *_: u32, elementwise=False, pinned=True, per_thread=True)
 

@@ -64,6 +64,9 @@ class Scalar:
     def to_string(self) -> str:
         return self.name
 
+    def element_type(self) -> Scalar:
+        return self
+
     def __call__(self, value: Any) -> Any:
         """`f32(x)` is a cast."""
         return _cast(value, self)

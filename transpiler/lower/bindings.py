@@ -27,6 +27,8 @@ class Declared:
     lanes: int = 1
     # Where it starts in the pool, in words, if it is pooled.
     offset: ir.Param | None = None
+    # Whether the device filters it.
+    sampled: bool = False
 
     @property
     def written(self) -> bool:
@@ -71,7 +73,7 @@ def assign_buffers(task: ir.Task, compilation: Compilation) -> BoundTask:
     arrays = [root for root in storages if isinstance(root, ir.Array)]
     scalars_need_a_slot = _most_scalar_bytes(task, arrays) > capabilities.max_scalar_bytes
     surplus = len(arrays) + scalars_need_a_slot - capabilities.max_buffers
-    poolable = [array for array in arrays if array is not task.progress and not array.window]
+    poolable = [array for array in arrays if not (array is task.progress or array.window or storages[array].sampled)]
     if 0 < surplus >= len(poolable) and (large := sorted({f"`{array.name}`" for array in arrays if array.window})):
         raise CompilationError(
             f"this loop needs {len(arrays)} bindings, since one holds only {capabilities.max_buffer_bytes:,} bytes of "
@@ -99,6 +101,9 @@ def _most_scalar_bytes(task: ir.Task, arrays: list[ir.Array]) -> int:
 def _survey(body: ir.Block) -> dict[ir.Root, Declared]:
     storages: dict[ir.Root, Declared] = {}
     for node in ir.walk(body):
+        if isinstance(node, ir.Op) and node.op is ops.SAMPLE:
+            texture = storages.setdefault(node.attribute, Declared(node.attribute, node.position))
+            texture.read = texture.sampled = True
         if not isinstance(node, ir.Access) or isinstance(root := node.place.root, ir.Cell):
             continue
         storage = storages.get(root) or storages.setdefault(root, Declared(root, node.position))

@@ -24,6 +24,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from functools import cache
 from typing import Any
 
 from glisk.runtime.devices.opengl.context import Context
@@ -61,6 +62,8 @@ class Calls:
             return PYFUNCTYPE(None)(context.address_of("gl" + name))
 
         self._moderngl = context.gl
+        # For the calls that few programs make.
+        self.named = cache(load)
         size, pointer = c_ssize_t, c_void_p
         self.get_error = load("GetError", result=c_uint)
         self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)

@@ -104,10 +104,12 @@ class CommandQueue:
             program, spans, scalars, groups = waiting[0]
             sequel = None
             if groups > 0:
-                if program.shader.progress_buffer is not None:
-                    sequel = transfer(self._resume, (program, spans, scalars, groups))
-                if program.scalar_buffer:
-                    spans = *spans, program.scalar_buffer.holding(scalars)
+                if program.is_special:
+                    self._prepare_textures(program.shader, spans)
+                    if program.shader.progress_buffer is not None:
+                        sequel = transfer(self._resume, (program, spans, scalars, groups))
+                    if program.scalar_buffer:
+                        spans = *spans, program.scalar_buffer.holding(scalars)
                 if users:
                     users.save(len(spans))
                 if program is not self._program:
@@ -190,6 +192,14 @@ class CommandQueue:
     def _take(self, commands: Iterable[Command]) -> None:
         self.waiting.extend(commands)
         self.drain()
+
+    def _prepare_textures(self, shader: Shader, spans: Sequence[Any]) -> None:
+        if shader.samplers:
+            from glisk.runtime.devices.opengl import samplers
+
+            samplers.bind(self._gl, shader.samplers, spans, self._users)
+        for slot in shader.written_textures:
+            spans[slot].buffer.outdate()
 
     def _resume(self, dispatch: Command) -> None:
         """After a slice of a long task: if there is more to do, put its dispatch next in the queue, once."""

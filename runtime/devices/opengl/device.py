@@ -93,7 +93,7 @@ class GLDevice(Device):
             self._queue.submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
         else:
             self._queue.turn(self._staging.prepare_for_large)
-            self._queue.submit([transfer(self._staging.write_large, target, offset, data)])
+            self._queue.submit([transfer(target.outdate), transfer(self._staging.write_large, target, offset, data)])
 
     def _write_small(self, buffer: GLBuffer, offset: int, data: bytes) -> None:
         """The pages are set aside meanwhile, so that an interrupt cannot leave them stale."""
@@ -261,6 +261,7 @@ class GLDevice(Device):
         return name
 
     def _write(self, buffer: GLBuffer, offset: int, data: bytes | memoryview) -> None:
+        buffer.current = ()
         self._staging.write(buffer.glo, offset, data)
 
     def _read_all(self, downloads: Sequence[staging.Download]) -> None:
@@ -270,13 +271,13 @@ class GLDevice(Device):
     def _copying(self, target: Span, source: Span) -> list[Command]:
         into, out_of = (_checked(span.buffer, span.offset, source.size) for span in (target, source))
         if self._suits_a_shader(source.size) and (source.size | source.offset | target.offset) % 4 == 0:
-            return self._bulk.copy(target, source)
+            return [transfer(into.outdate), *self._bulk.copy(target, source)]
         return [transfer(into.copy, target.offset, out_of, source.offset, source.size)]
 
     def _filling(self, span: Span, word: int) -> list[Command]:
         buffer = _checked(span.buffer, span.offset, span.size)
         if self._suits_a_shader(span.size):
-            return self._bulk.fill(span, word)
+            return [transfer(buffer.outdate), *self._bulk.fill(span, word)]
         return [transfer(buffer.fill, span.offset, span.size, word)]
 
     def _suits_a_shader(self, size: int) -> bool:

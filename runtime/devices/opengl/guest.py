@@ -1,5 +1,7 @@
 """Leaving a context as it was found, when the user makes OpenGL calls in it too."""
 
+from collections.abc import Callable
+
 from glisk.runtime.devices.opengl.calls import SHADER_STORAGE_BUFFER, Calls
 
 CURRENT_PROGRAM = 0x8B8D
@@ -7,12 +9,14 @@ STORAGE_BINDING, STORAGE_START, STORAGE_SIZE = 0x90D3, 0x90D4, 0x90D5
 
 
 class UsersBindings:
-    """The program and the storage buffers that the user has bound, which is all that a dispatch changes."""
+    """The program and the storage buffers that the user has bound, and whatever else a dispatch changes."""
 
     def __init__(self, gl: Calls) -> None:
         self._gl = gl
         self._program, self._buffer = gl.integer(CURRENT_PROGRAM), gl.integer(STORAGE_BINDING)
         self._slots: dict[int, tuple[int, int, int]] = {}
+        # What puts their textures back, from the last to the first.
+        self.undoing: list[Callable[[], None]] = []
 
     def save(self, count: int) -> None:
         """Call before binding the first `count` slots."""
@@ -23,6 +27,8 @@ class UsersBindings:
 
     def restore(self) -> None:
         gl = self._gl
+        for undo in reversed(self.undoing):
+            undo()
         for slot, (name, start, size) in self._slots.items():
             if size:
                 gl.bind_buffer_range(SHADER_STORAGE_BUFFER, slot, name, start, size)

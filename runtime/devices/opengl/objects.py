@@ -57,16 +57,26 @@ class Fence:
 
 
 class GLBuffer(Buffer):
+    # Those of its `copies` that no write has come after.
+    current: tuple[object, ...] = ()
+
     def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int) -> None:
-        self._gl, self.glo, self.size = gl, glo, size
+        self._gl, self.garbage, self.glo, self.size = gl, garbage, glo, size
+        # By offset, the driver's textures that have been made from it.
+        self.copies: dict[int, Any] = {}
         garbage.watch(self, gl.delete_buffer, glo, size)
         # Takes a slot, an offset and a size.
         self.bind: Callable[[int, int, int], None] = gl.wrap(glo, size).bind_to_storage_buffer
 
+    def outdate(self) -> None:
+        self.current = ()
+
     def fill(self, offset: int, size: int, word: int) -> None:
+        self.current = ()
         self._gl.fill(self.glo, offset, size, word)
 
     def copy(self, offset: int, source: "GLBuffer", source_offset: int, size: int) -> None:
+        self.current = ()
         self._gl.copy_buffer(source.glo, self.glo, source_offset, offset, size)
 
 
@@ -104,6 +114,10 @@ class GLProgram(Program):
         self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
         self.scalar_buffer = ScalarBuffer(gl, garbage, shader) if shader.scalars_in_buffer else None
+        # Whether a dispatch takes more than bindings and uniforms.
+        self.is_special = shader.progress_buffer is not None or bool(
+            shader.scalars_in_buffer or shader.samplers or shader.written_textures
+        )
 
     def link(self) -> None:
         self._gl.link_program(self.glo)

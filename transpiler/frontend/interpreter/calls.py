@@ -129,6 +129,8 @@ def _checked_array(annotation: NDArray, value: object) -> Indexable:
         raise KernelTypeError(f"expected an ndarray, not {describe(value)}")
     view: Any = value._kernel_view()
     wanted, rank = annotation.dtype, len(view.bounds())
+    if problem := annotation._objection(getattr(view, "_texture", None)):
+        raise KernelTypeError(f"it {problem}")
     if annotation.ndim not in (None, rank):
         raise KernelTypeError(f"expected an ndarray with {annotation.ndim} dimensions, not {rank}")
     if isinstance(wanted, MatrixType):

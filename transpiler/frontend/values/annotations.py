@@ -57,6 +57,10 @@ class NDArray:
         self.needs_grad = needs_grad
         self.boundary = boundary
 
+    def _objection(self, texture: Any) -> str | None:
+        """What it has against an array that is this `ir.Texture`, or none."""
+        return None
+
     def __class_getitem__(cls, parameters: object) -> NDArray:
         return cls(*map(_plain, parameters if isinstance(parameters, tuple) else (parameters,)))
 
