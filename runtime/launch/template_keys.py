@@ -57,6 +57,6 @@ def remember(value: Any, on_death: Callable[[Any], object]) -> Callable[[], Any]
 def _counts_by_identity(value: Any) -> bool:
     try:
         hash(value)
-    except TypeError:
+    except (TypeError, ValueError):  # the second is a writable memoryview's
         return True
     return type(value).__eq__ is object.__eq__  # type: ignore[comparison-overlap]
