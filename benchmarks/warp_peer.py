@@ -8,6 +8,9 @@ the reduction and the n-body loop, fast math, and a captured CUDA graph for ever
 A ratio is Warp's time over Glisk's: above 1, Glisk is ahead.
 """
 
+# Warp takes a bare literal for a constant, and `float(0.0)` for a variable.
+# ruff: noqa: UP018
+
 import argparse
 import statistics
 import time
@@ -40,7 +43,7 @@ def sph_pairs(small):
     @wp.kernel
     def density(pos: Points, rho: Floats, pressure: Floats):
         i = wp.tid()
-        x, total = pos[i], 0.0
+        x, total = pos[i], float(0.0)
         for j in range(n):
             gap = h * h - wp.length_sq(x - pos[j])
             if gap > 0.0:
@@ -80,7 +83,7 @@ def sph_grid(small):
     @wp.kernel
     def grid_density(grid: wp.uint64, pos: Points, rho: Floats, pressure: Floats):
         i = wp.hash_grid_point_id(grid, wp.tid())
-        x, total = pos[i], 0.0
+        x, total = pos[i], float(0.0)
         for j in wp.hash_grid_query(grid, x, h):
             gap = h * h - wp.length_sq(x - pos[j])
             if gap > 0.0:
@@ -218,7 +221,7 @@ def lbm(small):
     @wp.kernel
     def relax(source: wp.array3d(dtype=float), target: wp.array3d(dtype=float)):
         i, j = wp.tid()
-        f, u, rho = Nine(), wp.vec2(), 0.0
+        f, u, rho = Nine(), wp.vec2(), float(0.0)
         for k in range(9):
             f[k] = source[k, (i - across[k] + n) % n, (j - up[k] + n) % n]
             u += f[k] * wp.vec2(float(across[k]), float(up[k]))
