@@ -42,9 +42,8 @@ class block:
     @staticmethod
     def sync() -> None:
         """Wait until every thread of the group is here, and see what they have written."""
-        # In a loop, Mesa goes wrong at a barrier that the last group's surplus threads never reach.
-        if len(current("a barrier").loops) > 1 and not _has_warps():
-            lanes.wait(fence=True)
+        if len(current("a barrier").loops) > 1:
+            lanes.wait_in_loop()
         else:
             _barrier(fence=True, wait=True)
 
@@ -82,13 +81,9 @@ class block:
         return cast(block.sync_count_nonzero(predicate == 0) == 0, i32)
 
 
-def _has_warps() -> bool:
-    device, is_serial = session.current().opened, current("a warp's operation").options.serial
-    return device is not None and device.capabilities.subgroup_size == lanes.WIDTH and not is_serial
-
-
 def _warp() -> lanes.Warp:
-    return lanes.Warp(_has_warps())
+    device, is_serial = session.current().opened, current("a warp's operation").options.serial
+    return lanes.Warp(device is not None and device.capabilities.subgroup_size == lanes.WIDTH and not is_serial)
 
 
 def _shuffle_of(dtype: ScalarName, shuffle: Callable[[Quantity, Quantity], Computed]) -> Any:

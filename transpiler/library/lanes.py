@@ -62,6 +62,12 @@ def wait(fence: bool = False) -> None:
     builder.emit(_Meeting(fence, position=builder.position))
 
 
+def wait_in_loop() -> None:
+    """A barrier for the whole group. In a loop, Mesa goes wrong at one that the last group's surplus threads miss."""
+    builder = _builder()
+    builder.emit(_Repeated(fence=True, position=builder.position))
+
+
 def _builder() -> Builder:
     tracer = current("a warp's operation")
     last_rewrites[tracer] = functools.partial(_in_lockstep, options=tracer.options)
@@ -132,6 +138,10 @@ class _Meeting(ir.Barrier):
     pass
 
 
+class _Repeated(ir.Barrier):
+    pass
+
+
 class _Stepper(lockstep._Stepper):
     """This runs before the checks are added, so an idle thread must skip whatever they could report."""
 
@@ -169,8 +179,23 @@ class _Stepper(lockstep._Stepper):
 
 def _needs_lockstep(loop: ir.Parallel, known: set[Value]) -> bool:
     """Where the host does not know a loop's bounds, its groups have a barrier between their turns."""
-    is_native = any(isinstance(node, ir.Op) and node.op is ops.SUBGROUP_LANE for node in ir.walk(loop.body))
-    return is_native and not known.issuperset(loop.operands) or any(isinstance(x, _Meeting) for x in ir.walk(loop.body))
+    nodes = list(ir.walk(loop.body))
+    is_native = any(isinstance(node, ir.Op) and node.op is ops.SUBGROUP_LANE for node in nodes)
+    if is_native and not known.issuperset(loop.operands) or any(isinstance(node, _Meeting) for node in nodes):
+        return True
+    return any(isinstance(node, _Repeated) for node in nodes) and not _fills_its_groups(loop)
+
+
+def _fills_its_groups(loop: ir.Parallel) -> bool:
+    factors = (math.gcd(_factor(start), _factor(stop)) for start, stop in zip(loop.starts, loop.stops, strict=True))
+    return math.prod(factors) % (loop.group_size or MANAGED_GROUP_SIZE) == 0
+
+
+def _factor(value: Value) -> int:
+    """A number that is sure to divide `value`."""
+    if isinstance(value, ir.Op) and value.op is ops.MUL:
+        return math.prod(map(_factor, value.args))
+    return int(value.value) if isinstance(value, ir.Const) else 1
 
 
 def _in_lockstep(kernel: Block, options: Options) -> Block:
