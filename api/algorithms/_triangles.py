@@ -21,7 +21,8 @@ def nearest(a: Any, b: Any, c: Any) -> Any:
     ab, ac = b - a, c - a
     on_ab, on_ac, on_bc = _nearest_on_edge(a, ab), _nearest_on_edge(a, ac), _nearest_on_edge(b, c - b)
     normal = ab.cross(ac)
-    turn = normal.cross(a) * (1 / (normal.norm_sqr() + TINY))
+    upright = normal * (1 / (abs(normal).max() + TINY))  # the normal's own square is a length's fourth power
+    turn = upright.cross(a) * (1 / (upright.dot(normal) + TINY))
     inner = ti.Vector([-turn.dot(ac), turn.dot(ab)])
     weights = inner if inner.x >= 0 and inner.y >= 0 and inner.sum() <= 1 else ti.Vector([1 - on_bc, on_bc])
     least = (a + weights.x * ab + weights.y * ac).norm_sqr()
