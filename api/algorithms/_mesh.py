@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glisk import _core as ti
-from glisk.algorithms._mesh_files import read_mesh
+from glisk.algorithms._mesh_files import check_triangles, read_mesh
 from glisk.algorithms._tree import MAX_TRIANGLES, Tree
 from glisk.algorithms._triangles import TINY, frame_of, nearest, pierce
 
@@ -44,11 +44,7 @@ class Mesh:
         triangles = _rows_of_three("faces", faces, "iu", "integers")
         if len(triangles) > MAX_TRIANGLES:
             raise ValueError(f"a mesh may have {MAX_TRIANGLES:,} triangles, not {len(triangles):,}")
-        if not np.isfinite(points).all():
-            raise ValueError(f"vertex {np.isfinite(points).all(axis=1).argmin()} is not finite")
-        if triangles.min() < 0 or triangles.max() >= len(points):
-            face = ((triangles < 0) | (triangles >= len(points))).any(axis=1).argmax()
-            raise ValueError(f"face {face} is {triangles[face].tolist()}, but there are {len(points)} vertices")
+        check_triangles(points, triangles)
         self.closed, self._wound_alike = _examine_edges(triangles)
         self.vertices = ti.Vector.field(3, float, len(points))
         self.faces = ti.Vector.field(3, ti.i32, len(triangles))

@@ -1,6 +1,7 @@
 """Meshes against brute force in NumPy, and marching cubes against geometry."""
 
 import codecs
+import struct
 from collections import Counter
 
 import numpy as np
@@ -269,6 +270,9 @@ def test_text_files_from_windows(suffix, mark, tmp_path):
         ("a.ply", CUBE.export(file_type="ply")[:-20], "cannot be read as PLY"),
         ("a.ply", CUBE.export(file_type="ply", encoding="ascii")[:-24], "cut short"),
         ("a.stl", CUBE.export(file_type="stl")[:-20], "cut short"),
+        ("a.stl", (2 * CUBE.export(file_type="stl_ascii")).encode()[:-90], "cut short"),
+        ("a.ply", CUBE.export(file_type="ply", encoding="ascii").strip()[:-2], "cut short"),
+        ("a.ply", CUBE.export(file_type="ply", encoding="ascii").strip()[:-1] + b"-1", "negative index"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -276,6 +280,49 @@ def test_a_bad_file_is_refused_by_name(name, data, message, tmp_path):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read_mesh(tmp_path / name)
+
+
+@pytest.mark.parametrize(("order", "name"), [("<", "little"), (">", "big")])
+def test_a_binary_ply_may_mix_triangles_and_quads(order, name, tmp_path):
+    header = (
+        f"ply\nformat binary_{name}_endian 1.0\nelement vertex 5\nproperty float x\nproperty float y\n"
+        "property float z\nelement face 5\nproperty list uchar uint vertex_indices\nproperty uchar red\nend_header\n"
+    )
+    body = struct.pack(f"{order}15f", 0, 0, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0, 0, 0, 3)
+    for face in [0, 1, 4], [3, 2, 1, 0], [1, 2, 4], [2, 3, 4], [3, 0, 4]:
+        body += struct.pack(f"{order}B{len(face)}IB", len(face), *face, 10)
+    (tmp_path / "a.ply").write_bytes(header.encode() + body)
+    vertices, faces = read_mesh(tmp_path / "a.ply")
+    assert is_closed(faces) and volume(vertices, faces) == pytest.approx(1)
+
+
+def test_an_obj_keeps_every_digit(tmp_path):
+    write_mesh(tmp_path / "a.obj", CUBE.vertices * np.pi * 1e-9, CUBE.faces)
+    vertices, faces = read_mesh(tmp_path / "a.obj")
+    assert np.array_equal(vertices[faces], CUBE.triangles * np.pi * 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("vertices", "faces", "message"),
+    [
+        (CUBE.vertices, CUBE.faces + 1, "there are 8 vertices"),
+        (CUBE.vertices, [[0, 1, 2, 3]] * 3, "three integers"),
+        (CUBE.vertices[:, :2], CUBE.faces, "three numbers"),
+        (CUBE.vertices * np.nan, CUBE.faces, "not finite"),
+    ],
+)
+def test_bad_triangles_are_not_written(vertices, faces, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        write_mesh(tmp_path / "a.obj", vertices, faces)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("ti")
+@pytest.mark.parametrize("size", [1e-9, 1e12])
+def test_the_nearest_point_in_any_unit(size):
+    found, point = np.zeros((1, 11), np.float32), np.float32([[0.9, 0.2, 0.5]]) * np.float32(size)
+    find(Mesh(CUBE.vertices * size, CUBE.faces), point, point, np.inf, False, found)
+    assert found[0, 1] / size == pytest.approx(0.1, rel=1e-4)
 
 
 def test_marching_cubes_finds_a_sphere():
