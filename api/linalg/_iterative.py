@@ -116,6 +116,9 @@ def _work_for(A: LinearOperator, b: Any, x: Any, count: int) -> list[Any]:
     real_type(x.dtype)
     if b.shape != x.shape:
         raise ShapeError(f"`b` has shape {b.shape}, but `x` has shape {x.shape}")
+    b_start, x_start = (tuple(getattr(array, "offset", (0,) * len(x.shape))) for array in (b, x))
+    if b_start != x_start:
+        raise ShapeError(f"`b` has offset {b_start}, but `x` has offset {x_start}")
     work, element = _spares.setdefault(x, []), user_type(x._element)
     while len(work) < count:
         is_field = isinstance(x, ti.Field)

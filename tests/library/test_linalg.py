@@ -147,3 +147,9 @@ def test_randn_has_normal_moments(dtype):
 
     draw()
     assert [np.mean(samples.to_numpy() ** k) for k in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], rel=0.03, abs=0.03)
+
+
+def test_a_solver_refuses_arrays_with_different_offsets(ti):
+    operator = ti.linalg.LinearOperator(lambda v, product: product.copy_from(v))
+    with pytest.raises(Exception, match=r"`b` has offset \(0,\), but `x` has offset \(-4,\)"):
+        ti.linalg.MatrixFreeCG(operator, ti.field(float, 8), ti.field(float, 8, offset=-4))
