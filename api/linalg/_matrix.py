@@ -134,6 +134,20 @@ class SparseMatrix:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_rows"}
 
+    def _for_checkpoint(self) -> dict[str, Any]:
+        """Copies, since `load` writes into them and other matrices may share the originals."""
+        return {"shape": self.shape, "keys": self._keys.copy(), "values": self._values.copy()}
+
+    @classmethod
+    def _for_loading(cls) -> SparseMatrix:
+        return cls(0)
+
+    def _from_checkpoint(self, shape: tuple[int, int], keys: NDArray[np.int64], values: NDArray[Any]) -> None:
+        """`load` fills the arrays afterwards."""
+        (self.n, self.m), self._keys, self._values = shape, keys, values
+        self.dtype = ti.f64 if values.dtype == np.float64 else ti.f32
+        vars(self).pop("_rows", None)
+
     def _blank(self, other: SparseMatrix, operation: str) -> SparseMatrix:
         """A matrix for the result of combining the two."""
         if self.m != other.n if operation == "@" else self.shape != other.shape:

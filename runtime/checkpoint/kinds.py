@@ -12,6 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -54,6 +55,13 @@ _RESOURCES = (io.IOBase, logging.Logger, threading.Thread, threading.Event, Exec
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
+@dataclass(frozen=True)
+class Attribute:
+    """The key of a container's own attribute, which no item's key can equal."""
+
+    name: str
+
+
 def kind_of(value: object) -> str | None:
     """For a value that can change in place. "unsaved" is code, or what belongs to the process: a window, a file."""
     for kind, types in _CHANGEABLE.items():
@@ -61,6 +69,8 @@ def kind_of(value: object) -> str | None:
             return None if isinstance(value, np.ma.MaskedArray | random.SystemRandom) else kind
     if isinstance(value, Field):  # it holds data, so it must not pass for a resource
         return None
+    if has_own_form(type(value)):
+        return "object"
     is_ours = any(map(_is_ours, type(value).__mro__))
     if is_ours or isinstance(value, _CODE + _RESOURCES + _LOCKS) or inspect.isroutine(value):
         return "unsaved"
@@ -69,6 +79,11 @@ def kind_of(value: object) -> str | None:
         hasattr(value, "__dict__") or hasattr(value, "__slots__")
     )
     return "object" if is_plain_class or isinstance(value, SimpleNamespace) else None
+
+
+def has_own_form(kind: type | None) -> bool:
+    """Whether a class of ours says what to store: it has `_for_checkpoint`, `_for_loading` and `_from_checkpoint`."""
+    return hasattr(kind, "_for_checkpoint")
 
 
 def _is_ours(kind: type) -> bool:
@@ -81,11 +96,18 @@ def attributes(value: Any) -> dict[str, Any]:
         return value.field_dict
     if isinstance(value, Struct):
         return value._entries
+    if has_own_form(type(value)):
+        return dict(value._for_checkpoint())
     found = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__[:-1] if not isinstance(value, SimpleNamespace) else ():
         slots = (name for name, member in vars(kind).items() if isinstance(member, MemberDescriptorType))
         found |= {name: getattr(value, name) for name in slots if hasattr(value, name)}
+        for name, member in vars(kind).items():
+            if isinstance(member, NumericArray | StructField) and inspect.getattr_static(value, name) is member:
+                found[name] = member
     left_out = unsaved(value)
+    if isinstance(value, dict):  # some show their items as attributes too
+        left_out |= {name for name, part in found.items() if dict.get(value, name, left_out) is part}
     return {name: part for name, part in found.items() if name not in left_out}
 
 
@@ -99,8 +121,8 @@ def set_attribute(value: object, name: str, part: object) -> None:
     slot = inspect.getattr_static(type(value), name, None)
     if isinstance(slot, MemberDescriptorType):
         slot.__set__(value, part)
-    else:
-        vars(value)[name] = part
+    elif name in vars(value) or slot is not part or not isinstance(part, NumericArray | StructField):
+        vars(value)[name] = part  # but an array of the class's stays the class's
 
 
 def array_type(array: Any) -> dict[str, Any]:
@@ -126,6 +148,8 @@ def parts(value: Any, name: str) -> Iterator[tuple[Any, Any, str]]:
         yield from ((k, part, f"{name}[{k}]") for k, part in enumerate(value))
     elif kind_of(value) in ("object", "struct"):
         yield from ((key, part, f"{name}.{key}") for key, part in attributes(value).items())
+    if isinstance(value, dict | list | deque | set) and type(value) not in (dict, list, deque, set):
+        yield from ((Attribute(key), part, f"{name}.{key}") for key, part in attributes(value).items())
 
 
 def window_of(array: NDArray[Any]) -> list[int] | None:

@@ -33,7 +33,7 @@ _MAKEABLE = (list, set, dict, OrderedDict, Counter, SimpleNamespace, random.Rand
 
 
 @public("glisk")
-def load(path: str | os.PathLike[str], **objects: object) -> dict[str, Any]:
+def load(path: str | os.PathLike[str], /, **objects: object) -> dict[str, Any]:
     """Restore these objects in place, and the random state, from a checkpoint that `save` wrote.
 
     It returns the objects by name, along with the file's other plain values, such as a number of steps.
@@ -154,8 +154,9 @@ class _Plan:
             present = kinds.attributes(target)
             for key, value in entry["attributes"].items():
                 if key not in kinds.unsaved(target):
-                    yield key, value, present.get(key, _ABSENT), f"{name}.{key}"
-        elif "keys" in entry:
+                    own = kinds.Attribute(key) if "items" in entry else key
+                    yield own, value, present.get(key, _ABSENT), f"{name}.{key}"
+        if "keys" in entry:
             for saved_key, value in zip(entry["keys"], entry["items"], strict=True):
                 key = self._value(saved_key, next(iter(target), _ABSENT), f"a key of {name}")
                 yield key, value, target.get(key, _ABSENT), f"{name}[{key!r}]"
@@ -203,6 +204,8 @@ class _Plan:
         kind: Any = _class(entry) if "class" in entry else None
         if kind in _MAKEABLE:
             return kind()
+        if kinds.has_own_form(kind):
+            return kind._for_loading()
         if kind is deque:
             return deque(maxlen=entry["most"])
         return object.__new__(kind) if hasattr(kind, "__dataclass_fields__") else _ABSENT
@@ -286,8 +289,14 @@ class _Plan:
 
 
 def _refill(target: Any, contents: dict[Any, Any]) -> None:
+    for key, value in contents.items():
+        if isinstance(key, kinds.Attribute):
+            kinds.set_attribute(target, key.name, value)
+    contents = {key: value for key, value in contents.items() if not isinstance(key, kinds.Attribute)}
     if isinstance(target, Struct):
         target._entries.update(contents)
+    elif kinds.has_own_form(type(target)):
+        target._from_checkpoint(**contents)
     elif isinstance(target, dict):
         target.clear()
         for key, value in contents.items():

@@ -28,7 +28,7 @@ _UNSAVED = {"kind": "unsaved"}
 
 
 @public("glisk")
-def save(path: str | os.PathLike[str], **objects: object) -> None:
+def save(path: str | os.PathLike[str], /, **objects: object) -> None:
     """Write arrays, the objects and containers that hold them, plain values and the random state to a checkpoint.
 
     The file is replaced wholly or not at all. `np.load` reads it, and `load` puts it back.
@@ -144,11 +144,14 @@ class Description:
             return entry | kinds.array_type(value) | {"linked": "_link" in vars(value)} | self._stored(value, name)
         if kind == "random":
             return entry | _class_of(value) | {"state": kinds.random_state(value)}
-        if kind == "set":
-            return entry | _class_of(value) | {"items": self._sorted(value, name)}
         held = [(key, self._value(part, part_name)) for key, part, part_name in kinds.parts(value, name)]
         if kind in ("object", "struct"):
             return entry | _class_of(value) | {"attributes": {key: part for key, part in held if part != _UNSAVED}}
+        if own := {key.name: part for key, part in held if isinstance(key, kinds.Attribute) and part != _UNSAVED}:
+            entry["attributes"] = own
+        held = [(key, part) for key, part in held if not isinstance(key, kinds.Attribute)]
+        if kind == "set":
+            return entry | _class_of(value) | {"items": self._sorted(value, name)}
         if kind == "dict":
             entry["keys"] = [self._key(key, f"a key of {name}") for key, _ in held]
         if kind == "deque":

@@ -312,3 +312,45 @@ def test_a_resumed_run_keeps_its_earlier_frames(ti, path):
         ti.save(path)
         ti.load(path)
     assert [time for time, _ in listed(series.path)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("base", [dict, list, deque, set])
+def test_a_containers_subclass_keeps_its_attributes(ti, path, base):
+    held = type("Bag", (base,), {"_unsaved": ["log"]})({"time": 1})
+    held.heat, held.time, held.log = filled(ti.field(int, 2), np.array([1, 2])), 0.5, iter([])
+    ti.save(path, held=held)
+    held.clear()
+    held.heat.fill(0)
+    held.time = 9
+    ti.load(path, held=held)
+    assert held == base({"time": 1}) and held.time == 0.5 and held.heat.to_numpy().tolist() == [1, 2]
+
+
+def test_a_dictionary_may_be_its_own_attributes(ti, path):
+    held = type("Settings", (dict,), {})(time=1)
+    held.__dict__ = held
+    ti.save(path, held=held)
+    held.time = 2
+    assert ti.load(path, held=held)["held"] == {"time": 1}
+
+
+def test_a_classs_own_arrays_are_stored(ti, path):
+    base = type("Base", (), {"heat": filled(ti.field(int, 2), np.array([1, 2]))})
+    model = type("Derived", (base,), {})()
+    ti.save(path, path=model)
+    base.heat.fill(0)
+    ti.load(path, path=model)
+    assert base.heat.to_numpy().tolist() == [1, 2] and not vars(model)
+
+
+def test_a_sparse_matrix_is_stored(ti, path):
+    matrix, ones = ti.linalg.SparseMatrix(2, 2), filled(ti.ndarray(float, 2), np.ones(2))
+    matrix[0, 1] = 5
+    ti.save(path, model=SimpleNamespace(matrix=matrix))
+    matrix[0, 1] = 7
+    twin = ti.linalg.SparseMatrix(sm=matrix)
+    assert (matrix @ ones).to_numpy().tolist() == [7, 0]
+    for present in matrix, None, ti.linalg.SparseMatrix(3, 3, dtype=ti.f64):
+        model = ti.load(path, model=SimpleNamespace(matrix=present))["model"]
+        assert (model.matrix @ ones).to_numpy().tolist() == [5, 0] and model.matrix.dtype == ti.f32
+    assert matrix[0, 1] == 5 and twin[0, 1] == 7
