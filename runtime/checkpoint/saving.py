@@ -9,7 +9,7 @@ import random
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,13 +77,12 @@ class Description:
                 yield member, split._collect(array)
                 continue
             if getattr(array, "_is_virtual", False):
-                if ranks.size > 1:
-                    raise _differs(member)
-                yield from ((f"{member}@{key}", data) for key, data in array._state().items())
+                state = array._state()
+                _require_same(member, _in_order(state))
+                yield from ((f"{member}@{key}", data) for key, data in state.items())
                 continue
             data = np.asarray(array)
-            if ranks.size > 1 and len({*ranks.from_all(f"saving `{member}`", zlib.crc32(data.tobytes()))}) > 1:
-                raise _differs(member)
+            _require_same(member, [data])
             yield member, data
 
     def require_same_on_all_ranks(self, purpose: str) -> None:
@@ -174,6 +173,20 @@ class Description:
 
 def _class_of(value: object) -> Entry:
     return {"module": type(value).__module__, "class": type(value).__qualname__}
+
+
+def _in_order(state: Mapping[str, Any]) -> Iterator[Any]:
+    """A sparse field lists its cells and blocks in no order."""
+    for key, data in state.items():
+        indices = state.get("cells") if key == "values" else data
+        yield data if indices is None else data[np.lexsort(indices.T)]
+
+
+def _require_same(member: str, parts: Iterable[Any]) -> None:
+    if ranks.size > 1:
+        checksums = tuple(zlib.crc32(data.tobytes()) for data in parts)
+        if len({*ranks.from_all(f"saving `{member}`", checksums)}) > 1:
+            raise _differs(member)
 
 
 def _differs(name: str) -> CheckpointError:

@@ -105,3 +105,30 @@ def test_one_rank_refuses_wrong_arrays_and_needs_no_mpi(ti):
     with pytest.raises(distributed.RankError, match="no rank owns particle 1"):
         particles.gather(particles.field(float))
     assert "mpi4py" not in sys.modules and "GLISK_RANK_PROCESS" not in os.environ
+
+
+SPARSE = """
+import pytest
+
+import glisk as ti
+from glisk import distributed
+
+ti.init()
+mass, kind, word = ti.field(float), ti.field(ti.types.quant.int(5)), ti.BitpackedFields(32)
+ti.root.pointer(ti.i, 8).bitmasked(ti.i, 2).place(mass)
+word.place(kind)
+ti.root.dense(ti.i, 4).place(word)
+for i in [1, 6, 15][:: -1 if distributed.rank else 1]:
+    mass[i] = kind[i % 4] = i
+ti.save("state.npz", mass=mass, kind=kind)
+mass[6] = kind[2] = distributed.rank
+with pytest.raises(ti.CheckpointError, match="`mass` differs"):
+    ti.save("state.npz", mass=mass)
+ti.load("state.npz", mass=mass, kind=kind)
+assert mass[6] == kind[2] == 6
+"""
+
+
+def test_sparse_and_quantised_fields_are_saved_if_the_ranks_agree(tmp_path):
+    (tmp_path / "sparse.py").write_text(SPARSE)
+    mpiexec(tmp_path, 2, "sparse.py")
