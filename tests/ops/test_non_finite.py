@@ -264,3 +264,15 @@ def test_extremes_of_many_values(schedule, kind, name, meaning):
         np.testing.assert_equal(bins.to_numpy(), meaning(data.reshape(-1, 4), 0))
         np.testing.assert_equal(rows.to_numpy(), meaning(data) + np.arange(8))
         np.testing.assert_equal(ti.algorithms.reduce(x), data.sum(dtype=np.float32))
+
+
+def test_products_that_differ_only_in_sign_keep_their_nan():
+    @ti.kernel
+    def scalars(zero: ti.f32, u: ti.f32) -> ti.f32:
+        return (1 / zero) * u + (-u) * (1 / zero)
+
+    @ti.kernel
+    def solved(t: ti.f32) -> ti.f32:
+        return (ti.Matrix([[t, t], [t, t]]).inverse() @ ti.Vector([1, 1])).x
+
+    assert np.isnan([scalars(0, 1), solved(1)]).all()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import count
+from itertools import count, product
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
@@ -26,6 +26,18 @@ def cancelling_ops(body: Block) -> set[Op]:
     finder = _Finder()
     finder.block(body)
     return finder.found
+
+
+def _products_cancel(node: Op, left: _Numbers, right: _Numbers) -> bool:
+    """Whether one of a product's sums has both a term and its negation."""
+    inner = node.args[0].type.shape[-1]
+    columns = len(right) // inner
+    for row, column in product(range(0, len(left), inner), range(columns)):
+        pairs = zip(left[row : row + inner], right[column::columns], strict=True)
+        terms = {(frozenset((abs(a), abs(b))), a * b > 0) for a, b in pairs}
+        if len(terms) > len(dict(terms)):
+            return True
+    return False
 
 
 class _Finder:
@@ -116,6 +128,8 @@ class _Finder:
             return (args[0][known],)
         if op is ops.NEG:
             return tuple(-number for number in args[0])
+        if op in (ops.DOT, ops.MATMUL) and node.type.scalar.is_float and _products_cancel(node, *args):
+            self.found.add(node)
         if not (op.elementwise and node.type.scalar.is_float):
             return tuple(self._expressions[op, args, node.attribute, number] for number in range(size))
         return tuple(self._scalar(node, each) for each in zip(*(arg * (size // len(arg)) for arg in args), strict=True))
@@ -124,6 +138,8 @@ class _Finder:
         op = node.op
         if op is ops.SUB:
             op, args = ops.ADD, (args[0], -args[1])
+        if op in (ops.MUL, ops.DIV) and min(args) < 0:  # or `a * b + a * -b` would not be seen to cancel
+            return self._scalar(node, tuple(map(abs, args))) * (-1 if args[0] * args[1] < 0 else 1)
         number = self._expressions[op, tuple(sorted(args)) if op in (ops.ADD, ops.MUL) else args, node.attribute]
         self._makers[number] = node
         sources = [abs(arg) for arg in args if abs(arg) not in self._constants]
@@ -133,7 +149,7 @@ class _Finder:
             cancelled = {abs(x) for x, y in ((a, b), (b, a)) if -x in self._summands(y)} - {self._constant(0)}
             exact = not cancelled <= self._constants or not self._exact.isdisjoint(sources)
         elif op is ops.FMA:
-            exact = abs(args[2]) == self._expressions[ops.MUL, tuple(sorted(args[:2])), None]
+            exact = abs(args[2]) == self._expressions[ops.MUL, tuple(sorted(map(abs, args[:2]))), None]
         else:
             exact = op is ops.BIT_CAST or op is ops.MUL and bool(sources) and self._exact.issuperset(sources)
         if exact:
