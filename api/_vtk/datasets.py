@@ -19,6 +19,7 @@ from glisk.runtime.files import replacing
 # Arrays with a row for each point or cell, by name.
 Columns = dict[str, NDArray[Any]]
 
+_LENGTH_BYTES = 8
 _CELL_TYPES = {1: vtk.VtkVertex, 2: vtk.VtkLine, 3: vtk.VtkTriangle, 4: vtk.VtkQuad}
 
 
@@ -35,6 +36,9 @@ class Dataset:
         return str(self.kind.ext)
 
     def write(self, path: Path) -> None:
+        # The data lies in the reverse of its headers' order. Otherwise meshio mistakes one offset for another.
+        arrays = [rows for columns in self.sections.values() for rows in columns.values()]
+        start = sum(_LENGTH_BYTES + rows.nbytes for rows in arrays)
         with replacing(path) as draft:
             file = vtk.VtkFile(str(draft).removesuffix(self.suffix), self.kind)
             with file.xml.stream as stream:
@@ -42,15 +46,15 @@ class Dataset:
                 for section, columns in self.sections.items():
                     file.openElement(section)
                     for name, rows in columns.items():
+                        file.offset = start = start - _LENGTH_BYTES - rows.nbytes
                         file.addHeader(html.escape(name), rows.dtype.name, *rows.shape)
                     file.closeElement(section)
                 file.closePiece()
                 file.closeGrid()
-                for columns in self.sections.values():
-                    for rows in columns.values():
-                        # pyevtk's `appendData` packs a number at a time, and holds up the thread that feeds the GPU.
-                        file.appendHeader(rows.dtype.name, *rows.shape)
-                        stream.write(np.ascontiguousarray(rows).data)
+                for rows in reversed(arrays):
+                    # pyevtk's `appendData` packs a number at a time, and holds up the thread that feeds the GPU.
+                    file.appendHeader(rows.dtype.name, *rows.shape)
+                    stream.write(np.ascontiguousarray(rows).data)
                 file.save()
 
 

@@ -39,6 +39,16 @@ def test_particles_of_every_kind_of_array(tmp_path):
     assert np.array_equal(found.point_data[next(iter(odd))].ravel(), np.arange(0, 400, 2))
 
 
+def test_meshio_reads_any_number_of_points(tmp_path):
+    with VTKSeries(tmp_path, "few") as series:
+        for count in range(1, 20):
+            rows = np.arange(count, dtype=np.float32)
+            series.write_particles(count, np.ones((count, 3), np.float32), mass=rows, heat=-rows)
+    for count, path in listed(tmp_path / "few.pvd"):
+        data = meshio.read(path).point_data
+        assert data["mass"].ravel().tolist() == (-data["heat"]).ravel().tolist() == list(range(int(count)))
+
+
 def test_a_mesh_may_change_and_be_empty(tmp_path):
     corners = np.arange(120)
     with VTKSeries(tmp_path) as series:
