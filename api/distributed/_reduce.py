@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -28,11 +29,24 @@ def reduce(value: Any, op: Literal["sum", "min", "max"] = "sum") -> Any:
     own = np.asarray(value)
     if own.dtype.kind not in "biufc":
         raise TypeError(f"`reduce` takes numbers, not {value!r}")
-    own = own.astype(int) if own.dtype.kind == "b" and op == "sum" else own
-    total = functools.reduce(_COMBINERS[op], ranks.from_all(f"`reduce` to a {op} of shape {own.shape}", own))
+    shares = ranks.from_all(f"`reduce` to a {op} of shape {own.shape}", own)
+    if op == "sum" and all(share.dtype.kind in "biu" for share in shares):
+        total = _whole_sum(shares)
+    else:
+        total = functools.reduce(_COMBINERS[op], shares)
     if isinstance(value, ti.Matrix):
         return type(value)(total)
     return np.array(total) if own.ndim else total.item()
+
+
+def _whole_sum(shares: Sequence[Any]) -> Any:
+    """A number's sum is Python's. An array's keeps its type if it fits, and otherwise takes 64 bits or raises."""
+    exact = np.array(sum(share.astype(object) for share in shares), object)
+    kind = np.result_type(*shares)
+    if not exact.ndim:
+        return exact
+    fits = kind.kind in "iu" and bool(((exact >= np.iinfo(kind).min) & (exact <= np.iinfo(kind).max)).all())
+    return exact.astype(kind if fits else np.int64)
 
 
 def _owned(array: Any, op: str) -> Any:

@@ -99,6 +99,9 @@ def check_refusals(path):
 def main(save, load=None):
     rank, size = distributed.rank, distributed.size
     assert distributed.reduce(rank + 1) == size * (size + 1) // 2
+    assert (distributed.reduce(np.uint8(200)), distributed.reduce(2**62)) == (200 * size, 2**62 * size)
+    assert distributed.reduce(np.array([200, 1], np.uint8)).tolist() == [200 * size, size]
+    assert distributed.reduce(np.array([True, False])).tolist() == [size, 0]
     assert distributed.reduce(ti.Vector([rank, -rank]), "max").to_list() == [size - 1, 0]
     check_halos(periodic=False)
     grid, field = check_halos(periodic=True)
