@@ -81,7 +81,8 @@ def marching_cubes(
     """
     if isinstance(values, np.ndarray):
         given, values = values, ti.ndarray(float, values.shape)
-        values.from_numpy(given)
+        values.from_numpy(given - np.float64(level) if math.isfinite(level) else given)  # before any digits are lost
+        level *= 0
     require_array("values", values, scalars=True)
     if len(values.shape) != 3 or min(values.shape) < 2 or length(values) > MAX_SAMPLES:
         raise KernelRuntimeTypeError(
@@ -98,16 +99,17 @@ def marching_cubes(
             f"`level` must be finite, `origin` three numbers, and `spacing` one or three positive ones, "
             f"not {level}, {origin} and {spacing}"
         )
-    table = ti.ndarray(ti.i32, _table().shape)
+    table, height = ti.ndarray(ti.i32, _table().shape), ti.ndarray(ti.f64 if values.dtype is ti.f64 else float, 1)
+    height.fill(level)
     table.from_numpy(_table())
     cases, first_vertex, first_face = (ti.ndarray(ti.i32, length(values) + 1) for _ in range(3))
-    if (bad := _classify(values, level, table, cases, first_vertex, first_face)) < length(values):
+    if (bad := _classify(values, height, table, cases, first_vertex, first_face)) < length(values):
         raise ValueError(f"`values` is not a number at {index(values, bad)}")
     prefix_sum(first_vertex, exclusive=True)
     prefix_sum(first_face, exclusive=True)
     vertex_count, face_count = first_vertex[length(values)], first_face[length(values)]
     vertices, faces = ti.Vector.ndarray(3, float, vertex_count or 1), ti.Vector.ndarray(3, ti.i32, face_count or 1)
-    _connect(values, level, table, cases, first_vertex, first_face, vertices, faces)
+    _connect(values, height, table, cases, first_vertex, first_face, vertices, faces)
     return vertices.to_numpy()[:vertex_count] * step + start, faces.to_numpy()[:face_count]
 
 
@@ -130,7 +132,7 @@ def _cut_axes(case: Any) -> Any:
 
 
 @ti.kernel
-def _classify(values: ti.Template, level: float, table: Array, cases: Array, vertices: Array, faces: Array) -> ti.i32:
+def _classify(values: ti.Template, level: Array, table: Array, cases: Array, vertices: Array, faces: Array) -> ti.i32:
     """Find each cube's case, and count its vertices and faces. Returns the first sample that is NaN, or the length."""
     bad: int = length(values)
     for sample in range(length(values)):
@@ -138,7 +140,7 @@ def _classify(values: ti.Template, level: float, table: Array, cases: Array, ver
         room = _place(values, sample) + 1 < ti.Vector(values.shape)
         axes, case = ti.i32(room.x) + 2 * room.y + 4 * room.z, 0
         for corner in ti.static(range(8)):
-            case |= ti.i32(values[index(values, sample + _stride(values, corner & axes))] < level) << corner
+            case |= ti.i32(values[index(values, sample + _stride(values, corner & axes))] < level[0]) << corner
         cases[sample], vertices[sample] = case, ti.math.popcnt(_cut_axes(case))
         faces[sample] = table[case, 0] if axes == 7 else 0
         if ti.math.isnan(float(values[index(values, sample)])):
@@ -149,7 +151,7 @@ def _classify(values: ti.Template, level: float, table: Array, cases: Array, ver
 @ti.kernel
 def _connect(
     values: ti.Template,
-    level: float,
+    level: Array,
     table: Array,
     cases: Array,
     first_vertex: Array,
@@ -161,8 +163,8 @@ def _connect(
         case, vertex = cases[sample], first_vertex[sample]
         for axis in ti.static(range(3)):
             if _cut_axes(case) >> axis & 1:
-                here = abs(values[index(values, sample)] - level)
-                there = abs(values[index(values, sample + _stride(values, 1 << axis))] - level)
+                here = abs(values[index(values, sample)] - level[0])
+                there = abs(values[index(values, sample + _stride(values, 1 << axis))] - level[0])
                 share = here / (here + there) if here < math.inf else 1 if there < math.inf else 0.5
                 vertices[vertex] = _place(values, sample) + share * ti.Vector.unit(3, axis)
                 vertex += 1

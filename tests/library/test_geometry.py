@@ -348,6 +348,15 @@ def test_marching_cubes_closes_every_case_round_the_right_samples():
     assert ((signed_distances(Mesh(vertices, faces), samples) < 0) == (noise < 0).ravel()).all()
 
 
+def test_marching_cubes_keeps_the_digits_of_large_values():
+    height = np.indices((4, 3, 3))[0] + 1e9
+    on_device = ti.ndarray(ti.f64, height.shape)
+    on_device.from_numpy(height)
+    for values in (height, on_device):
+        vertices, faces = marching_cubes(values, 1e9 + 1.25)
+        assert (vertices[:, 0].tolist(), len(faces)) == ([1.25] * 9, 8)
+
+
 def test_marching_cubes_at_the_border_and_on_bad_input():
     height = np.indices((3, 4, 5))[2].astype(float)
     vertices, faces = marching_cubes(height, 1.25)
