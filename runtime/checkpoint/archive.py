@@ -17,7 +17,7 @@ from glisk.runtime.files import replacing
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.public import public
 
-# Version 2 adds sparse and quantised fields. A file without them is written as version 1.
+# Version 2 adds sparse and quantised fields, and textures. A file without them is written as version 1.
 FORMAT, VERSION = "glisk checkpoint", 2
 MANIFEST = "@manifest"
 

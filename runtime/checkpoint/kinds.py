@@ -137,7 +137,8 @@ def array_type(array: Any) -> dict[str, Any]:
     split = ranks.split_of(array)
     shape = split.shape if split else array._contents.shape
     offset = [0] * len(shape) if split else array._contents.type.starts
-    return {"dtype": str(array.dtype), "shape": [*shape], "element": [*array.element_shape], "offset": [*offset]}
+    found = {"dtype": str(array.dtype), "shape": [*shape], "element": [*array.element_shape], "offset": [*offset]}
+    return found | {"form": f"{texture.format} texture"} if (texture := array._contents.texture) else found
 
 
 def parts(value: Any, name: str) -> Iterator[tuple[Any, Any, str]]:

@@ -245,7 +245,14 @@ class _Plan:
 
     def _plan_array(self, entry: Entry, array: Any) -> None:
         if array._is_virtual:
-            return self.changes.append(array._restorer(self._archive.parts(entry["member"])))
+            restore = array._restorer(state := self._archive.parts(entry["member"]))
+            for other in array._disturbed_by(state):
+                if id(other) not in self._taken and other._holds_values():
+                    raise CheckpointError(
+                        f"`{self._taken[id(array)]}` shares its blocks or its exponent with {other._title}, which "
+                        "could lose values\nSave and load them together, or clear that one first."
+                    )
+            return self.changes.append(restore)
         data = self._archive.read(entry["member"])
         _require_shape(entry, data, (*entry["shape"], *entry["element"]), array.dtype.numpy)
         _ = array._contents.storage.span  # if the device has no room for it, let that show now

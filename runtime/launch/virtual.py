@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import cache, cached_property, partial
 from itertools import count, takewhile
 from operator import attrgetter
@@ -44,6 +44,8 @@ class VirtualField(NumericField):
 
     _is_virtual = True
     _adjective = ""
+    # The quantised fields whose words it holds.
+    _packed: Collection[Any] = ()
 
     @classmethod
     def _take_over(cls, field: NumericField) -> None:
@@ -93,6 +95,19 @@ class VirtualField(NumericField):
             scatter(self, cells, values)
 
         return restore
+
+    def _disturbed_by(self, state: Mapping[str, NDArray[Any]]) -> list[Any]:
+        """The fields whose values may change when this one is given the state."""
+        shrinking = set()
+        for k, node in enumerate(self._sparse_nodes):
+            kept = state[f"block{k}"]
+            if len(np.unique(np.concatenate([active_indices(node), kept]), axis=0)) > len(kept):
+                shrinking.add(node)
+        below = [each for each in self._node._tree.fields if each._is_virtual and shrinking & {*each._sparse_nodes}]
+        return [field for each in below for field in each._packed or [each]]
+
+    def _holds_values(self) -> bool:
+        return bool(VirtualField._state(self)["values"].any())
 
     def _checksum(self) -> int:
         """It changes when the contents do."""

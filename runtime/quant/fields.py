@@ -56,6 +56,8 @@ class QuantField(VirtualField):
             raise ShapeError(f"the components of {self._label} must all be placed in blocks of one shape and kind")
         if all(slot and slot.pack.words for slot in self._slots):
             session.current().unplaced.discard(self)
+        for slot in filter(None, self._slots):
+            slot.pack.fields.add(self)
         if self not in (listed := getattr(node._parent, "_fields", [])):
             listed.append(self)
 
@@ -107,6 +109,11 @@ class QuantField(VirtualField):
 
     def _restorer(self, state: Mapping[str, NDArray[Any]]) -> Callable[[], None]:
         return VirtualField._restorer(self._raw, state)
+
+    def _disturbed_by(self, state: Mapping[str, NDArray[Any]]) -> list[Any]:
+        shared = {other for slot in self._slots for other in slot.sharing}
+        sharers = [each for pack in self._packs for each in pack.fields if shared & {*each._slots}]
+        return super()._disturbed_by(state) + sharers
 
 
 class _QuantView(ArrayView):

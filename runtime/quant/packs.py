@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from glisk.runtime.arrays.fields import MatrixField, ScalarField
 from glisk.runtime.arrays.shapes import ShapeError
@@ -27,6 +28,7 @@ class Pack:
     # In a `quant_array`: the cells along each axis that one word holds.
     tile: tuple[int, ...] = ()
     words: Any = None
+    fields: WeakSet[Any] = field(default_factory=WeakSet)
 
     def __post_init__(self) -> None:
         if self.size not in (8, 16, 32, 64):
@@ -44,6 +46,7 @@ class Pack:
         node.place(words, offset=offset or None)
         self.words = words
         if words._is_virtual:
+            self.words._packed = self.fields
             getattr(node, "_fields").remove(words)  # noqa: B009  # `append` takes values for the fields in it
 
 

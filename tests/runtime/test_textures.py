@@ -141,6 +141,9 @@ def test_a_sample_follows_every_kind_of_write(ti, side, tmp_path):
     ti.save(tmp_path / "state.npz", texture=texture)
     texture.fill(0)
     assert centre() == 0
+    ti.save(tmp_path / "bytes.npz", texture=ti.Texture(ti.Format.r8, (2,)))
+    with pytest.raises(ti.CheckpointError, match=r"r8 texture.* in the file.*r8u texture"):
+        ti.load(tmp_path / "bytes.npz", texture=ti.Texture(ti.Format.r8u, (2,)))
     ti.load(tmp_path / "state.npz", texture=texture)
     assert centre() == centre_of(ti, pickle.loads(pickle.dumps(texture)))() == len(writes)
 

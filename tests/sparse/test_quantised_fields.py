@@ -117,3 +117,20 @@ def test_what_is_refused(ti):
         ti.BitpackedFields(32).place(ti.field(five), shared_exponent=True)
     with pytest.raises(ti.GliskError, match="from 1 to 8"):
         ti.types.quant.float(9, 4)
+
+
+@pytest.mark.parametrize("kind", ["dense", "pointer"])
+def test_fields_that_share_an_exponent_are_loaded_together(ti, tmp_path, kind):
+    a, b = (ti.field(ti.types.quant.float(exp=6, frac=10)) for _ in range(2))
+    packed_fields = ti.BitpackedFields(max_num_bits=32)
+    packed_fields.place(a, b, shared_exponent=True)
+    getattr(ti.root, kind)(ti.i, 2).dense(ti.i, 2).place(packed_fields)
+    a[0] = 1
+    ti.save(path := tmp_path / "both.npz", a=a, b=b)
+    ti.load(path, a=a)
+    b[0] = b[3] = 64
+    with pytest.raises(ti.CheckpointError, match="its exponent"):
+        ti.load(path, a=a)
+    assert b[0] == 64
+    ti.load(path, a=a, b=b)
+    assert (a[0], b[0], b[3]) == (1, 0, 0)

@@ -277,6 +277,22 @@ def tree(ti):
     return x, blocks
 
 
+def test_a_load_never_takes_values_from_a_field_that_it_leaves_out(ti, tmp_path):
+    mass, heat = ti.field(ti.f32), ti.field(ti.f32)
+    ti.root.pointer(ti.i, 8).dense(ti.i, 4).place(mass, heat)
+    mass[1] = 1
+    ti.save(path := tmp_path / "both.npz", mass=mass, heat=heat)
+    mass[1], heat[2] = 5, 2
+    ti.load(path, mass=mass)
+    assert (mass[1], heat[2]) == (1, 2)
+    heat[20] = 3
+    with pytest.raises(ti.CheckpointError, match="`mass` shares its blocks"):
+        ti.load(path, mass=mass)
+    assert heat[20] == 3
+    ti.load(path, mass=mass, heat=heat)
+    assert (mass[1], heat[2], heat[20]) == (1, 0, 0)
+
+
 def test_a_checkpoint_holds_the_values_and_what_is_active(ti, tmp_path):
     x, blocks = tree(ti)
     x[100, 100] = 1, 1
