@@ -13,8 +13,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from pathlib import Path
+
+from timing import seconds_a_step
 
 import glisk as ti
 from glisk import distributed
@@ -27,12 +28,7 @@ REPEATS = 64  # two of the particles' rounds of balancing
 
 def milliseconds(work):
     work()
-    ti.sync()
-    start = time.perf_counter()
-    for _ in range(REPEATS):
-        work()
-    ti.sync()
-    return (time.perf_counter() - start) / REPEATS * 1e3
+    return 1e3 * seconds_a_step(ti.sync, work, REPEATS)
 
 
 def together(work):

@@ -9,10 +9,10 @@ surface-area heuristic's, and a ratio is its better time over Glisk's.
 
 import argparse
 import importlib.util
-import statistics
-import time
+from functools import partial
 
 import numpy as np
+from timing import median_milliseconds
 
 import glisk as ti
 from glisk.algorithms import Mesh, read_mesh
@@ -39,18 +39,7 @@ def knot(side):
     return vertices.reshape(-1, 3), np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
 
 
-def milliseconds(run, sync):
-    """The median time of `run`, once 0.4 s of load has woken the card's clock."""
-    run()
-    sync()
-    times, awake = [], time.perf_counter() + 0.4
-    while len(times) < 5:
-        start = time.perf_counter()
-        run()
-        sync()
-        if start > awake:
-            times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
+milliseconds = partial(median_milliseconds, samples=5)
 
 
 @ti.kernel

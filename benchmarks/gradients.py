@@ -13,8 +13,9 @@ import sys
 import time
 
 import numpy as np
-from compare import seconds_a_step, wake
+from compare import wake
 from gradient_workloads import WORKLOADS
+from timing import seconds_a_step
 
 
 def measure(backend, name, small):
@@ -32,12 +33,12 @@ def measure(backend, name, small):
         with ti.ad.Tape(loss):
             forward()
 
-    first = seconds_a_step(ti, taped, 1)
+    first = seconds_a_step(ti.sync, taped, 1)
     gradient = wanted.grad.to_numpy().ravel()[:4096].tolist()
     plain()
     if not small:
         wake(ti)
-    times = np.median([[seconds_a_step(ti, each, 1) for each in (plain, taped)] for _ in range(7)], axis=0)
+    times = np.median([[seconds_a_step(ti.sync, each, 1) for each in (plain, taped)] for _ in range(7)], axis=0)
     return {"first": first, "forward": times[0], "both": times[1], "gradient": gradient}
 
 
@@ -89,7 +90,7 @@ def memory():
     for steps in (125, 500, 2000, 8000):
         height.from_numpy(np.sin(np.arange(n) / 9))
         step()
-        forward = steps * seconds_a_step(ti, step, 100)
+        forward = steps * seconds_a_step(ti.sync, step, 100)
         start = time.perf_counter()
         with ti.ad.Tape(loss):
             probe()

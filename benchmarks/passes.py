@@ -10,7 +10,8 @@ from functools import partial
 import more_workloads
 import pass_workloads
 import workloads
-from compare import seconds_a_step, wake
+from compare import wake
+from timing import seconds_a_step
 
 import glisk as ti
 from glisk.runtime import stream
@@ -35,7 +36,7 @@ def measure(name, small, **options):
     with stream.followed_by(applied := AppliedPasses()):
         step()
 
-    timed = partial(seconds_a_step, ti, step)
+    timed = partial(seconds_a_step, ti.sync, step)
     if not small:
         wake(ti)
     repeats = min(10, max(1, int(0.01 / timed(1))))

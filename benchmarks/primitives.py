@@ -5,28 +5,12 @@ python benchmarks/primitives.py [--keys N]
 
 import argparse
 import importlib.util
-import statistics
-import time
 
 import numpy as np
+from timing import median_milliseconds
 
 import glisk as ti
 from glisk.algorithms import prefix_sum, reduce, sort
-
-
-def milliseconds(restore, run, sync):
-    """The median time of `run` on fresh data, once half a second of load has woken the card's clock."""
-    run()
-    times, awake = [], time.perf_counter() + 0.5
-    while len(times) < 15:
-        restore()
-        sync()
-        start = time.perf_counter()
-        run()
-        sync()
-        if start > awake:
-            times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
 
 
 def with_glisk(data):
@@ -46,7 +30,7 @@ def with_glisk(data):
         "sort": lambda: sort(keys),
         "sort with values": lambda: sort(keys, values),
     }
-    return {name: milliseconds(lambda: keys.copy_from(original), run, ti.sync) for name, run in runs.items()}
+    return {name: median_milliseconds(run, ti.sync, lambda: keys.copy_from(original)) for name, run in runs.items()}
 
 
 def with_cupy(data):
@@ -65,7 +49,7 @@ def with_cupy(data):
         "sort with values": sort_with_values,
     }
     sync = cupy.cuda.Device().synchronize
-    return {name: milliseconds(lambda: cupy.copyto(keys, original), run, sync) for name, run in runs.items()}
+    return {name: median_milliseconds(run, sync, lambda: cupy.copyto(keys, original)) for name, run in runs.items()}
 
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -6,9 +6,9 @@ python benchmarks/sph.py [--particles N]
 """
 
 import argparse
-import time
 
 import numpy as np
+from timing import seconds_a_step
 
 import glisk as ti
 from glisk.demos.sph import Fluid
@@ -24,15 +24,6 @@ def count_neighbours(grid: ti.Template, counts: ti.types.ndarray()):
             counts[i] += 1
 
 
-def milliseconds(step, repeats):
-    ti.sync()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    ti.sync()
-    return (time.perf_counter() - start) / repeats * 1e3
-
-
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--particles", type=int, default=1_000_000)
 options = parser.parse_args()
@@ -40,8 +31,8 @@ ti.init(arch=ti.gpu)
 fluid = Fluid(3, options.particles)
 while fluid.time < MID_SPLASH:  # which also wakes the card's clock
     fluid.step()
-step = milliseconds(fluid.step, 200)
-build = milliseconds(lambda: fluid.grid.build(fluid.position, keys=fluid.particles.labels), 200)
+step = 1e3 * seconds_a_step(ti.sync, fluid.step, 200)
+build = 1e3 * seconds_a_step(ti.sync, lambda: fluid.grid.build(fluid.position, keys=fluid.particles.labels), 200)
 counts = ti.ndarray(ti.i32, fluid.count)
 count_neighbours(fluid.grid, counts)
 speed = np.linalg.norm(fluid.velocity.to_numpy(), axis=1)

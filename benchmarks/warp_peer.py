@@ -14,10 +14,12 @@ A ratio is Warp's time over Glisk's: above 1, Glisk is ahead.
 import argparse
 import statistics
 import time
+from functools import partial
 
 import compare
 import numpy as np
 import warp as wp
+from timing import seconds_a_step
 from workloads import lattice
 
 wp.config.log_level = wp.LOG_WARNING
@@ -326,13 +328,7 @@ def launch(small):
 ALL = {f.__name__: f for f in (sph_pairs, sph_grid, nbody, mpm, lbm, jacobi, saxpy, reduce, histogram, launch)}
 
 
-def timed(step, repeats):
-    wp.synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    wp.synchronize()
-    return (time.perf_counter() - start) / repeats
+timed = partial(seconds_a_step, wp.synchronize)
 
 
 @wp.kernel
