@@ -16,7 +16,7 @@ from glisk.transpiler.frontend.interpreter.intrinsics import extreme, static
 from glisk.transpiler.frontend.interpreter.variables import describe, map_numbers
 from glisk.transpiler.frontend.state.context import active_tracer, current
 from glisk.transpiler.frontend.values import annotations as _annotations
-from glisk.transpiler.frontend.values import arithmetic, expr, structs
+from glisk.transpiler.frontend.values import arithmetic, expr, struct_classes
 from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.datatypes import DataType
 from glisk.transpiler.frontend.values.expr import Expr
@@ -64,7 +64,7 @@ def dataclass(cls: type[T]) -> Any:
     declared = {name: hint for base in reversed(cls.__mro__) for name, hint in inspect.get_annotations(base).items()}
     namespace, enclosing = sys._getframe(1).f_globals, enclosing_names(cls.__qualname__, declared)
     members = {name: evaluate_annotation(hint, namespace, enclosing) for name, hint in declared.items()}
-    return structs.from_class(cls, members)
+    return struct_classes.from_class(cls, members)
 
 
 def ref(dtype: DataType) -> Any:

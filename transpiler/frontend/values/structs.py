@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, MutableMapping
@@ -472,32 +471,8 @@ def argpack(**members: Annotation) -> Any:
     return ArgPackType(members)
 
 
-def _is_generated(method: object) -> bool:
-    """Whether the standard library's `dataclass` wrote it."""
-    return inspect.isfunction(method) and "__create_fn__" in method.__code__.co_qualname
-
-
 def _calls_super(cls: type) -> bool:
     """If so, its structs must be instances of it."""
     attributes = (getattr(x, "fget", x) for base in cls.__mro__[:-1] for x in vars(base).values())
     functions = (inspect.unwrap(x) for x in attributes if inspect.isfunction(x) or inspect.ismethoddescriptor(x))
     return any(inspect.isfunction(x) and "super" in x.__code__.co_names for x in functions)
-
-
-def from_class(cls: type, annotations: Mapping[str, object]) -> StructType:
-    """The struct type of a `@ti.dataclass`, with the methods and constants of the class and its bases."""
-    body = {name: value for base in reversed(cls.__mro__[:-1]) for name, value in vars(base).items()}
-    for name in annotations.keys() & body.keys():
-        raise KernelSyntaxError(f"`{cls.__name__}.{name}` cannot have a default value: members start at zero")
-    methods = {
-        name: value
-        for name, value in body.items()
-        if not name.startswith("__") or callable(value) or inspect.ismethoddescriptor(value)
-    }
-    if "__new__" in methods:
-        raise KernelSyntaxError(f"a struct is only its members, so `{cls.__name__}` cannot have a `__new__`")
-    if dataclasses.is_dataclass(cls) and _is_generated(methods.get("__init__")):
-        del methods["__init__"]
-    struct_type = StructType(annotations, methods, cls.__name__, cls)
-    vars(struct_type).update(__module__=cls.__module__, __doc__=cls.__doc__)
-    return struct_type
