@@ -142,11 +142,11 @@ class _Repeated(ir.Barrier):
     pass
 
 
-class _Stepper(lockstep._Stepper):
+class _Stepper(lockstep.Stepper):
     """This runs before the checks are added, so an idle thread must skip whatever they could report."""
 
     def __init__(self, options: Options, body: Block) -> None:
-        super().__init__(options.fast_math, lockstep._uniform_values(body, set()))
+        super().__init__(options.fast_math, lockstep.uniform_values(body, set()))
         self._checks_nan = options.check_nan
 
     def _may_fail(self, node: Node) -> bool:
@@ -199,7 +199,7 @@ def _factor(value: Value) -> int:
 
 
 def _in_lockstep(kernel: Block, options: Options) -> Block:
-    b, known = Builder(options.fast_math), lockstep._uniform_values(kernel, set())
+    b, known = Builder(options.fast_math), lockstep.uniform_values(kernel, set())
     for node in kernel:
         if isinstance(node, ir.Parallel) and node.indices and _needs_lockstep(node, known):
             node = _in_whole_groups(node, b, _Stepper(options, node.body))

@@ -29,7 +29,7 @@ def _jumps(node: Node) -> bool:
     return bool(access.effects((node,)).jumps)
 
 
-def _uniform_values(body: Block, unwritten: set[ir.Array]) -> set[Value]:
+def uniform_values(body: Block, unwritten: set[ir.Array]) -> set[Value]:
     """The values that a compiler is sure to see are the same in all of a group's threads that compute them."""
     found: set[Value] = set()
 
@@ -67,7 +67,7 @@ class _Flag(NamedTuple):
     ended_by: type[Node] | None = None
 
 
-class _Stepper(Rewriter):
+class Stepper(Rewriter):
     def __init__(self, fast_math: bool, uniform: set[Value]) -> None:
         super().__init__(fast_math)
         self._uniform = uniform
@@ -180,12 +180,12 @@ def run_in_lockstep(bound: BoundTask, compilation: Compilation) -> BoundTask:
         return bound
     if task.group_size == 1:
         return replace(bound, task=task.with_body(_Unbarred(compilation.fast_math).block(body)))
-    uniform = _uniform_values(body, {array for each in bound.bindings if not each.written for array in each.arrays})
+    uniform = uniform_values(body, {array for each in bound.bindings if not each.written for array in each.arrays})
     end = 1 + max(number for number, node in enumerate(body) if _waits(node))
     start = next((number for number, node in enumerate(body[:end]) if not _is_in_step(node, uniform)), None)
     if start is None:
         return bound
-    b = _Stepper(compilation.fast_math, uniform)
+    b = Stepper(compilation.fast_math, uniform)
     b.splice(body[:start])
     live = b.flagged(body[start:end], "live", _TRUE, ir.Exit)
     if body[end:]:
