@@ -79,16 +79,6 @@ def marching_cubes(
 
     The array's first sample lies at `origin`, and the others follow `spacing` apart.
     """
-    if isinstance(values, np.ndarray):
-        given, values = values, ti.ndarray(float, values.shape)
-        values.from_numpy(given - np.float64(level) if math.isfinite(level) else given)  # before any digits are lost
-        level *= 0
-    require_array("values", values, scalars=True)
-    if len(values.shape) != 3 or min(values.shape) < 2 or length(values) > MAX_SAMPLES:
-        raise KernelRuntimeTypeError(
-            f"`values` must have three axes of two or more samples, and at most {MAX_SAMPLES:,} in all, "
-            f"but its shape is {values.shape}"
-        )
     start, step = np.asarray(origin, float), np.asarray(spacing, float)
     if (
         start.shape != (3,)
@@ -98,6 +88,16 @@ def marching_cubes(
         raise ValueError(
             f"`level` must be finite, `origin` three numbers, and `spacing` one or three positive ones, "
             f"not {level}, {origin} and {spacing}"
+        )
+    if isinstance(values, np.ndarray):
+        given, values = values, ti.ndarray(float, values.shape)
+        values.from_numpy(given - np.float64(level))  # before any digits are lost
+        level = 0.0
+    require_array("values", values, scalars=True)
+    if len(values.shape) != 3 or min(values.shape) < 2 or length(values) > MAX_SAMPLES:
+        raise KernelRuntimeTypeError(
+            f"`values` must have three axes of two or more samples, and at most {MAX_SAMPLES:,} in all, "
+            f"but its shape is {values.shape}"
         )
     table, height = ti.ndarray(ti.i32, _table().shape), ti.ndarray(ti.f64 if values.dtype is ti.f64 else float, 1)
     height.fill(level)
