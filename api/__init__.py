@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:  # These load on first use.
     from glisk import ad, algorithms, aot, graph, lang, linalg, math, profiler, simt, tools, types, ui
     from glisk import distributed as distributed  # not in `__all__`, since importing it joins an MPI job
     from glisk.aot import DeviceCapability
+    from glisk.runtime.arrays.addresses import get_addr
     from glisk.runtime.checkpoint import CheckpointError, load, save
     from glisk.runtime.export import export
     from glisk.runtime.program.program import program
@@ -43,6 +44,6 @@ __all__ = [
     "ad", "algorithms", "aot", "graph", "lang", "linalg", "math", "profiler", "simt", "tools", "types", "ui",
     "save", "load", "CheckpointError", "export", "DeviceCapability", "program", "GUI", "hex_to_rgb", "rgb_to_hex",
     "activate", "append", "deactivate", "is_active", "length", "sparse", "BitpackedFields", "Format", "Texture",
-    "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig",
+    "eig", "polar_decompose", "randn", "solve", "svd", "sym_eig", "get_addr",
 ]  # fmt: skip
 __all__ += _core.__all__

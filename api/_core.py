@@ -6,7 +6,7 @@ from types import SimpleNamespace as _Namespace
 
 from glisk import _old_pickles
 from glisk._left_out import NAMES as _LEFT_OUT
-from glisk.runtime.arrays.fields import Field, MatrixField, ScalarField, StructField, field, get_addr
+from glisk.runtime.arrays.fields import Field, MatrixField, ScalarField, StructField, field
 from glisk.runtime.arrays.ndarrays import MatrixNdarray, Ndarray, ScalarNdarray, VectorNdarray, ndarray
 from glisk.runtime.arrays.numeric import Layout
 from glisk.runtime.arrays.trees import FieldsBuilder, SNode, axes, deactivate_all_snodes, rescale_index, root
@@ -78,6 +78,7 @@ _LAZY = {
     **dict.fromkeys(("CheckpointError", "load", "save"), "glisk.runtime.checkpoint"),
     **dict.fromkeys(("activate", "append", "deactivate", "is_active", "length", "sparse"), "glisk.runtime.sparse"),
     "BitpackedFields": "glisk.runtime.quant",
+    "get_addr": "glisk.runtime.arrays.addresses",
     **dict.fromkeys(("Format", "Texture"), "glisk.runtime.textures"),
     "DeviceCapability": "glisk.aot",
     "export": "glisk.runtime.export",
@@ -115,7 +116,7 @@ __all__ = [
     "field", "Field", "ScalarField", "MatrixField", "StructField", "Layout",
     "sparse_matrix_builder", "ndarray", "Ndarray", "ScalarNdarray", "VectorNdarray", "MatrixNdarray",
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint1", "uint8", "uint16", "uint32", "uint64",
-    "root", "SNode", "FieldsBuilder", "axes", "rescale_index", "get_addr", "deactivate_all_snodes",
+    "root", "SNode", "FieldsBuilder", "axes", "rescale_index", "deactivate_all_snodes",
     "i", "j", "k", "l", "ij", "ik", "il", "jk", "jl", "kl", "ijk", "ijl", "ikl", "jkl", "ijkl",
     "GliskError", "CompilationError", "DeviceError", "KernelAssertionError", "KernelIndexError", "KernelNameError",
     "KernelRuntimeError", "KernelRuntimeTypeError", "KernelSyntaxError", "KernelTypeError", "OutOfBoundsWarning",

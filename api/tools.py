@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from glisk import _radiance
 from glisk._paths import stand_for
 from glisk._ply import PLYWriter
-from glisk.runtime.left_out import LeftOut
+from glisk.runtime.session import device_info
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -28,15 +28,12 @@ _LAZY = {
     "imshow": "glisk.runtime.ui.viewer",
     "VTKSeries": "glisk._vtk.series",
     "write_vtk": "glisk._vtk.datasets",
-}
-_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
-_LEFT_OUT = {
-    "main": "Taichi's report on the system (`glisk info` prints its own)",
     **dict.fromkeys(
         ("accelerate_video", "crop_video", "interpolate_frames", "make_video", "mp4_to_gif", "scale_video"),
-        "editing videos through the `ffmpeg` command",
+        "glisk.runtime.ui.editing",
     ),
 }
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 stand_for(__name__, "diagnose image np2ply video vtk")
 
@@ -44,9 +41,16 @@ stand_for(__name__, "diagnose image np2ply video vtk")
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(_LAZY[name]), name)
-    if name in _LEFT_OUT:
-        return LeftOut(f"ti.tools.{name}", _LEFT_OUT[name])
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def main() -> None:
+    """`ti.tools.diagnose.main`: print what a report of a fault should say about this machine."""
+    from importlib.metadata import version
+    from platform import platform, python_version
+
+    print(f"Glisk {version('glisk')}, Python {python_version()}, NumPy {np.__version__}, {platform()}")
+    print(device_info())
 
 
 def imread(filename: str | os.PathLike[str], channels: int = 0) -> NDArray[np.uint8]:

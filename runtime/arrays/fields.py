@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from importlib import import_module
 from operator import methodcaller
@@ -30,7 +30,6 @@ from glisk.transpiler.errors import (
     KernelRuntimeTypeError,
     KernelSyntaxError,
     NotSupported,
-    refuse,
 )
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.annotations import Template
@@ -99,10 +98,11 @@ class Field(Holdable):
     def from_torch(self, arr: Any) -> None:
         raise NotImplementedError
 
-    def to_paddle(self, *arguments: Any, **options: Any) -> NoReturn:
-        refuse("Paddle's tensors: go by way of `to_numpy` and `from_numpy`")
+    def to_paddle(self, place: Any = None, **options: Any) -> Any:
+        return _each(self.to_numpy(**options), lambda data: import_module("paddle").to_tensor(data, place=place))
 
-    from_paddle = to_paddle
+    def from_paddle(self, arr: Any) -> None:
+        self.from_numpy(_each(arr, methodcaller("numpy")))
 
     def _place(self, node: SNode) -> None:
         raise NotImplementedError
@@ -442,12 +442,9 @@ def field(
     return made
 
 
-def get_addr(field: Any, indices: Any) -> NoReturn:
-    """Refused: a shader has no pointers, and an array may move."""
-    raise NotSupported(
-        "Glisk does not support `get_addr`: shaders have no pointers, so an element has no address\n"
-        "Tell elements apart by their indices. To choose a field's layout, give it `order=` or `layout=`."
-    )
+def _each(data: Any, convert: Callable[[Any], Any]) -> Any:
+    """A struct field's arrays come in dictionaries."""
+    return {name: _each(part, convert) for name, part in data.items()} if isinstance(data, Mapping) else convert(data)
 
 
 def _leaves(field: Any) -> list[NumericField]:

@@ -14,8 +14,8 @@ from glisk.runtime.autodiff.following import Following, Placed, Prepared
 from glisk.runtime.autodiff.host_steps import HostUpdate, HostWrite, OnTheWayBack, clear
 from glisk.runtime.autodiff.numbers import Followed, Parents
 from glisk.runtime.autodiff.steps import Differentiable, Noting, Task
-from glisk.runtime.autodiff.timeline import Scalars, Step, Timeline
-from glisk.runtime.autodiff.tracks import ALL, Arena, Checkpoint
+from glisk.runtime.autodiff.timeline import Journal, Scalars, Step, Timeline
+from glisk.runtime.autodiff.tracks import ALL, Arena, Checkpoint, Track
 from glisk.runtime.launch.plan import Plan
 from glisk.transpiler import ir
 
@@ -27,6 +27,19 @@ class _Audit(Step):
     def run(self, scalars: Scalars, seeds: Sequence[int], is_repeat: bool) -> None:
         if not is_repeat:
             self._bound.launch(scalars, seeds)
+
+
+class _Inserted(OnTheWayBack):
+    """Nothing says what it reads, so whatever is overwritten after it is kept."""
+
+    def __init__(self, action: Callable[[], object], tracks: Sequence[Track]) -> None:
+        super().__init__(action)
+        self._tracks = tracks
+
+    def record(self, journal: Journal, scalars: Scalars, seeds: Sequence[int], is_repeat: bool) -> None:
+        super().record(journal, scalars, seeds, is_repeat)
+        for track in self._tracks:
+            track.needed = ALL
 
 
 class Recording(Following):
@@ -85,6 +98,11 @@ class Recording(Following):
     def on_the_way_back(self, action: Any) -> None:
         with self.unseen():
             self.timeline.add(OnTheWayBack(action))
+
+    def insert(self, gradient: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        tracks = [self.track(storage) for storage in list(self.session.storages) if isinstance(storage, Storage)]
+        with self.unseen():
+            self.timeline.add(_Inserted(lambda: self.run_custom(gradient, arguments, {}), tracks))
 
     def on_input(self, number: Followed, derivative: Storage, param: ir.Param) -> None:
         def collect() -> None:

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from types import TracebackType
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from glisk.runtime import session, stream
 from glisk.runtime.arrays import twins
@@ -72,8 +72,13 @@ class Tape:
         elif kind is not None:
             self._release()
 
-    def insert(self, func: object, args: object) -> NoReturn:
-        refuse("adding a call to a tape by hand: call the kernel in its block")
+    def insert(self, func: Any, args: Sequence[Any]) -> None:
+        """Call `func.grad(*args)` at this point on the way back. `func` itself is not called."""
+        if not (self.entered and self._release.alive and self._recording.is_open):
+            raise KernelRuntimeError("`insert` adds to a tape inside its block")
+        if not callable(gradient := getattr(func, "grad", None)):
+            raise KernelRuntimeError(f"`insert` takes a kernel, or a function that has been given a `grad`: not {func}")
+        self._recording.insert(gradient, tuple(args))
 
     def grad(self) -> None:
         """Go back through the calls. Leaving the block does that, unless there is no `loss`."""

@@ -34,6 +34,7 @@ class Recorder:
         *,
         widgets: bool = True,
         window: frames.Closable | None = None,
+        crf: int = 18,
     ) -> None:
         self.path = Path(path)
         self.count = 0
@@ -44,7 +45,7 @@ class Recorder:
             raise ValueError(f"the frame rate must be positive, not {framerate}")
         if self.path.is_dir():
             raise ValueError(f"cannot record to {self.path}: it is a folder")
-        self._video = _Video(self.path, framerate) if self._kind == ".mp4" else None
+        self._video = _Video(self.path, framerate, crf) if self._kind == ".mp4" else None
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._framerate, self._widgets = framerate, widgets
         self._window, self._window_is_chosen = window, window is not None
@@ -66,7 +67,7 @@ class Recorder:
         elif self._kind == ".gif":
             self._pictures.append(picture.resize(self._size).quantize(method=Image.Quantize.FASTOCTREE))
         elif FRAME_NUMBER.search(self.path.name):
-            picture.save(self.path.with_name(FRAME_NUMBER.sub(lambda found: found[0] % self.count, self.path.name)))
+            picture.save(numbered(self.path, self.count))
         else:
             self._pictures = [picture]
         self.count += 1
@@ -90,15 +91,23 @@ class Recorder:
         self.close()
 
 
+def numbered(pattern: Path, number: int) -> Path:
+    return pattern.with_name(FRAME_NUMBER.sub(lambda found: found[0] % number, pattern.name))
+
+
+def pyav() -> Any:
+    try:
+        import av
+    except ImportError:
+        raise ImportError("MP4 needs an extra: pip install 'glisk[video]'. Recording a GIF needs none.") from None
+    return av
+
+
 class _Video:
     """An H.264 file, opened when the first frame gives its size."""
 
-    def __init__(self, path: Path, framerate: float) -> None:
-        try:
-            import av
-        except ImportError:
-            raise ImportError("recording MP4 needs an extra: pip install 'glisk[video]'. GIF needs none.") from None
-        self._av: Any = av
+    def __init__(self, path: Path, framerate: float, crf: int) -> None:
+        self._av, self._options = pyav(), {"crf": str(crf)}
         self._path, self._rate = path, Fraction(framerate).limit_denominator(1001)
         self._container: Any = None
 
@@ -107,7 +116,7 @@ class _Video:
         if self._container is None:
             # As an absolute path, a name with a colon in it cannot be taken for a network address.
             self._container = self._av.open(str(self._path.absolute()), "w", format="mp4")
-            self._stream = self._container.add_stream("h264", rate=self._rate, options={"crf": "18"})
+            self._stream = self._container.add_stream("h264", rate=self._rate, options=self._options)
             codec = self._stream.codec_context
             codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         self._container.mux(self._stream.encode(self._av.VideoFrame.from_image(picture.crop((0, 0, width, height)))))

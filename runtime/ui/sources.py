@@ -48,7 +48,12 @@ Input = Source | Constant
 
 def host(data: Any) -> NDArray[Any]:
     """A field, an ndarray or anything that NumPy takes, as a NumPy array."""
-    return np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
+    array = np.asarray(data.to_numpy() if hasattr(data, "to_numpy") else data)
+    return array[..., [2, 1, 0, 3]] if _is_blue_first(data) else array
+
+
+def _is_blue_first(data: Any) -> bool:
+    return hasattr(data, "_view") and hasattr(data, "fmt") and data.fmt.name.startswith("bgra")
 
 
 def elements(data: Any, name: str, sizes: Container[int] = (1,), expected: str = "numbers") -> Source:
@@ -122,7 +127,7 @@ def image(data: Any) -> Source:
     if found is None or len(found.shape) != 2 or not 1 <= found.components <= 4 or 0 in found.shape:
         raise ValueError(f"an image has shape (width, height) and 1 to 4 channels, not {_shape_text(whole)}")
     full_scale(found.dtype)
-    return found
+    return replace(found, components=3, start=found.start + 2, component_stride=-1) if _is_blue_first(data) else found
 
 
 def full_scale(dtype: np.dtype[Any]) -> int:

@@ -237,6 +237,27 @@ def test_custom_gradients_and_none(ti, free_bytes):
         ti.ad.grad_for(cube)(backward)
 
 
+def test_an_inserted_call_finds_the_arrays_as_they_were(ti):
+    x, y, loss = variable(ti, [2, 3]), variable(ti, [0, 0]), variable(ti, 0)
+
+    @ti.kernel
+    def cube(scale: float):
+        for i in x:
+            y[i] = scale * x[i] ** 3
+
+    cube(5)
+    total = _summing(ti, y, loss)
+    with ti.ad.Tape(loss) as tape:
+        tape.insert(cube, [5])
+        x.fill(0)
+        total()
+        with pytest.raises(RuntimeError, match="takes a kernel"):
+            tape.insert(print, ())
+    assert x.grad.to_numpy().tolist() == [25 * 6 * 2**5, 25 * 6 * 3**5] and x[0] == 0
+    with pytest.raises(RuntimeError, match="inside its block"):
+        tape.insert(cube, [5])
+
+
 def test_validation_raises_where_taichi_would_go_wrong(ti, init_options):
     ti.init(**init_options, debug=True)
     x, loss = variable(ti, [2, 3]), variable(ti, 0)

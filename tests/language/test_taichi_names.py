@@ -3,7 +3,9 @@
 import importlib
 import math
 import pickle
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -137,7 +139,7 @@ def test_names_are_found_where_taichi_defines_them(ti):
     ]:
         assert getattr(importlib.import_module(f"glisk.{path}"), name) is expected
     assert ti.argpack.ArgPack is ti.ArgPack
-    for use in (ti.profiler.CuptiMetric, ti.tools.video.scale_video, ti.lang.source_builder.SourceBuilder):
+    for use in (ti.profiler.CuptiMetric, ti.lang.source_builder.SourceBuilder):
         with pytest.raises(NotImplementedError, match="Glisk does not support"):
             use()
 
@@ -187,8 +189,24 @@ def test_rare_names_work_or_are_refused(ti):
     mode.clear_seed()
     assert not field.dual.to_numpy().any()
     assert ti.f32.element_type() is ti.f32
-    for use in (field.to_paddle, field.from_paddle, mode.insert, mode.recover_kernels):
+    for use in (mode.insert, mode.recover_kernels):
         with pytest.raises(NotImplementedError, match="Glisk does not support"):
             use()
-    with pytest.raises(NotImplementedError, match="by hand"):
-        ti.ad.Tape().insert(print, ())
+
+
+def test_diagnose_names_the_device(ti, capsys):
+    ti.tools.diagnose.main()
+    assert ti.device_info().name in capsys.readouterr().out
+
+
+def test_fields_go_to_and_from_paddle(ti, monkeypatch):
+    def to_tensor(data, place):
+        return SimpleNamespace(numpy=lambda: data, place=place)
+
+    monkeypatch.setitem(sys.modules, "paddle", SimpleNamespace(to_tensor=to_tensor))
+    first, second = (ti.Struct.field({"mass": ti.f32, "at": ti.math.ivec2}, shape=2) for _ in range(2))
+    first[1].at = [3, 4]
+    tensors = first.to_paddle("there")
+    second.from_paddle(tensors)
+    assert tensors["mass"].place == "there" and second.at.to_numpy().tolist() == [[0, 0], [3, 4]]
+    assert first.at.to_paddle(keep_dims=True).numpy().shape == (2, 2, 1)

@@ -63,15 +63,40 @@ def test_a_forgotten_field_is_reported_until_it_is_placed(ti):
     assert seven() == 7 and ready[1] == 0
 
 
-def test_get_addr_is_refused_by_line(ti):
-    x = ti.field(ti.i16, 4)
+def test_addresses_follow_the_layout(ti):
+    x = ti.field(ti.i16, (4, 5), order="ji", offset=(-1, 2))
+    v = ti.Vector.field(3, ti.f32, 4, layout=ti.Layout.AOS)
 
     @ti.kernel
-    def address() -> ti.u64:
+    def addresses(i: int) -> ti.types.vector(5, ti.u64):
+        on_x = ti.get_addr(x, [-1, 2]), ti.get_addr(x, [i, 4])
+        return ti.Vector([*on_x, ti.get_addr(v, 0), ti.get_addr(v, i), ti.get_addr(v.get_scalar_field(2), i)])
+
+    x_first, x_later, v_first, v_later, v_component = addresses(1).to_list()
+    assert x_later - x_first == (2 * 4 + 2) * 2
+    assert (v_later - v_first, v_component - v_later) == (12, 8)
+    assert abs(v_first - x_first) > 48
+
+
+def test_each_field_keeps_an_address_of_its_own(ti):
+    fields = [ti.field(ti.f32, 4) for _ in range(3)]
+
+    @ti.kernel
+    def of_argument(x: ti.template()) -> ti.u64:
         return ti.get_addr(x, 1)
 
-    with pytest.raises(NotImplementedError, match=r"(?s)test_scopes.py:\d+.*no pointers.*return ti.get_addr\(x, 1\)"):
-        address()
+    @ti.kernel
+    def of_variable() -> ti.u64:
+        return ti.get_addr(fields[0], 1)
+
+    for _ in range(2):
+        found = list(map(of_argument, fields))
+        assert len(set(found)) == 3 and of_variable() == found[0]
+        fields.reverse()
+        assert of_variable() == found[2]
+    ti.root.pointer(ti.i, 4).place(moving := ti.field(ti.f32))
+    with pytest.raises(NotImplementedError, match=r"(?s)test_scopes.py:\d+.*sparse"):
+        of_argument(moving)
 
 
 def test_python_gets_plain_numbers_from_an_element(ti):

@@ -89,6 +89,33 @@ def test_generated_textures_store_fetch_and_filter_as_numpy_says(ti, seed):
     np.testing.assert_allclose(sampler(ti, rank)(texture, points), filtered(texels, points), atol=FILTERING)
 
 
+@pytest.mark.parametrize("name", ["rgba8srgb", "bgra8", "bgra8srgb", "depth16", "depth24stencil8", "depth32f"])
+def test_colour_spaces_orders_and_depths(ti, name):
+    random, texture = np.random.default_rng(0), ti.Texture(ti.Format[name], (9,))
+    colors, points = random.random((9, 4), np.float32) ** 3, random.uniform(-1, 2, (32, 1))
+    colors[:2] = [[1.5], [-0.5]] if name != "depth32f" else 1
+
+    @ti.kernel
+    def put(colors: ti.types.ndarray(ti.math.vec4)):
+        for k in colors:
+            texture.store(k, colors[k])
+
+    put(colors)
+    kept = colors.astype(float).clip(0, 1)[:, : 1 if "depth" in name else 4]
+    if "srgb" in name:
+        kept[:, :3] = np.where(kept <= 0.0031308, 12.92 * kept, 1.055 * kept ** (1 / 2.4) - 0.055)[:, :3]
+    top = {"depth16": 2**16 - 1, "depth24stencil8": 2**24 - 1, "depth32f": 1}.get(name, 255)
+    stored = np.rint(kept * top) if top > 1 else kept
+    in_memory = stored[:, [2, 1, 0, 3]] if "bgra" in name else stored
+    np.testing.assert_allclose(texture.to_numpy().reshape(9, -1), in_memory, atol=top >> 23)
+    if "stencil" in name:
+        texture.from_numpy(texture.to_numpy() | 0x5A000000)
+    texels = stored / top
+    if "srgb" in name:
+        texels[:, :3] = np.where(texels <= 0.04045, texels / 12.92, ((texels + 0.055) / 1.055) ** 2.4)[:, :3]
+    np.testing.assert_allclose(sampler(ti, 1)(texture, points), filtered(padded(texels), points), atol=FILTERING)
+
+
 def test_fractions_are_clamped_and_halves_go_to_even(ti):
     texture = ti.Texture(ti.Format.rgba8, (2,))
 
@@ -288,8 +315,8 @@ def test_what_does_not_suit_is_named(ti):
     ]:
         with pytest.raises(TypeError, match=words):
             use(argument)
-    with pytest.raises(NotImplementedError, match="depth16"):
-        ti.Texture(ti.Format.depth16, (2, 2))
+    with pytest.raises(TypeError, match="unknown"):
+        ti.Texture(ti.Format.unknown, (2, 2))
     with pytest.raises(NotImplementedError, match="sharing a texture"):
         ti.Texture(ti.Format.r8, (2, 2)).to_moderngl()
 
@@ -326,10 +353,11 @@ def test_graphs_and_programs_take_textures(ti):
     np.testing.assert_allclose(a.to_numpy(), expected)
 
 
-def test_a_canvas_shows_a_texture(ti):
+@pytest.mark.parametrize(("name", "order"), [("rgba8", [0, 1, 2, 3]), ("bgra8", [2, 1, 0, 3])])
+def test_a_canvas_shows_a_texture(ti, name, order):
     texels = np.random.default_rng(0).integers(0, 256, (8, 6, 4), np.uint8)
-    texture, window = ti.Texture(ti.Format.rgba8, (8, 6)), ti.ui.Window("", (8, 6), show_window=False)
-    texture.from_numpy(texels)
+    texture, window = ti.Texture(ti.Format[name], (8, 6)), ti.ui.Window("", (8, 6), show_window=False)
+    texture.from_numpy(texels[..., order])
     window.get_canvas().set_image(texture)
     np.testing.assert_allclose(window.get_image_buffer_as_numpy()[..., :3], texels[..., :3] / 255, atol=0.5 / 255)
     assert centre_of(ti, texture)() == pytest.approx(texels[3:5, 2:4, 0].mean() / 255, abs=FILTERING)

@@ -33,12 +33,21 @@ class Format(enum.Enum):
     # fmt: on
 
 
+_STORED_AS = {
+    **dict.fromkeys(("rgba8srgb", "bgra8", "bgra8srgb"), "rgba8"),
+    **{"depth16": "r16", "depth24stencil8": "r32", "depth32f": "r32f"},
+}
+# A sampler is told only how texels are stored, and would misread these.
+_FILTERED_IN_SHADERS = ("rgba8srgb", "bgra8", "bgra8srgb", "depth24stencil8")
+_DEPTH_24 = 2**24 - 1
+
+
 def texel_type(fmt: object) -> Numeric:
     """How a texel is stored."""
     if not isinstance(fmt, Format):
         raise KernelTypeError(f"`fmt` must be a format, such as `ti.Format.rgba8`, not {fmt!r}")
-    if not (parts := re.fullmatch(r"(rg?b?a?)(\d+)([fiu]?)", fmt.name)):
-        refuse(f"textures of the format `{fmt.name}`")
+    if not (parts := re.fullmatch(r"(rg?b?a?)(\d+)([fiu]?)", _STORED_AS.get(fmt.name, fmt.name))):
+        raise KernelTypeError("a texture's format cannot be `unknown`")
     channels, bits, kind = parts.groups()
     return tensor(SCALARS[f"{kind or 'u'}{bits}"], (len(channels),) * (channels != "r"))
 
@@ -86,7 +95,9 @@ class TextureView(ArrayView):
         super().__init__(root)
         assert root.texture is not None
         self._array, self._texture, self._format = root, root.texture, root.texture.format
-        self._is_fraction = self._format[-1].isdigit()
+        # The number that stands for 1, if channels are fractions.
+        self._unit = 0 if self._format[-1] in "fiu" else min(root.element.scalar.max, _DEPTH_24)
+        self._is_srgb = self._format.endswith("srgb")
         self._channel: Scalar = {"i": i32, "u": u32}.get(self._format[-1], f32)
 
     def load(self, index: Any) -> Expr:
@@ -102,12 +113,17 @@ class TextureView(ArrayView):
         b, color, stored = current().builder, expr.load(value), self._array.element
         if color.type.shape != (4,):
             raise KernelTypeError(f"`store` takes a vector of 4 channels, not {color.type}")
-        texel = b.make(stored.shape, b.components(color)[: stored.size])
-        if self._is_fraction:
-            exact = b.op(ops.MUL, b.cast(texel, f32), stored.scalar.max)
+        channels = self._reordered(b.components(color)[: stored.size])
+        if self._is_srgb:
+            channels[:3] = (_to_srgb(b.cast(each, f32)) for each in channels[:3])
+        texel = b.make(stored.shape, [b.cast(each, f32) for each in channels] if self._unit else channels)
+        if self._unit:
+            exact = b.op(ops.MUL, texel, self._unit)
             nearest, even = b.op(ops.ROUND, exact), b.op(ops.MUL, b.op(ops.ROUND, b.op(ops.MUL, exact, 0.5)), 2)
             texel = b.op(ops.SELECT, b.op(ops.EQ, b.op(ops.SUB, nearest, exact), 0.5), even, nearest)
             texel = b.op(ops.SATURATE, texel, attribute=stored.scalar)
+        if self._unit == _DEPTH_24:
+            texel = b.op(ops.MIN, texel, _DEPTH_24)
         self._element_at(index)._assign(Expr(b.cast(texel, stored.scalar)))
 
     def sample_lod(self, uv: Any, lod: Any = 0) -> Expr:
@@ -118,7 +134,9 @@ class TextureView(ArrayView):
         point = b.components(b.cast(expr.load(uv), f32))
         if len(point) != rank:
             raise KernelIndexError(f"the texture has {rank} dimensions, but got {len(point)} coordinates")
-        computed = self._decoded(self._blend(list(map(_neighbours, point, self._extents)), ()))
+        computed = self._padded(self._blend(list(map(_neighbours, point, self._extents)), ()))
+        if self._format in _FILTERED_IN_SHADERS:
+            return Expr(computed)
         # To a driver, the first axis is the one whose texels lie side by side.
         backwards = b.make((rank,) * (rank > 1), point[::-1])
         return Expr(b.op(ops.FILTERED, computed, backwards, attribute=self._array))
@@ -126,18 +144,43 @@ class TextureView(ArrayView):
     def _blend(self, axes: Sequence[Sequence[ir.Value]], indices: tuple[ir.Value, ...]) -> ir.Value:
         b = current().builder
         if not axes:
-            return b.cast(b.load(ir.Place(self._array, indices)), f32)
+            return self._linear(b.load(ir.Place(self._array, indices)))
         *pair, weight = axes[0]
         low, high = (self._blend(axes[1:], (*indices, index)) for index in pair)
         return b.op(ops.ADD, b.op(ops.MUL, low, b.op(ops.SUB, 1, weight)), b.op(ops.MUL, high, weight))
 
     def _decoded(self, texel: ir.Value) -> ir.Value:
+        return self._padded(self._linear(texel))
+
+    def _linear(self, texel: ir.Value) -> ir.Value:
+        """Its channels, in a form that can be blended, and still to the scale that they are stored in."""
         b = current().builder
-        texel = b.cast(texel, self._channel)
-        if self._is_fraction:
-            texel = b.op(ops.DIV, texel, self.dtype.max)
+        texel = b.cast(b.op(ops.AND, texel, _DEPTH_24) if self._unit == _DEPTH_24 else texel, self._channel)
+        if not self._is_srgb:
+            return texel
+        *colors, alpha = b.components(texel)
+        return b.make((4,), [*(b.op(ops.MUL, _from_srgb(b.op(ops.DIV, x, 255)), 255) for x in colors), alpha])
+
+    def _padded(self, texel: ir.Value) -> ir.Value:
+        b = current().builder
+        texel = b.op(ops.DIV, texel, self._unit) if self._unit else texel
         absent = [ir.const(self._channel, number) for number in (0, 0, 0, 1)[texel.type.size :]]
-        return b.make((4,), [*b.components(texel), *absent])
+        return b.make((4,), [*self._reordered(b.components(texel)), *absent])
+
+    def _reordered(self, channels: Sequence[ir.Value]) -> list[ir.Value]:
+        return [channels[k] for k in (2, 1, 0, 3)] if self._format.startswith("bgra") else list(channels)
+
+
+def _from_srgb(x: ir.Value) -> ir.Value:
+    b = current().builder
+    curve = b.op(ops.POW, b.op(ops.DIV, b.op(ops.ADD, x, 0.055), 1.055), 2.4)
+    return b.op(ops.SELECT, b.op(ops.GT, x, 0.04045), curve, b.op(ops.DIV, x, 12.92))
+
+
+def _to_srgb(x: ir.Value) -> ir.Value:
+    b = current().builder
+    curve = b.op(ops.SUB, b.op(ops.MUL, b.op(ops.POW, b.op(ops.MAX, x, 0.003), 1 / 2.4), 1.055), 0.055)
+    return b.op(ops.SELECT, b.op(ops.GT, x, 0.0031308), curve, b.op(ops.MUL, x, 12.92))
 
 
 def _neighbours(coordinate: ir.Value, extent: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
