@@ -34,6 +34,9 @@ class Contents:
         self.strides = type.strides(shape)
         self.component_stride = type.component_stride or math.prod(shape)
         self._format = struct.Struct(self.dtype.char)
+        self._element_size = math.prod(self.element_shape)
+        # Python code expects Python's arithmetic, not that of narrow types.
+        self.wide = np.float64 if self.dtype.kind == "f" else self.dtype if self.dtype.itemsize == 8 else np.int64
         self._axes = list(zip(type.starts, shape, self.strides, strict=True))
         self.start = (component or 0) * self.component_stride
 
@@ -76,20 +79,37 @@ class Contents:
         size = self._format.size
         return self._format.unpack(self.storage.read_few(number * size, size))[0]
 
-    def read_element(self, start: int) -> NDArray[Any]:
-        count, size, read = math.prod(self.element_shape), self._format.size, self.storage.read_few
-        if self.component_stride == 1:
-            data = read(start * size, count * size)
-        else:
-            data = b"".join([read((start + k * self.component_stride) * size, size) for k in range(count)])
-        return np.ndarray(self.element_shape, self.dtype, data)
+    def write_number(self, number: int, value: object) -> bool:
+        """The quick way for a Python number that fits as it is. Says whether it was one."""
+        if type(value) is not float and type(value) is not int:
+            return False
+        try:
+            data = self._format.pack(value)
+        except (struct.error, OverflowError):
+            return False
+        self.storage.write(number * len(data), np.frombuffer(data, self.dtype))
+        return True
 
-    def write_components(self, start: int, values: NDArray[Any], first: int = 0) -> None:
+    def read_element(self, start: int) -> NDArray[Any]:
+        """In 64 bits."""
+        size, read = self._format.size, self.storage.read_few
         if self.component_stride == 1:
-            self.storage.write(self._bytes(start + first), values)
-            return
-        for number, value in enumerate(values.reshape(-1, 1), first):
-            self.storage.write(self._bytes(start + number * self.component_stride), value)
+            data = read(start * size, self._element_size * size)
+        else:
+            data = b"".join([read(offset, size) for offset in self._offsets(start, self._element_size)])
+        return np.ndarray(self.element_shape, self.dtype, data).astype(self.wide)
+
+    def write_components(self, start: int, values: NDArray[Any]) -> None:
+        write = self.storage.write
+        if self.component_stride == 1:
+            return write(start * self._format.size, values)
+        for offset, value in zip(self._offsets(start, values.size), values.reshape(-1, 1), strict=True):
+            write(offset, value)
+
+    def _offsets(self, start: int, count: int) -> range:
+        """In bytes, of components from the scalar `start` on."""
+        first, step = start * self._format.size, self.component_stride * self._format.size
+        return range(first, first + count * step, step)
 
     def locate(self, key: Any) -> int:
         """The first scalar of the element that Python code indexes with `key`."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from glisk.runtime.arrays.shapes import host_indices
+from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.frontend.values.arrays import Indexable
 from glisk.transpiler.frontend.values.structs import Struct, moved
 
@@ -15,8 +18,10 @@ Indices = tuple[int, ...]
 class Holdable(Indexable):
     """An array whose elements Python can hold on to."""
 
-    # Those that it does hold, once there are any.
-    _elements: WeakValueDictionary[Indices, Element] | None = None
+    @cached_property
+    def _elements(self) -> dict[Indices, ref[Element]]:
+        """Those that it does hold. A `WeakValueDictionary` would take as long as all the rest of a read."""
+        return {}
 
     @property
     def _is_alive(self) -> bool:
@@ -38,40 +43,46 @@ class Holdable(Indexable):
         raise NotImplementedError
 
     def _element_for(self, key: Any) -> Element:
-        if self._elements is None:
-            self._elements = WeakValueDictionary()
-        indices = host_indices(key)
-        element = self._elements.get(indices)
+        indices, held = host_indices(key), self._elements
+        element = known() if (known := held.get(indices)) else None
         if element is None or not self._is_alive:
-            element = self._elements[indices] = Element(self, indices)
+            element = self._new_element(indices)
+            held[indices] = ref(element, partial(held.pop, indices))
+        return element
+
+    def _new_element(self, indices: Indices) -> Element:
+        element = Element(self, indices, self._value_at(indices))
+        element.known = element.form
         return element
 
     def _write(self, key: Any, value: Any) -> None:
         value = moved(value)
-        element = self._elements.pop(host_indices(key), None) if self._elements else None
-        before = None if element is None else element.read()
+        known = self._elements.pop(host_indices(key), None) if self._elements else None
+        if known is None or (element := known()) is None:
+            return self._store(key, value)
+        before = element.read()
         self._store(key, value)
-        if element is not None:
-            element.replaced = before, _spelled(element.read())
+        element.replaced = before, element.read()
 
 
 class Element:
-    def __init__(self, array: Holdable, indices: Indices) -> None:
-        self._array, self._indices = array, indices
-        # What was last read, which is all there is once the array has gone.
-        self.known = array._value_at(indices)
-        # What it held before Python assigned to all of it, and after.
-        self.replaced: tuple[Any, str] | None = None
+    # What was last read, which is all there is once the array has gone.
+    known: Any = None
+    # What it held before Python assigned to all of it, and after.
+    replaced: tuple[Any, Any] | None = None
+
+    def __init__(self, array: Holdable, indices: Indices, form: Any) -> None:
+        self._array, self._indices, self.form = array, indices, form
 
     def read(self) -> Any:
-        if self._array._is_alive:
+        if self.known is None or self._array._is_alive:
             self.known = self._array._value_at(self._indices)
         return self.known
 
     def read_part(self, part: Any) -> Any:
         if self._array._is_alive:
             return self._array._read_part(self._indices, part)
-        return self.known._entries[part] if isinstance(self.known, Struct) else self.known.to_list()[part]
+        return self.known._entries[part] if isinstance(self.known, Struct) else self.read().entries.item(part)
 
     def write_part(self, part: Any, value: Any) -> None:
         self._array._write_part(self._indices, part, value)
@@ -79,7 +90,15 @@ class Element:
     def moved(self) -> Any:
         """What to store elsewhere. In `x[0], x[1] = x[1], x[0]`, that is what the first assignment replaced."""
         now = self.read()
-        return self.replaced[0] if self.replaced is not None and self.replaced[1] == _spelled(now) else now
+        return self.replaced[0] if self.replaced is not None and _spelled(self.replaced[1]) == _spelled(now) else now
+
+
+def read_one_last_time(elements: dict[Indices, ref[Element]]) -> None:
+    """Their array is about to be discarded, which a failure of the device must not prevent."""
+    with suppress(DeviceError):
+        for known in list(elements.values()):
+            if element := known():
+                element.read()
 
 
 def _spelled(value: Any) -> str:

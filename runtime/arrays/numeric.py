@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from copy import deepcopy
+from functools import cached_property, partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,15 +13,15 @@ from numpy.typing import NDArray
 from glisk.runtime import stream
 from glisk.runtime.arrays import sharing, twins
 from glisk.runtime.arrays.contents import Contents
-from glisk.runtime.arrays.elements import Holdable, Indices
+from glisk.runtime.arrays.elements import Element, Holdable, Indices, read_one_last_time
 from glisk.runtime.arrays.shapes import ShapeError
 from glisk.runtime.devices.base import Span
 from glisk.transpiler.errors import KernelRuntimeTypeError, KernelSyntaxError
 from glisk.transpiler.frontend.state.context import active_tracer
 from glisk.transpiler.frontend.values.datatypes import MatrixType
-from glisk.transpiler.frontend.values.matrix import Matrix
+from glisk.transpiler.frontend.values.matrix import Matrix, as_array
 from glisk.transpiler.frontend.values.scalars import scalar_type
-from glisk.transpiler.ir.types import Numeric, Scalar, tensor
+from glisk.transpiler.ir.types import Numeric, Scalar, tensor, u64
 from glisk.transpiler.public import public
 
 
@@ -163,21 +164,24 @@ class NumericArray(Holdable):
         return contents.read_scalar(contents.locate(key))
 
     def _value_at(self, key: Any) -> Any:
-        element = self._contents.read_element(self._contents.locate(key))
-        # Python code expects Python's arithmetic, not that of narrow types.
-        wide = np.float64 if self.dtype.is_float else element.dtype if self.dtype.bits == 64 else np.int64
-        return Matrix._over(element.astype(wide)) if element.shape else element.item()
+        contents = self._contents
+        start = contents.locate(key)
+        return Matrix._over(contents.read_element(start)) if contents.element_shape else contents.read_scalar(start)
 
     def _store(self, key: Any, value: Any) -> None:
-        self._contents.write_components(self._contents.locate(key), self._as_element(value))
-
-    def _read_part(self, indices: Indices, part: int) -> Any:
         contents = self._contents
-        return contents.read_scalar(contents.locate(indices) + part * contents.component_stride)
+        start = contents.locate(key)
+        if contents.element_shape or not contents.write_number(start, value):
+            contents.write_components(start, self._as_element(value))
 
-    def _write_part(self, indices: Indices, part: int, value: Any) -> None:
-        refuse_in_kernel("assigning to an element that Python holds", "Index the array here instead.")
-        self._contents.write_components(self._contents.locate(indices), numbers(value, self.dtype), part)
+    def _new_element(self, indices: Indices) -> Element:
+        return super()._new_element(indices) if self._is_virtual else _DenseElement(self, indices)
+
+    @cached_property
+    def _blank(self) -> Matrix:
+        """What stands in for elements that have not been read, and so will have to be before the memory goes."""
+        self._contents.storage.on_discard = partial(read_one_last_time, self._elements)
+        return Matrix._over(np.zeros(self.element_shape, self._contents.wide))
 
     def _as_element(self, value: Any) -> NDArray[Any]:
         data, shape = numbers(value, self.dtype), self.element_shape
@@ -198,6 +202,28 @@ class NumericArray(Holdable):
         return View(c.storage.span, c.dtype, c.shape, c.element_shape, c.strides, c.component_stride, c.start)
 
 
+class _DenseElement(Element):
+    """It reads nothing until it is used, so that `x[i][0] = 1` does not wait for the device."""
+
+    def __init__(self, array: NumericArray, indices: Indices) -> None:
+        contents = self._contents = array._contents
+        self._array, self._indices, self._start, self.form = array, indices, contents.locate(indices), array._blank
+        contents.storage.check_alive()
+
+    def read_part(self, part: int) -> Any:
+        contents = self._contents
+        if contents.storage.fate is not None:
+            return super().read_part(part)
+        return contents.read_scalar(self._start + part * contents.component_stride)
+
+    def write_part(self, part: int, value: Any) -> None:
+        refuse_in_kernel("assigning to an element that Python holds", "Index the array here instead.")
+        contents = self._contents
+        number = self._start + part * contents.component_stride
+        if not contents.write_number(number, value):
+            contents.write_components(number, numbers(value, contents.type.element.scalar))
+
+
 def refuse_in_kernel(what: str, advice: str) -> None:
     """Guards what would otherwise happen once, while compiling, rather than at each call."""
     if active_tracer.get() is not None:
@@ -206,11 +232,11 @@ def refuse_in_kernel(what: str, advice: str) -> None:
 
 def numbers(value: Any, scalar: Scalar) -> NDArray[Any]:
     """`value` as an array of `scalar`, converted as a kernel would: floats truncate, and integers wrap."""
-    data = np.asarray(value)
+    data = as_array(value)
     if data.dtype.kind not in "biuf":
         found = f"an array of {data.dtype}" if isinstance(value, np.ndarray) else repr(value)
         raise KernelRuntimeTypeError(f"expected numbers that fit in 64 bits, not {found}")
-    if scalar.name == "u64" and data.dtype.kind == "f" and isinstance(value, list | tuple):
+    if scalar is u64 and data.dtype.kind == "f" and isinstance(value, list | tuple):
         return np.array(value, np.uint64)  # NumPy makes floats of a mix of small and huge integers
     return data.astype(scalar.numpy, copy=False)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import ref
@@ -28,7 +28,18 @@ _FIRST_COPIES = 4096
 class Storage:
     """A handle to `size` zeroed bytes. Ask for `span` at each use: it changes when arrays come to share a buffer."""
 
-    __slots__ = ("session", "size", "label", "placed", "initial", "pool", "pinned", "fate", "__weakref__")
+    __slots__ = (
+        "session",
+        "size",
+        "label",
+        "placed",
+        "initial",
+        "pool",
+        "pinned",
+        "fate",
+        "on_discard",
+        "__weakref__",
+    )
     # Whether any has been larger than one binding.
     any_is_large: ClassVar[bool] = False
 
@@ -44,6 +55,7 @@ class Storage:
         self.pinned = False
         # Why the memory is gone, once it is.
         self.fate: str | None = None
+        self.on_discard: Callable[[], None] | None = None
         session.storages.add(self)
 
     @property
@@ -113,6 +125,8 @@ class Storage:
 
     def discard(self, fate: str) -> None:
         """Free the memory now; any later use raises, saying `fate`."""
+        if self.on_discard:
+            self.on_discard()
         self.placed = self.initial = self.pool = None
         self.fate = fate
 

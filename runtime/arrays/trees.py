@@ -67,6 +67,8 @@ class SNodeTree:
     def destroy(self) -> None:
         """Free the fields' memory now."""
         self._check_alive()
+        if any(field._elements for field in self.fields):
+            session.check_logs()  # or reading them one last time could raise half-way through
         self.destroyed = True
         for storage in list(self.storages):
             storage.discard("belongs to a tree that has been destroyed")

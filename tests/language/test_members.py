@@ -154,6 +154,18 @@ def test_copies_of_an_element_and_the_last_value_of_a_discarded_one(ti):
     assert held.to_list() == [1, 3]
 
 
+@pytest.mark.parametrize("ending", ["reset", "destroy"])
+def test_an_element_that_was_never_looked_at_outlives_its_field(ti, ending):
+    builder, x = ti.FieldsBuilder(), ti.Matrix.field(2, 3, ti.f32)
+    builder.dense(ti.i, 2).place(x)
+    tree, held = builder.finalize(), x[1]
+    x[1][1, -1], x[1][0, 1] = 5, 2.5
+    {"reset": ti.reset, "destroy": tree.destroy}[ending]()
+    assert held[1, 2] == 5 and held.to_list() == [[0, 2.5, 0], [0, 0, 5]]
+    with pytest.raises(ti.TaichiRuntimeError, match=ending):
+        x[0]
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
 def test_views_stay_attached_in_a_copy(ti, duplicate):
     m, s = ti.Matrix.field(2, 3, ti.f32, 2), ti.types.struct(v=ti.math.vec2).field(shape=2)

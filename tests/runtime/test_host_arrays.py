@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import glisk
+from glisk.runtime import stream
 
 SCALARS = ["u1", "i8", "u8", "i16", "u16", "f16", "i32", "u32", "f32", "i64", "u64", "f64"]
 
@@ -82,6 +83,27 @@ def test_values_convert_as_in_a_kernel(ti):
     assert huge.to_numpy().tolist() == [2**64 - 1, 1]
     small.from_numpy(np.array([1.9, 2.1, 3.0])[::-1])
     assert small.to_numpy(dtype=ti.f32).tolist() == [3, 2, 1]
+
+
+def test_components_convert_as_in_a_kernel(ti, make):
+    array = make(ti.types.matrix(2, 3, ti.u8), (2, 2))
+    array[1, 0][0, 1], array[1, 0][1, 0], array[1, 0][-1, -1] = 300, 2.9, 7
+    for index in [(2, 0), (0, 3), (0, -4)]:
+        with pytest.raises(IndexError):
+            array[1, 0][index] = 1
+    assert array.to_numpy()[1, 0].tolist() == [[0, 44, 0], [2, 0, 7]] and array.to_numpy().sum() == 53
+
+
+def test_setting_a_component_does_not_wait_for_the_device(ti, make):
+    class Recorder(stream.Consumer):
+        def on_command(self, command):
+            seen.append(type(command))
+
+    array, seen = make(ti.math.vec3, (3, 2)), []
+    with stream.followed_by(Recorder()):
+        array[1, 0].y = 2
+        array[2, 1][0] = 3
+    assert seen == [stream.Write] * 2
 
 
 def test_copies_are_independent(ti, make):

@@ -41,6 +41,13 @@ from glisk.transpiler.public import public
 # A scalar type for each component, in lists nested as the components are.
 _PerComponent: TypeAlias = list[Any] | tuple[object, ...] | HostArray
 
+_HOST_VALUES = (int, float, np.number, np.bool_, np.ndarray)
+
+
+def as_array(value: object) -> HostArray:
+    """`np.asarray`, which would try two protocols that a matrix lacks before the one that it has."""
+    return value.to_numpy() if isinstance(value, Matrix) else np.asarray(value)
+
 
 def is_runtime(value: object) -> bool:
     """Whether any part of a number, tensor or nested list is only known when the kernel runs."""
@@ -58,8 +65,8 @@ def apply(operation: str, *operands: object) -> Computed:
     if varies(operands) and active_tracer.get() is not None:
         result = derived(apply, operation, *operands)
         return expr.apply(operation, *operands) if result is NotImplemented else result
-    given = [np.asarray(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
-    arrays: list[HostValue] = [x for x in given if isinstance(x, int | float | np.number | np.bool_ | np.ndarray)]
+    given = [as_array(x) if isinstance(x, Matrix | list | tuple) else x for x in operands]
+    arrays: list[HostValue] = [x for x in given if isinstance(x, _HOST_VALUES)]
     has_matrix = any(isinstance(x, Matrix) for x in operands)
     if len(arrays) < len(given):
         if has_matrix and operation in ("==", "!="):
@@ -108,8 +115,17 @@ def cast(obj: object, dtype: ScalarName, saturate: bool = False) -> Computed:
 
 def _from_array(entries: HostArray, kind: type[Matrix] | None = None) -> Matrix:
     matrix = object.__new__(kind or (Vector if entries.ndim == 1 else Matrix))
-    vars(matrix)["entries"] = entries
+    matrix.__dict__["entries"] = entries
     return matrix
+
+
+def _number_of(index: PythonValue, shape: tuple[int, ...]) -> int | None:
+    """Which component plain integers pick, counting row by row."""
+    if type(index) is int and len(shape) == 1:
+        return range(shape[0])[index]
+    if type(index) is tuple and len(index) == len(shape) == 2 and type(index[0]) is type(index[1]) is int:
+        return range(shape[0])[index[0]] * shape[1] + range(shape[1])[index[1]]
+    return None
 
 
 @public("glisk")
@@ -147,14 +163,14 @@ class Matrix(Operand):
     @staticmethod
     def _linked(link: Link) -> Matrix:
         """An array's element. It has no `entries` of its own: they are read at each use."""
-        matrix: Matrix = object.__new__(type(link.known))
-        vars(matrix)["_link"] = link
+        matrix: Matrix = object.__new__(type(link.form))
+        matrix.__dict__["_link"] = link
         return matrix
 
     @property
     def _form(self) -> HostArray:
         """Entries that are good for their shape and dtype."""
-        return self.entries if self._link is None else self._link.known.entries
+        return self.entries if self._link is None else self._link.form.entries
 
     def _snapshot(self) -> Computed:
         return self if self._link is None else _from_array(self.entries)
@@ -168,8 +184,8 @@ class Matrix(Operand):
         return scalar_type({"f": float, "b": bool}.get(self._form.dtype.kind, int))
 
     def __getitem__(self, index: Subscript) -> Computed:
-        if self._link is not None and type(index) is int and (form := self._form).ndim == 1:
-            return self._link.read_part(range(len(form))[index])
+        if (link := self._link) is not None and (number := _number_of(index, link.form.entries.shape)) is not None:
+            return link.read_part(number)
         if is_runtime(index):
             return expr.to_expr(self)[index]
         part = self.entries[self._checked(index)]
@@ -178,8 +194,9 @@ class Matrix(Operand):
         return part.item() if self._link and isinstance(part, np.generic) else part  # as a scalar field gives it
 
     def __setitem__(self, index: Subscript, value: object) -> None:
-        if self._link is not None and type(index) is int and type(value) in (int, float) and self._form.ndim == 1:
-            return self._link.write_part(range(len(self._form))[index], value)
+        link = self._link if type(value) in (int, float) else None
+        if link is not None and (number := _number_of(index, link.form.entries.shape)) is not None:
+            return link.write_part(number, value)
         index = self._checked(index)
         if self._link is None:
             if is_runtime(value):
@@ -209,6 +226,8 @@ class Matrix(Operand):
         indices = swizzle_indices(name, self._form.shape) if name != "entries" else None
         if indices is None:
             return super().__setattr__(name, value)
+        if len(indices) == 1 and type(value) in (int, float):
+            return self.__setitem__(indices[0], value)
         values = list(value) if isinstance(value, Matrix | list | tuple | np.ndarray) else [value] * len(indices)
         if len(values) != len(indices):
             raise KernelRuntimeError(f"`.{name}` takes {len(indices)} components, not {len(values)}")
@@ -219,7 +238,7 @@ class Matrix(Operand):
         return list(self.entries.tolist())
 
     def to_numpy(self) -> HostArray:
-        return self.entries.copy()
+        return (self if self._link is None else self._link.read()).entries.copy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         return np.array(self.entries, dtype)

@@ -28,8 +28,8 @@ class HasMembers:
 class Link(Protocol):
     """An array's element, which a vector, a matrix or a struct stands for in Python scope."""
 
-    # A copy that may be out of date, but has the right shape and type.
-    known: PythonValue
+    # A value that is good only for its shape and type.
+    form: PythonValue
 
     def read(self) -> Computed:
         """A copy of what it holds now."""

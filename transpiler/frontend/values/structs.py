@@ -56,13 +56,13 @@ class Struct(HasMembers):
     @staticmethod
     def _linked(link: Link) -> Struct:
         """An array's element in Python scope. It has no `_entries` of its own: they are read at each use."""
-        struct: Struct = object.__new__(type(link.known))
+        struct: Struct = object.__new__(type(link.form))
         vars(struct)["_link"] = link
         return struct
 
     @property
     def _names(self) -> KeysView[str]:
-        entries: dict[str, object] = (self if self._link is None else self._link.known).__dict__.get("_entries", {})
+        entries: dict[str, object] = (self if self._link is None else self._link.form).__dict__.get("_entries", {})
         return entries.keys()
 
     def _map(self, function: Callable[[str, object], object]) -> Self:
@@ -415,6 +415,8 @@ def snapshot(value: object) -> object:
 
 def moved(value: object) -> object:
     """What to assign to an element. In `a[0], a[1] = a[1], a[0]`, the second gets what the first replaced."""
+    if type(value) in (float, int):
+        return value
     if isinstance(value, Matrix | Struct) and value._link is not None:
         return value._link.moved()
     if isinstance(value, Expr | Struct) and (note := getattr(value, "__dict__", {}).get("_replaced")):

@@ -13,6 +13,7 @@ from glisk.transpiler.errors import CompilationError, KernelSyntaxError, KernelT
 from glisk.transpiler.frontend.values.kinds import Computed, HostArray, Number, PythonValue, Shape
 
 SWIZZLE_LETTERS = ("xyzw", "rgba", "stpq")
+_GROUP_OF = {letter: group for group in SWIZZLE_LETTERS for letter in group}
 
 
 class Components(Protocol):
@@ -35,10 +36,10 @@ def describe_shape(shape: Sequence[int]) -> str:
 
 def swizzle_indices(name: str, shape: Shape) -> list[int] | None:
     """The components that an attribute like `xzy` picks, or None if it is not a swizzle."""
-    letters = next((group for group in SWIZZLE_LETTERS if set(name) <= set(group)), None)
-    if letters is None or len(name) > 4 or len(shape) != 1:
+    letters = _GROUP_OF.get(name[:1])
+    if letters is None or len(name) > 4 or len(shape) != 1 or name.strip(letters):
         return None
-    indices = [letters.index(letter) for letter in name]
+    indices = [*map(letters.index, name)]
     if max(indices) >= shape[0]:
         raise KernelSyntaxError(f"a {shape[0]}-vector has no `.{name}`: it has only {', '.join(letters[: shape[0]])}")
     return indices
