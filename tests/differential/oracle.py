@@ -10,6 +10,7 @@ import functools
 import inspect
 import itertools
 import math
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -75,6 +76,36 @@ class StructArray(Array):
     def from_numpy(self, data):
         for name, member in self.members.items():
             member.from_numpy(data[name])
+
+
+class Texture(Array):
+    def __init__(self, fmt, shape):
+        channels, bits, kind = re.fullmatch(r"([a-z]+)(\d+)(.)", fmt.replace("depth", "r")).groups()
+        super().__init__(TYPES[kind + bits], shape, (len(channels),) * (channels != "r"))
+        self.channels, self.channel = len(channels), TYPES[f"{kind}32"]
+
+    def load(self, index, lod=0):
+        color = np.array([0, 0, 0, 1], self.channel)
+        color[: self.channels] = self[index].get()
+        return Value(color)
+
+    fetch = load
+
+    def store(self, index, color):
+        self[index].set(Value(read(color)[: self.channels].reshape(self.whole.shape[len(self.shape) :])))
+
+    def sample_lod(self, point, lod):
+        position, total = read(point) * self.shape - 0.5, 0
+        for corner in map(np.array, itertools.product((0, 1), repeat=len(self.shape))):
+            texel = self.load(Value((np.floor(position).astype(int) + corner) % self.shape)).get()
+            require((abs(texel) < 1000).all(), "a filter that rounds")
+            total += np.where(corner, position % 1, 1 - position % 1).prod() * texel
+        return Value(total.astype(self.channel))
+
+
+class _Names:
+    def __getattr__(self, name):
+        return name
 
 
 def _range(*bounds):
@@ -151,7 +182,9 @@ def _language(generator):
         Matrix=_maker(2),
         Layout=SimpleNamespace(AOS=None, SOA=None),
         Struct=SimpleNamespace(field=StructArray),
-        types=SimpleNamespace(ndarray=lambda: "reference", vector=lambda size, dtype: np.dtype((dtype, (size,)))),
+        Texture=Texture,
+        Format=_Names(),
+        types=SimpleNamespace(texture=lambda _: "reference", ndarray=lambda: "reference", vector=lambda size, dtype: np.dtype((dtype, (size,)))),
         template=lambda: "reference",
         static=lambda steps: steps,
         loop_config=lambda **_: None,

@@ -11,14 +11,14 @@ import hypothesis
 from hypothesis import strategies as st
 
 from tests.differential.choices import indent
-from tests.differential.edges import Edges
 from tests.differential.everyday import Everyday
 from tests.differential.expressions import FREE, READ, STATIC, Role, Scope, Storage, Type
+from tests.differential.textures import Textures
 
 ADDING = Role(read=False, write=False, atomics=("add", "sub"))
 
 
-class Program(Edges):
+class Program(Textures):
     def streaming(self):
         """Iteration k touches element k of each array, which may be longer than the loop."""
         shape, kind = self.pick(((64,), (37,), (130,), (259,), (7, 6), (3, 4, 5))), self.plain((), (), (), (2,))

@@ -52,6 +52,10 @@ def test_each_shape_of_loop_fires_its_passes(shape):
     assert agree(sources, ["gpu-like"], until_fired=SHAPES[shape]) >= SHAPES[shape]
 
 
+def test_textures():
+    agree(sorted(sample(20, "textures", "textured"), key=len)[:5], ["optimised", "gpu-like"])
+
+
 def test_every_pass_has_a_shape():
     assert set(OPTIONAL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
 

@@ -5,6 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from tests.cli.command import glisk, write
+from tests.export.hosts import needs_opengl, run_on_opengl
+from tests.runtime.reloads import starter
 from tests.sparse import packed
 from tests.sparse.test_sparse_fields import VERSION_2, device_bytes
 
@@ -101,6 +104,36 @@ def test_it_is_exported_as_its_words(ti, tmp_path):
     ti.export(tmp_path, sums(ti)[2])
     arrays = json.loads((tmp_path / "manifest.json").read_text())["arrays"]
     assert list(arrays) == ["total"] and "u32" in str(arrays["total"])
+
+
+NIBBLES = """
+    x, out = ti.field(ti.types.quant.int(4, False)), ti.field(ti.i32, 8)
+    ti.root.dense(ti.i, 1).quant_array(ti.i, 8, 32).place(x)
+    x[2] = 9
+    @ti.kernel
+    def step():
+        for i in out:
+            x[i] = x[i] + i
+            out[i] = x[i]
+"""
+
+
+@needs_opengl
+def test_an_export_packs_as_the_program_does(tmp_path):
+    loop = "    gui = ti.GUI('', 4)\n    while gui.running:\n        step()\n        gui.show()\n"
+    program = write(tmp_path, "    import glisk as ti\n    ti.init()" + NIBBLES + loop)
+    glisk(tmp_path, "export", program, "--target", "glsl", "-o", "out")
+    assert run_on_opengl(tmp_path / "out", 3)["out"].tolist() == [(3 * i + 9 * (i == 2)) % 16 for i in range(8)]
+
+
+def test_edits_keep_a_quantised_field(tmp_path):
+    with starter(tmp_path) as start:
+        program = start(NIBBLES.replace("+ i", "+ 0") + "    while True:\n        step()\n        answer()\n")
+        program.ask("x.__setitem__(5, 13)")
+        program.edit(("out[i] = x[i]", "out[i] = -x[i]"))
+        assert program.ask("out.to_numpy().tolist()") == [0, 0, -9, 0, 0, -13, 0, 0]
+        program.edit(("int(4,", "int(8,"), ("8, 32", "8, 64"), expect="restarted")
+        assert program.ask("x.to_numpy().tolist()") == [0, 0, 9, 0, 0, 13, 0, 0]
 
 
 def test_what_is_refused(ti):
