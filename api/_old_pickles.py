@@ -1,19 +1,30 @@
 """Pickles written by Glisk 0.1.0 name its internal modules. This puts today's objects under those names."""
 
 import sys
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from glisk.runtime.arrays import fields, ndarrays, numeric, shapes, trees
 from glisk.runtime.launch import arguments, kernel
 from glisk.transpiler import errors, target
-from glisk.transpiler.frontend.interpreter import calls, conditionals, loops
 from glisk.transpiler.frontend.values import annotations, arithmetic, expr, matrix, scalars, structs
 from glisk.transpiler.ir import types
 
 
 def _kept(module: ModuleType, names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names.split()}
+
+
+def _in_interpreter(module: str, kept: str) -> dict[str, Any]:
+    """That loads only when it is needed."""
+
+    def find(name: str) -> Any:
+        if name != kept:
+            raise AttributeError(name)
+        return getattr(import_module(f"glisk.transpiler.frontend.interpreter.{module}"), name)
+
+    return {"__getattr__": find}
 
 
 _RELEASED = {
@@ -28,11 +39,11 @@ _RELEASED = {
     "transpiler.capabilities": _kept(target, "Capabilities"),
     "transpiler.frontend.annotations": _kept(annotations, "NDArray Ref Template"),
     "transpiler.frontend.arithmetic": _kept(arithmetic, "NegativeExponent"),
-    "transpiler.frontend.calls": _kept(calls, "ArgumentMismatch"),
-    "transpiler.frontend.conditionals": _kept(conditionals, "TensorCondition"),
+    "transpiler.frontend.calls": _in_interpreter("calls", "ArgumentMismatch"),
+    "transpiler.frontend.conditionals": _in_interpreter("conditionals", "TensorCondition"),
     "transpiler.frontend.datatypes": _kept(matrix, "MatrixType"),
     "transpiler.frontend.expr": _kept(expr, "NegativeIndex"),
-    "transpiler.frontend.loops": _kept(loops, "NestedArrayLoop"),
+    "transpiler.frontend.loops": _in_interpreter("loops", "NestedArrayLoop"),
     "transpiler.frontend.matrix": _kept(matrix, "IndexCountError Matrix Vector _from_array"),
     "transpiler.frontend.scalars": _kept(scalars, "InvalidType"),
     "transpiler.frontend.structs": _kept(structs, "ArgPack ArgPackType InvalidMember MemberMismatch Struct StructType"),

@@ -184,7 +184,11 @@ def _language(generator):
         Struct=SimpleNamespace(field=StructArray),
         Texture=Texture,
         Format=_Names(),
-        types=SimpleNamespace(texture=lambda _: "reference", ndarray=lambda: "reference", vector=lambda size, dtype: np.dtype((dtype, (size,)))),
+        types=SimpleNamespace(
+            texture=lambda _: "reference",
+            ndarray=lambda: "reference",
+            vector=lambda size, dtype: np.dtype((dtype, (size,))),
+        ),
         template=lambda: "reference",
         static=lambda steps: steps,
         loop_config=lambda **_: None,

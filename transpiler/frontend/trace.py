@@ -29,9 +29,6 @@ import numpy as np
 from glisk.transpiler import ir
 from glisk.transpiler.errors import GliskError, KernelTypeError
 from glisk.transpiler.frontend.function import Function
-from glisk.transpiler.frontend.interpreter import calls
-from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_loops
-from glisk.transpiler.frontend.interpreter.reads import Reads
 from glisk.transpiler.frontend.interpreter.variables import describe, is_numeric, new_variable
 from glisk.transpiler.frontend.state.context import Dependencies, Tracer, active_tracer, current
 from glisk.transpiler.frontend.state.lessons import Lessons, Site, TraceAgain, Widths
@@ -81,6 +78,10 @@ def trace(
     first_slot: int = 0,
 ) -> Trace:
     """Trace again until each variable that began as an integer literal is wide enough, or must stay an integer."""
+    # Here, so that `import glisk` does not wait for the interpreter.
+    from glisk.transpiler.frontend.interpreter import calls
+    from glisk.transpiler.frontend.interpreter.reads import Reads
+
     lessons, Compiling.since = Lessons(), time.perf_counter()
 
     def attempt(widths: Widths) -> tuple[Trace, Widths]:
@@ -106,6 +107,9 @@ def trace(
 
 
 def _trace_once(function: Function, arguments: Sequence[object], tracer: Tracer) -> Trace:
+    from glisk.transpiler.frontend.interpreter import calls
+    from glisk.transpiler.frontend.interpreter.early_returns import hoist_parallel_loops
+
     definition = function.definition
     token, recursion_limit = active_tracer.set(tracer), sys.getrecursionlimit()
     sys.setrecursionlimit(max(recursion_limit, _RECURSION_LIMIT))
