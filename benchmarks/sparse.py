@@ -50,6 +50,18 @@ def stencil(ti, small):
     return step, result
 
 
+def stencil_in_numpy(small, steps):
+    """Taichi's CUDA back end gets it wrong. Only the cells near the probe can reach it in a few steps."""
+    radius = 40 if small else 400
+    cell = np.mgrid[radius - 32 : radius + 32, -32:32, -24:24]
+    is_seeded = ((radius - 3) ** 2 < (cell**2).sum(axis=0)) & ((cell**2).sum(axis=0) < (radius + 3) ** 2)
+    is_active = np.kron(is_seeded.reshape(8, 8, 8, 8, 6, 8).any(axis=(1, 3, 5)), np.ones((8, 8, 8)))
+    u = is_seeded * (cell[0] % 7)
+    for _ in range(2 * steps):
+        u = is_active * (u + sum(np.roll(u, shift, axis) for shift in (1, -1) for axis in range(3))) / 7
+    return u[24:40, 24:40, 24]
+
+
 def splat(ti, small):
     """Clear a grid, scatter particles into it, which activates it afresh, and add it up."""
     count = 20_000 if small else 2_000_000
@@ -100,6 +112,7 @@ def elements(ti, small):
 
 
 ALL = {each.__name__: each for each in (stencil, splat, *[elements] * ("ELEMENTS" in os.environ))}
+EXPECTED = {"stencil": stencil_in_numpy}
 
 if __name__ == "__main__":
     compare = Path(__file__).with_name("compare.py")

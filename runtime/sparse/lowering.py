@@ -10,8 +10,9 @@ from dataclasses import replace
 from glisk.runtime.launch.virtual_code import VirtualRewriter
 from glisk.runtime.sparse.growth import Growth
 from glisk.runtime.sparse.layout import Column, Level
+from glisk.runtime.sparse.strips import Strips
 from glisk.runtime.sparse.sweeps import Sweeper
-from glisk.runtime.sparse.usage import Usage
+from glisk.runtime.sparse.usage import Usage, Visit
 from glisk.runtime.sparse.walks import Cell
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
@@ -94,17 +95,21 @@ class _Lowerer(VirtualRewriter):
         self._usage, self.walker = usage, Sweeper(self, usage)
         self._columns: dict[ir.Root, Column] = {array: column for column, array in usage.stand_ins.items()}
         # The cells that loops are visiting. Like all that is known to be active, they count unless it may be undone.
-        self._visited: dict[Hashable, Cell] = {}
+        self._visited: dict[Hashable, Visit] = {}
         for level, starts, indices, cell in usage.visits:
             if level.structure not in usage.deactivated and not all(isinstance(x, ir.Const) for x in indices):
-                self._visited[level, starts, self.forwarder.each(indices)] = Cell(*self.forwarder.each(cell))
+                visit = Visit(level, starts, self.forwarder.each(indices), Cell(*self.forwarder.each(cell)))
+                self._visited[visit[:3]] = visit
         self._activated: Scoped[Hashable, bool] = Scoped()
         # For the first of some writes that fill a box, all of them.
         self._boxes: dict[Node, list[Write]] = {}
         # The fields of which each thread touches only the cell that it is visiting.
         self._private: set[ir.Root] = set()
+        # In a loop whose threads take strips: those, and the values that they supply.
+        self._strips: Strips | None = None
+        self._supplied: dict[Value, Value] = {}
 
-    def _key(self, place: Place) -> Hashable:
+    def _key(self, place: Place) -> tuple[Level, tuple[int, ...], tuple[Value, ...]]:
         assert isinstance(place.root, ir.Array)
         return self._columns[place.root].level, place.root.starts, place.indices
 
@@ -143,7 +148,39 @@ class _Lowerer(VirtualRewriter):
         new, self._private = super().body(loop), set()
         return new
 
+    def _strips_for(self, loop: ir.Parallel) -> Strips | None:
+        """If it is a short stencil, which activates nothing."""
+        visit = next((x for x in self._visited.values() if x.cell.block in loop.body), None)
+        effects = access.effects(loop.body)
+        if visit is None or effects.has_loop or effects.writes & self._usage.indices or access.manages_threads(loop):
+            return None
+        strips = Strips(self.walker, visit)
+        for node in ir.walk(loop.body):
+            if isinstance(node, ir.Access) and node.place.root in self._columns:
+                if (key := self._key(node.place)) in self._visited:
+                    continue
+                if not isinstance(node, ir.Load):
+                    return None
+                if key[0] is visit.level:
+                    strips.note(node, key[1])
+        return strips if strips.pay else None
+
+    def _in_strips(self, loop: ir.Parallel, strips: Strips) -> None:
+        (item,), thread = loop.indices, replace(loop.indices[0], name="strip")
+        count = self.walker.split(self.value(loop.stops[0]), strips.length)[0]
+        self.open()
+        with strips.along(thread) as (self.values[item], self._supplied):
+            self._strips = strips
+            self.splice(self.body(loop))
+        self._strips, self._supplied = None, {}
+        self.emit(replace(loop, body=self.close(), indices=(thread,), stops=(count,)))
+
     def visit(self, node: Node) -> Value | None:
+        if isinstance(node, ir.Parallel) and (strips := self._strips_for(node)):
+            self._in_strips(node, strips)
+            return None
+        if isinstance(node, Value) and node in self._supplied:
+            return self._supplied[node]
         if not isinstance(node, ir.Access) or node.place.root not in self._columns:
             return super().visit(node)
         place, column, key = self.place(node.place), self._columns[node.place.root], self._key(node.place)
@@ -151,10 +188,10 @@ class _Lowerer(VirtualRewriter):
         assert isinstance(array, ir.Array)
         components, exists = self.components_of(place, is_write)
         if key in self._visited:
-            return self._perform(node, column, Cell(*self.each(self._visited[key])), components, exists)
+            return self._perform(node, column, Cell(*self.each(self._visited[key].cell)), components, exists)
         if not is_write:
             coordinates, inside = self.coordinates(array, place.indices, is_write)
-            cell, is_active = self._find_to_read(column, coordinates)
+            cell, is_active = self._find_to_read(node, column, coordinates)
             return self._perform(node, column, cell, components, self.all_of([inside, exists, is_active]))
         is_ready = self._activated.get(key)
         if self._is_never_activated(level):
@@ -175,11 +212,14 @@ class _Lowerer(VirtualRewriter):
             node, column, self.walker.find(level, coordinates), components, self.all_of([inside, exists])
         )
 
-    def _find_to_read(self, column: Column, coordinates: Sequence[Value]) -> tuple[Cell, Value]:
+    def _find_to_read(self, read: Node, column: Column, coordinates: Sequence[Value]) -> tuple[Cell, Value]:
         """An inactive cell holds zero anyway. The test keeps gradients out of it, and above all out of block 0."""
-        if column in self._usage.twinned:
+        if self._strips and read in self._strips.offsets:
+            cell = self._strips.find(read)
+        elif column in self._usage.twinned:
             return self.walker.find_active(column.level, coordinates)
-        cell = self.walker.find(column.level, coordinates)
+        else:
+            cell = self.walker.find(column.level, coordinates)
         return cell, self.walker.exists(column.level, cell) if column.element.scalar.is_float else self.all_of([])
 
     def _is_never_activated(self, level: Level) -> bool:

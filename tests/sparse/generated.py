@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import glisk as ti
-from glisk.runtime.sparse import layout
+from glisk.runtime.sparse import layout, strips
 from tests.sparse.model import Node
 
 # Small enough for pools to run out, and for tables to be cut up, with a few dozen cells.
@@ -107,6 +107,22 @@ class Program:
             source = tuple((index[axis % len(index)] + 1) % n for axis, n in enumerate(y.model.shape))
             x.values[cell] += y.values[source + (1,) * len(y.element)] % 7 + 1
 
+    def stencil(self):
+        """Each active cell takes from some cells near it, in a field that lies beside its own if there is one."""
+        x, y = max(itertools.permutations(self.fields, 2), key=lambda pair: pair[0].model is pair[1].model)
+        if x.model.shape != y.model.shape:
+            return
+        steps = [[self.draw.randint(-2, 2) for _ in x.offset] for _ in range(3)]
+        lines = ["for I in ti.grouped(x):"]
+        for step in steps:
+            at = f"I + ti.Vector({np.add(step, y.offset).tolist()}) - ti.Vector({x.offset})"
+            inside = f"(0 <= {at} - ti.Vector({y.offset})).all() and ({at} < ti.Vector({y.index(y.model.shape)})).all()"
+            lines += [f" if {inside}:", f"  x[I] += y[{at}]{'[1]' * len(y.element)} % 7"]
+        self.run(lines, x=x.field, y=y.field)
+        for cell, step in itertools.product(x.model.active(), steps):
+            if ((source := np.add(cell, step)) >= 0).all() and (source < y.model.shape).all():
+                x.values[cell] += y.values[(*source, *[1] * len(y.element))] % 7
+
     def switch(self):
         """Cells are activated and deactivated: in two parallel loops, or by turns in a serial one, with writes."""
         (model, node), x = self.draw.choice(self.sparse), self.draw.choice(self.fields)
@@ -200,11 +216,17 @@ def survey(node: ti.template(), seen: ti.types.ndarray()):
 
 
 def check(seed, steps=6):
-    with mock.patch.multiple(layout, **TINY if seed % 4 else {"_CHUNK": 256}):
+    with (
+        mock.patch.multiple(layout, **TINY if seed % 4 else {"_CHUNK": 256}),
+        mock.patch.object(strips, "_FEWEST_ABREAST", 1),
+    ):
         program = Program(seed)
         kinds = [program.gather, program.switch, program.switch, program.prune, program.append, program.from_python]
         try:
-            for step in [program.scatter, *program.draw.choices([program.scatter, *kinds], k=steps - 1)]:
+            for step in [
+                program.scatter,
+                *program.draw.choices([program.scatter, program.stencil, *kinds], k=steps - 1),
+            ]:
                 step()
                 program.compare()
         except Exception as error:

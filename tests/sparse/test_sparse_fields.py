@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from glisk.runtime.sparse.strips import Strips
 from tests.runtime.reloads import starter
 from tests.sparse import generated
 
@@ -339,6 +340,53 @@ def test_gradients_reach_the_active_cells(ti, kind):
     total.grad()
     blend.grad()
     assert (x.grad.to_numpy() == expected).all()
+
+
+STENCILS = [
+    ((8, 8), (0, 0), [(-1, 0), (1, 0), (0, 1), (1, -1)]),
+    ((4, 3, 3), (-4, 0, 5), [(0, 0, -1), (-4, 1, 0), (3, -4, 2), (5, 0, 0)]),
+    ((24, 8), (3, -3), [(8, 0), (-7, 9)]),
+    ((6, 8), (0, 0), [(-2, 0), (1, 1)]),
+]
+
+
+@pytest.mark.filterwarnings("ignore:this reads outside")
+@pytest.mark.parametrize(("leaf", "offset", "steps"), STENCILS)
+def test_a_stencil_and_its_gradient_cross_blocks_and_edges(ti, monkeypatch, leaf, offset, steps):
+    taken, along = [], Strips.along
+    monkeypatch.setattr(Strips, "along", lambda *given: taken.append(1) or along(*given))
+    x, y, loss = ti.Vector.field(2, ti.f32), ti.field(ti.f32), ti.field(ti.f32, ())
+    axes, random = ti.axes(*range(len(leaf))), np.random.default_rng(0)
+    ti.root.bitmasked(axes, 2).pointer(axes, 2).dense(axes, leaf).place(x, y, offset=offset)
+    ti.root.lazy_grad()
+
+    @ti.kernel
+    def blend():
+        for cell in ti.grouped(y):
+            if cell.sum() % 5 == 0:
+                continue
+            for k in ti.static(range(len(steps))):
+                y[cell] += (k + 1) * x[cell + ti.Vector(steps[k])][k % 2]
+            y[cell] *= x[cell].x
+            loss[None] += y[cell]
+
+    def moved(values, step):
+        return np.pad(values, 9)[tuple(slice(9 + d, 9 + d + n) for d, n in zip(step, y.shape, strict=True))]
+
+    is_active = np.kron(random.random((4,) * len(leaf)) < 0.7, np.ones(leaf))
+    data = random.integers(1, 5, (*y.shape, 2)) * is_active[..., None]
+    x.from_numpy(data)
+    y.fill(1)
+    with ti.ad.Tape(loss):
+        blend()
+    is_blended = is_active * ((np.indices(y.shape).sum(axis=0) + sum(offset)) % 5 > 0)
+    total = 1 + sum((k + 1) * moved(data[..., k % 2], step) for k, step in enumerate(steps))
+    slope = np.stack([is_blended * total, 0 * total], axis=-1)
+    for k, step in enumerate(steps):
+        slope[..., k % 2] += (k + 1) * moved(is_blended * data[..., 0], np.negative(step))
+    assert taken and loss[None] == (is_blended * total * data[..., 0]).sum()
+    np.testing.assert_array_equal(y.to_numpy(), np.where(is_blended, total * data[..., 0], is_active))
+    np.testing.assert_array_equal(x.grad.to_numpy(), slope * is_active[..., None])
 
 
 def test_only_a_tape_knows_what_a_loop_visited_before_more_was_activated(ti):
