@@ -16,11 +16,13 @@ from glisk.runtime.config import Arch, Extension
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Device, Program
 from glisk.runtime.logs import Logs
+from glisk.runtime.sequences import Sequences
 from glisk.runtime.stream import Memory
 from glisk.transpiler.frontend.trace import Compiling
 from glisk.transpiler.frontend.values.scalars import defaults
 from glisk.transpiler.ir import types
 from glisk.transpiler.options import Options
+from glisk.transpiler.policy import SEQUENCE_PASSES
 from glisk.transpiler.shader import Sampler, Shader
 from glisk.transpiler.target import METAL, Capabilities
 
@@ -67,6 +69,8 @@ class Session:
         self.kernels: WeakSet[Launcher] = WeakSet()
         self.unplaced: WeakSet[Unplaced] = WeakSet()
         self.logs = Logs()
+        # From the first kernel on, where it pays.
+        self.sequences: Sequences | None = None
         # How often `forget_launches` has been called.
         self.moves = 0
         self.compile_seconds = 0.0
@@ -78,6 +82,12 @@ class Session:
     def device(self) -> Device:
         return open_device(self.device_index, self.context)
 
+    def _optimise_sequences(self) -> None:
+        skipped = self.device.target.policy.skipped
+        if not self.sequences and any(self.options.enables(each) and each not in skipped for each in SEQUENCE_PASSES):
+            self.sequences = Sequences(self.device, self.options)
+            self.device.optimise_with(self.sequences)
+
     @property
     def opened(self) -> Device | None:
         """The device, if it has been opened."""
@@ -85,6 +95,7 @@ class Session:
 
     def programs(self, shaders: Iterable[Shader]) -> list[Program]:
         """The shaders, compiled. The driver never sees a text that a live kernel has already given it."""
+        self._optimise_sequences()
         start, Compiling.since = Compiling.since or time.perf_counter(), None
         keyed = [((each.source, each.fast_math, each.samplers, each.written_textures), each) for each in shaders]
         known = {key: program for key, _ in keyed if (program := self._programs.get(key))}
@@ -106,6 +117,8 @@ class Session:
 
     def close(self) -> None:
         self.logs.close()
+        if self.opened:
+            self.opened.optimise_with(None)
         for kernel in list(self.kernels):
             kernel.forget()
         for storage in list(self.storages):

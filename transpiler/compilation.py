@@ -33,6 +33,8 @@ class Compilation:
     probed: set[str] = field(default_factory=set)
     # How to read what the tasks print or raise, once that has been lowered.
     reports: Reports | None = None
+    # For a task woven from those of several kernels: their logs, which have been laid out already.
+    logs: Mapping[int, Reports] | None = None
     # Whether the kernel as written draws random numbers.
     seeded: bool = False
 

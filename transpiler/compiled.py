@@ -28,6 +28,8 @@ class CompiledTask:
     # What each of `shader.uniforms` is set to. Narrow ones travel as their 32-bit kin, and u1 as u32.
     params: tuple[ir.Param, ...]
     groups: ir.Size
+    # The task before scheduling, if another schedule of it is sure to give the same results.
+    source: ir.Task | None = None
 
 
 @dataclass(frozen=True)

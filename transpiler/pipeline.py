@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import replace
 from operator import is_
 from typing import NamedTuple, TypeVar
@@ -42,6 +42,7 @@ from glisk.transpiler.optimise.reroll import reroll
 from glisk.transpiler.optimise.simplify import simplify, simplify_functions
 from glisk.transpiler.optimise.tasks import number_tasks, split_into_tasks
 from glisk.transpiler.options import Options
+from glisk.transpiler.policy import SEQUENCE_PASSES
 from glisk.transpiler.schedule.batch import batch_gathers
 from glisk.transpiler.schedule.coarsen import coarsen
 from glisk.transpiler.schedule.grid import Grid
@@ -154,7 +155,8 @@ LOWERING = (
 # fmt: on
 
 PASSES = OPTIMISING + SCHEDULING + LOWERING
-OPTIONAL_PASSES = tuple(switch for row in PASSES for switch in (row.name,) * row.optional + row.consults)
+KERNEL_PASSES = tuple(switch for row in PASSES for switch in (row.name,) * row.optional + row.consults)
+OPTIONAL_PASSES = KERNEL_PASSES + SEQUENCE_PASSES
 
 
 def run_passes(rows: Iterable[Pass], units: Sequence[Unit], compilation: Compilation) -> Sequence[Unit]:
@@ -189,6 +191,29 @@ def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[B
     return _finish(scheduled, compilation)
 
 
+def _sources(optimised: list[ir.Task], scheduled: list[ir.Task], compilation: Compilation) -> dict[str, ir.Task]:
+    """By name, the tasks that became one dispatch each, with results that do not depend on how threads are used."""
+    sources = {task.name: task for task in number_tasks(optimised, compilation)}
+    companions = [task for task in scheduled if task.name not in sources]
+    for task in scheduled:
+        loop = access.parallel_loop(sources[task.name]) if task.name in sources else None
+        if loop and (task.group_size == 1 or access.effects(task.body).has_barrier or access.manages_threads(loop)):
+            del sources[task.name]
+    for task in companions:
+        sources.pop(task.name.rpartition("_")[0], None)
+    return {} if compilation.gate else sources
+
+
+def compile_task(task: ir.Task, compilation: Compilation) -> Generator[None, None, list[CompiledTask]]:
+    """Compile a task that has been optimised, pausing after each pass."""
+    units: Sequence[Unit] = [task]
+    for row in OPTIMISING[-1], *SCHEDULING, *LOWERING:
+        yield
+        units = run_passes([row], units, compilation)
+    yield
+    return [_emit(bound, compilation) for bound in _all(BoundTask, units)]
+
+
 def compile_kernel(
     kernel: ir.Kernel,
     options: Options,
@@ -208,10 +233,11 @@ def compile_kernel(
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
     scheduled = run_passes(SCHEDULING, optimised, compilation)
     lowered, tasks = _finish(scheduled, compilation)
+    sources = _sources(_all(ir.Task, optimised), _all(ir.Task, scheduled), compilation)
     written = {x.whole for bound in lowered for x in access.effects(bound.code).writes if isinstance(x, ir.Array)}
     return CompiledKernel(
         kernel.name,
-        tuple(tasks),
+        tuple(replace(task, source=sources.get(bound.task.name)) for bound, task in zip(lowered, tasks, strict=True)),
         frozenset(written),
         frozenset(compilation.applied),
         tuple(_all(ir.Task, optimised)),

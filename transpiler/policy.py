@@ -59,6 +59,21 @@ class Policy:
     # shape: rows by columns, as loops of uneven length want the cells of a warp close together.
     block: tuple[int, int] = (16, 8)
 
+    # join, chain, stencil: the nodes of one shader, which bounds the time that it takes to compile.
+    longest_woven: int = 2500
+    most_joined: int = 16
+    # chain: iterations times nodes that one group gets through in about the time of a dispatch.
+    most_chained_work: int = 100_000
+    # stencil: in a longer body or a larger grid, the halo costs more than the dispatches that it saves.
+    longest_stencil: int = 150
+    largest_stencil: int = 1_200_000
+    # rename: the bytes of the largest array that may have a spare.
+    largest_spare: int = 4 << 20
+
+
+# The passes over a run of dispatches.
+SEQUENCE_PASSES = ("drop", "stencil", "rename", "join", "chain", "overlap")
+
 
 GPU = Policy()
 
@@ -70,9 +85,10 @@ PORTABLE = Policy(
     shared_bytes=16384,
 )
 
-# On a CPU, barriers are dear and the caches make tiling pointless. One thread is slow there, but not absurd.
+# On a CPU, barriers are dear, the caches make tiling pointless, and a new shader stalls the launch that first uses it.
+# One thread is slow there, but not absurd.
 SOFTWARE = Policy(
-    skipped=PORTABLE.skipped | {"tile", "privatise"},
+    skipped=PORTABLE.skipped | {"tile", "privatise", *SEQUENCE_PASSES},
     reduces_in_groups=False,
     keeps_to_a_stretch=True,
     may_run_serially=True,

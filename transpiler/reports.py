@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,12 @@ class Reports:
     @property
     def prints(self) -> bool:
         return any(message.error is None for message in self.messages)
+
+    @cached_property
+    def numbers(self) -> dict[Message, int]:
+        """A warning's is that of its word."""
+        warnings = enumerate(self.warnings, self.prints_start - len(self.warnings))
+        return {message: number for number, message in (*enumerate(self.messages, 1), *warnings)}
 
     def warned(self, words: NDArray[np.uint32]) -> list[Message]:
         flags = words[self.prints_start - len(self.warnings) : self.prints_start]

@@ -62,3 +62,9 @@ class Shader:
     samplers: tuple[Sampler, ...] = ()
     # The written buffers that hold a texture.
     written_textures: tuple[int, ...] = ()
+
+    @property
+    def is_special(self) -> bool:
+        """Whether a dispatch takes more than bindings and uniforms."""
+        has_textures = bool(self.samplers or self.written_textures)
+        return has_textures or self.scalars_in_buffer or self.progress_buffer is not None

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.errors import DeviceError
+from glisk.transpiler.reports import Reports
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities, Target
 
@@ -47,6 +49,20 @@ class Span:
     size: int
 
 
+class Site(list[Span]):
+    """The buffers that one task is launched on, call after call. Without a task, it only writes to the one it has."""
+
+    __slots__ = ("task", "reports", "__weakref__")
+
+    def __init__(self, spans: Iterable[Span], task: CompiledTask | None, reports: Reports | None = None) -> None:
+        super().__init__(spans)
+        self.task, self.reports = task, reports
+
+
+class Alongside(list[Span]):
+    """The buffers of a dispatch that need not wait for the one before it, only for what that one waits for."""
+
+
 # A program, its buffers, its scalars, and how many work groups to run.
 Dispatch = tuple[Program, Sequence[Span], Sequence[int | float], int]
 # A buffer, a byte offset in it, and the C-contiguous array to fill from there.
@@ -68,6 +84,16 @@ class Cuda(Protocol):
         """After all of CUDA's work so far; it returns when it is done."""
 
     def wait(self) -> None: ...
+
+
+class Optimiser(Protocol):
+    """Offered to a device that queues commands."""
+
+    def replace(self, commands: list[Any]) -> Sequence[Any]:
+        """Commands to issue instead of these. It calls nothing of the device's."""
+
+    def work(self) -> None:
+        """The device is busy, so this is a good time to compile."""
 
 
 class Device(ABC):
@@ -119,6 +145,13 @@ class Device(ABC):
     @abstractmethod
     def compile(self, shaders: Sequence[Shader]) -> list[Program]:
         """Compile a kernel's shaders, side by side where the driver can."""
+
+    def compile_later(self, shader: Shader) -> Callable[[], Program | None]:
+        """Start compiling. The result gives the program once that takes no waiting."""
+        return lambda: self.compile([shader])[0]
+
+    def optimise_with(self, optimiser: Optimiser | None) -> None:  # noqa: B027
+        """From now on. Only a device that queues commands can."""
 
     @abstractmethod
     def launch(self, dispatches: Iterable[Dispatch]) -> None:

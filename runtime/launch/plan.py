@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage, gather
-from glisk.runtime.devices.base import Dispatch, Program, Span
+from glisk.runtime.devices.base import Dispatch, Program, Site, Span
 from glisk.runtime.launch.seeds import Seeds, fresh_seeds
 from glisk.runtime.session import Session
 from glisk.transpiler import ir
@@ -92,7 +92,9 @@ class Plan:
             for bound, bindings in zip(spans, self._bindings, strict=True):
                 for span, (k, _) in zip(bound, bindings, strict=True):
                     storages[k].check_binding(span.size)
-        return Buffers(spans, offsets)
+        compiled = self.code.compiled
+        pairs = zip(spans, compiled.tasks, strict=True)
+        return Buffers([x if task.shader.is_special else Site(x, task, compiled.reports) for x, task in pairs], offsets)
 
     def _pool(self, storages: Sequence[Storage]) -> list[int]:
         """Move arrays into the buffers that they must share, and give their offsets there."""

@@ -13,6 +13,7 @@ import pytest
 
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.opengl import device as opengl
 from glisk.runtime.devices.opengl import egl
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
@@ -84,7 +85,7 @@ def test_small_downloads_share_one_wait(device, monkeypatch):
 
 def test_a_waiting_write_keeps_the_bytes_it_was_given(device, monkeypatch):
     buffer, data = device.allocate(16), np.int32([1, 2, 3, 4])
-    monkeypatch.setattr(device._queue, "due", float("inf"))
+    monkeypatch.setattr(opengl, "perf_counter", lambda: -1.0)
     device.write(buffer, 0, data)
     assert device._queue.waiting
     data[:] = 0

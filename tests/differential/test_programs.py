@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from glisk.runtime.devices import open_device
-from glisk.transpiler.pipeline import OPTIONAL_PASSES
+from glisk.transpiler.pipeline import KERNEL_PASSES
 from tests.differential.faults import FAULTS, planted
 from tests.differential.harness import MODES, check, smallest
 from tests.differential.programs import sample
@@ -57,7 +57,7 @@ def test_textures():
 
 
 def test_every_pass_has_a_shape():
-    assert set(OPTIONAL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
+    assert set(KERNEL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
 
 
 def test_most_everyday_python_runs():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from glisk.transpiler import ir
 from glisk.transpiler.ir import Size, ops
@@ -29,6 +29,14 @@ def formula(op: str, left: Size, right: Size) -> Size:
     if op == "*" and 0 in (left, right):
         return 0
     return right if (op, left) == ("*", 1) else ir.Formula(op, left, right)
+
+
+def evaluate(size: Size | None, scalars: Mapping[ir.Param, int]) -> int | None:
+    """None unless all of its scalars are given."""
+    if not isinstance(size, ir.Formula):
+        return scalars.get(size) if isinstance(size, ir.Param) else size
+    left, right = evaluate(size.left, scalars), evaluate(size.right, scalars)
+    return None if left is None or right is None else _ARITHMETIC[size.op](left, right)
 
 
 def divide_up(size: Size, divisor: int) -> Size:

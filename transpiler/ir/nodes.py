@@ -431,6 +431,8 @@ class Report(Node):
     error: type[Exception] | None = None
     # Nothing is sent if this holds.
     unless: Value | None = None
+    # In a task woven from those of several kernels: whose log it goes to.
+    log: int = 0
 
     @property
     def operands(self) -> tuple[Value, ...]:

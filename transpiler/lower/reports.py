@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from glisk.transpiler import ir
 from glisk.transpiler.compilation import Compilation
+from glisk.transpiler.errors import CompilationError
 from glisk.transpiler.ir import Node, Place, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32, u32, u64
@@ -13,40 +14,43 @@ from glisk.transpiler.reports import CLAIMED, FAILED, HEADER, PRINT_WORDS, Messa
 
 
 def lower_reports(tasks: Sequence[ir.Task], compilation: Compilation) -> list[ir.Task]:
-    found = dict.fromkeys(node for task in tasks for node in ir.walk(task.body) if isinstance(node, ir.Report))
+    nodes = (node for task in tasks for node in ir.walk(task.body))
+    found = dict.fromkeys(_message(node) for node in nodes if isinstance(node, ir.Report))
     if not found:
         return list(tasks)
-    messages = {
-        node: Message(node.parts, tuple(a.type for a in node.args), node.error, node.position) for node in found
-    }
-    distinct = tuple(message for message in dict.fromkeys(messages.values()) if not message.is_warning)
-    warnings = tuple(message for message in dict.fromkeys(messages.values()) if message.is_warning)
-    warnings_start = HEADER + 1 + max((message.words for message in distinct if message.error), default=0)
-    prints_start = warnings_start + len(warnings)
-    room = 0 if all(message.error for message in distinct) else PRINT_WORDS
-    reports = compilation.reports = Reports(
-        ir.scratch(u32, "log", (prints_start + room,)), distinct, prints_start, warnings
-    )
-    # A warning's number is that of its word.
-    numbers = {
-        message: k
-        for group, first in ((distinct, 1), (warnings, warnings_start))
-        for k, message in enumerate(group, first)
-    }
-    lowering = _Logger(reports, {node: numbers[message] for node, message in messages.items()})
+    if (logs := compilation.logs) is None:
+        compilation.reports = _lay_out(list(found))
+        logs = {0: compilation.reports}
+    lowering = _Logger(logs)
     return [task.with_body(lowering.block(task.body)) for task in tasks]
 
 
+def _message(node: ir.Report) -> Message:
+    return Message(node.parts, tuple(arg.type for arg in node.args), node.error, node.position)
+
+
+def _lay_out(messages: Sequence[Message]) -> Reports:
+    others = tuple(message for message in messages if not message.is_warning)
+    warnings = tuple(message for message in messages if message.is_warning)
+    prints_start = HEADER + 1 + max((message.words for message in others if message.error), default=0) + len(warnings)
+    room = 0 if all(message.error for message in others) else PRINT_WORDS
+    return Reports(ir.scratch(u32, "log", (prints_start + room,)), others, prints_start, warnings)
+
+
 class _Logger(Rewriter):
-    def __init__(self, reports: Reports, numbers: dict[ir.Report, int]) -> None:
+    _reports: Reports
+
+    def __init__(self, logs: Mapping[int, Reports]) -> None:
         super().__init__()
-        self._reports = reports
-        self._numbers = numbers
+        self._logs = logs
 
     def visit(self, node: Node) -> Value | None:
         if not isinstance(node, ir.Report):
             return super().visit(node)
-        number = ir.const(u32, self._numbers[node])
+        reports, message = self._logs.get(node.log), _message(node)
+        if reports is None or message not in reports.numbers:
+            raise CompilationError("this report has no place in its kernel's log", node.position)
+        self._reports, number = reports, ir.const(u32, reports.numbers[message])
         words = [word for arg in self.each(node.args) for part in self.components(arg) for word in self._encode(part)]
         if node.error and issubclass(node.error, Warning):
             self.store(self._word(self.cast(number, i32)), ir.const(u32, 1))

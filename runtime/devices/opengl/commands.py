@@ -11,25 +11,20 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_uint
-from time import perf_counter
 from typing import Any, TypeVar
 
-from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.base import Alongside, Optimiser, Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
+from glisk.runtime.devices.opengl.pace import Pace
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities
 
 T = TypeVar("T")
-
-# Commands are issued once this many wait, or when one comes this many seconds after the last were issued.
-# So a lone launch starts at once, and a burst shares one fence.
-QUEUE_LENGTH = 32
-QUEUE_SECONDS = 100e-6
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
@@ -51,9 +46,11 @@ def transfer(function: Callable[..., None], *arguments: Any) -> Command:
 class CommandQueue:
     def __init__(self, context: Context, gl: Calls, name: str, limits: Capabilities) -> None:
         self.context, self._gl, self._name = context, gl, name
-        self.waiting: deque[Command] = deque()
-        # Until when commands may wait.
-        self.due = 0.0
+        # The commands as they came; and those that are being issued, which the optimiser has seen.
+        self.waiting: list[Command] = []
+        self._issuing: deque[Command] = deque()
+        self.pace = Pace()
+        self.optimiser: Optimiser | None = None
         # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
         self.shared = False
         self.lock = threading.RLock()
@@ -61,11 +58,13 @@ class CommandQueue:
         self._reports_resets = "GL_ARB_robustness" in context.gl.extensions
         self._lost = False
         self._fence = Fence(gl)
-        self._in_turn = False
+        self.in_turn = False
         self._entered: object = None
         self._last_entered: object = None
         # Whether commands have been issued that no fence or wait covers; and dispatches that no barrier follows.
         self._unfenced = self._unbarred = False
+        # Whether the fence comes after every command that has been issued.
+        self._is_fenced = False
         self._users: UsersBindings | None = None
         self._drains = 0
         self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
@@ -79,7 +78,7 @@ class CommandQueue:
     def turn(self, work: Callable[..., T], *arguments: Any) -> T:
         """Issue the waiting commands, and do `work`, which may call OpenGL."""
         with self.lock:
-            if self._in_turn:
+            if self.in_turn:
                 return self._nested_turn(work, arguments)
             try:
                 self._begin()
@@ -92,17 +91,36 @@ class CommandQueue:
 
     def drain(self) -> None:
         """In a turn: issue the waiting commands, and make their results visible to what follows."""
-        # Every launch comes through here, so each call to the driver or to a helper has to earn its place.
-        waiting, bound, users, max_groups = self.waiting, self._bound, self._users, self._max_groups
-        gl = self._gl
-        barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
+        self._drains += 1
         self._unfenced = True
-        self._drains = drains = self._drains + 1
+        if self.waiting:
+            self._admit()
+        if self._issuing:
+            self._issue()
+        self._bar()
+
+    def _admit(self) -> None:
+        drains, batch = self._drains, self.waiting[:]
+        count = len(batch)
+        self.pace.issuing(count)
+        commands = self.optimiser.replace(batch) if self.optimiser and count > 1 else batch
+        if self._drains == drains:  # or else a signal handler has issued them
+            del self.waiting[:count]
+            self._issuing.extend(commands)
+
+    def _issue(self) -> None:
+        # Every launch comes through here, so each call to the driver or to a helper has to earn its place.
+        waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
+        gl, drains = self._gl, self._drains
+        barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
+        self._is_fenced, must_wait = False, True
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
             program, spans, scalars, groups = waiting[0]
             sequel = None
+            if type(spans) is not Alongside:
+                must_wait = True
             if groups > 0:
                 if program.is_special:
                     self._prepare_textures(program.shader, spans)
@@ -129,7 +147,9 @@ class CommandQueue:
                     if value is not values[location]:  # by identity, since 0.0 == -0.0
                         box.value = values[location] = value
                         setter(location, box)
-                barrier(storage)  # before, so that it also follows a draw that read the arrays
+                if must_wait:
+                    barrier(storage)  # before, so that it also follows a draw that read the arrays
+                    must_wait = False
             elif program is None:
                 self._bar()
                 spans(*scalars)
@@ -146,16 +166,19 @@ class CommandQueue:
                     dispatch(groups, 1, 1)
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
-        self._bar()
 
     def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
         """In a turn: programs for the context that has been entered."""
+        programs = self.start_compiling(shaders)
+        for program in programs:
+            program.finish()
+        return programs
+
+    def start_compiling(self, shaders: Sequence[Shader]) -> list[GLProgram]:
         home = self._entered
         programs = [GLProgram(self._gl, self._programs_of[home], shader, home) for shader in shaders]
         for program in programs:
             program.link()
-        for program in programs:
-            program.finish()
         return programs
 
     def collect_programs(self) -> None:
@@ -167,6 +190,15 @@ class CommandQueue:
         """In a turn: wait for all that has been issued."""
         self._gl.finish()
         self._unfenced = False
+        self.pace.end_burst()
+
+    def wait(self) -> None:
+        """In a turn that does nothing else: `finish`. A fence that is on its way already answers a third sooner."""
+        if not self._is_fenced:
+            return self.finish()
+        self._fence.wait()
+        self._unfenced = False
+        self.pace.end_burst()
 
     def forget_bindings(self) -> None:
         self._program = None
@@ -190,6 +222,7 @@ class CommandQueue:
             raise DeviceError(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
 
     def _take(self, commands: Iterable[Command]) -> None:
+        self.pace.arriving()
         self.waiting.extend(commands)
         self.drain()
 
@@ -203,7 +236,7 @@ class CommandQueue:
 
     def _resume(self, dispatch: Command) -> None:
         """After a slice of a long task: if there is more to do, put its dispatch next in the queue, once."""
-        waiting, progress = self.waiting, dispatch[1][dispatch[0].shader.progress_buffer]
+        waiting, progress = self._issuing, dispatch[1][dispatch[0].shader.progress_buffer]
         unfinished = c_uint()
         self._gl.get_buffer_data(progress.buffer.glo, progress.offset, 4, byref(unfinished))
         if unfinished.value and waiting and not (len(waiting) > 1 and waiting[1] is dispatch):
@@ -221,7 +254,7 @@ class CommandQueue:
             self._gl.memory_barrier(calls.ALL_BARRIERS if self.shared else OWN_USES)
 
     def _begin(self) -> None:
-        self._in_turn = True
+        self.in_turn = True
         self._entered = entered = self.context.enter()
         if entered is not self._last_entered:
             self._fence.wait()
@@ -245,11 +278,12 @@ class CommandQueue:
                 self.check()  # later, the errors could not be told from the user's
             if self._unfenced and self.context.has_spare:
                 self._fence.renew()
-                self._unfenced = False
-            self.due = 0.0 if self.shared else perf_counter() + QUEUE_SECONDS
+                self._unfenced, self._is_fenced = False, not self.shared
+            if not self.shared:
+                self.pace.resume()
             self._entered = None
         self.context.leave()
-        self._in_turn = False
+        self.in_turn = False
 
     def _recover(self) -> None:
         """End a turn that was cut short at any point, so that no kernel is left half issued."""
@@ -259,10 +293,11 @@ class CommandQueue:
                 self.finish()  # a transfer may still be using the staging buffers
                 self._end()
         except Exception:
-            self.waiting.clear()  # a command that cannot be issued must not hold up all later ones
+            self._issuing.clear()  # a command that cannot be issued must not hold up all later ones
+            self.waiting.clear()
             raise
         finally:
-            self._entered, self._in_turn, self.due = None, False, 0.0
+            self._entered, self.in_turn, self.pace.due = None, False, 0.0
             self.context.leave()
 
     def _nested_turn(self, work: Callable[..., T], arguments: Sequence[Any]) -> T:

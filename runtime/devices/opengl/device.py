@@ -14,13 +14,14 @@ import moderngl
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import Buffer, Device, Download, Program, Span
-from glisk.runtime.devices.opengl import bulk, calls, commands, features, nvidia_memory, staging
+from glisk.runtime.devices.base import Buffer, Device, Download, Optimiser, Program, Span
+from glisk.runtime.devices.opengl import bulk, calls, features, nvidia_memory, staging
 from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
 from glisk.runtime.devices.opengl.context import Context, GLContext
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
 from glisk.runtime.devices.opengl.nvidia_cuda import NvidiaCuda
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
+from glisk.runtime.devices.opengl.pace import PAUSE_SECONDS
 from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
@@ -140,15 +141,30 @@ class GLDevice(Device):
     def compile(self, shaders: Sequence[Shader]) -> list[Program]:
         return self._queue.turn(self._compile, shaders)
 
+    def compile_later(self, shader: Shader) -> Callable[[], Program | None]:
+        if "GL_ARB_parallel_shader_compile" not in self.context.gl.extensions:
+            return super().compile_later(shader)
+        (program,) = self._queue.turn(self._queue.start_compiling, [shader])
+        return lambda: program if self._queue.turn(program.finish_if_ready) else None
+
+    def optimise_with(self, optimiser: Optimiser | None) -> None:
+        self._queue.optimiser = optimiser
+
     def launch(self, dispatches: Iterable[Command]) -> None:
         """The queue takes transfers as it takes dispatches."""
         queue = self._queue
         if self._pages:
             self._pages.clear()
-        if len(queue.waiting) < commands.QUEUE_LENGTH and perf_counter() < queue.due:
+        pace, now = queue.pace, perf_counter()
+        if now < pace.due and now < pace.latest + PAUSE_SECONDS:
+            pace.latest = now
             queue.waiting.extend(dispatches)
-        else:
-            queue.submit(dispatches)
+            if len(queue.waiting) < pace.room:
+                return
+            dispatches = ()
+        queue.submit(dispatches)
+        if queue.optimiser and not queue.in_turn:
+            queue.optimiser.work()
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
@@ -157,7 +173,7 @@ class GLDevice(Device):
 
     def wait(self) -> None:
         self._queue.turn(self._wait)
-        self._queue.due = 0.0  # the GPU is idle, so the next launch should not wait
+        self._queue.pace.due = 0.0  # the GPU is idle, so the next launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:
         queue, context = self._queue, self.context
@@ -168,7 +184,8 @@ class GLDevice(Device):
                     # Glisk's windows go on drawing in the first context, so that neither sees the other's state.
                     self.wait()
                     sibling = context.sibling()
-                    queue.shared, queue.due, queue.context, self._users_gl = True, 0.0, sibling, sibling.wrap()
+                    queue.shared, queue.context, self._users_gl = True, sibling, sibling.wrap()
+                    queue.pace.due = 0.0
                 elif is_released(self._users_gl):
                     assert isinstance(queue.context, GLContext)
                     queue.context.make_current()
@@ -288,7 +305,7 @@ class GLDevice(Device):
         return list(self._queue.compile(shaders))
 
     def _wait(self) -> None:
-        self._queue.finish()
+        self._queue.wait()
         self._collect()
 
     def _collect(self) -> None:

@@ -114,13 +114,17 @@ class GLProgram(Program):
         self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
         self.scalar_buffer = ScalarBuffer(gl, garbage, shader) if shader.scalars_in_buffer else None
-        # Whether a dispatch takes more than bindings and uniforms.
-        self.is_special = shader.progress_buffer is not None or bool(
-            shader.scalars_in_buffer or shader.samplers or shader.written_textures
-        )
+        self.is_special = shader.is_special
 
     def link(self) -> None:
         self._gl.link_program(self.glo)
+
+    def finish_if_ready(self) -> bool:
+        is_ready = c_int()
+        self._gl.get_program(self.glo, calls.COMPLETION_STATUS, byref(is_ready))
+        if is_ready.value:
+            self.finish()
+        return bool(is_ready.value)
 
     def finish(self) -> None:
         gl, shader, linked = self._gl, self.shader, c_int()

@@ -1,0 +1,51 @@
+"""When commands that wait are issued.
+
+The longer they wait, the more of them can be optimised together, and the later the GPU starts. So the first after a
+pause goes at once, and the rest go in batches. No timer can send a burst's last batch, since only the program's own
+threads have a context; instead, a burst that has once been left waiting is expected to end there again.
+"""
+
+from collections import deque
+from time import perf_counter
+
+FIRST_BATCH, BATCH = 16, 64
+# A command that comes this long after another starts a new burst. None waits once the last batch is this old.
+PAUSE_SECONDS, PATIENCE_SECONDS = 200e-6, 600e-6
+
+
+class Pace:
+    def __init__(self) -> None:
+        # Commands may wait until this time, and until there are this many.
+        self.due, self.room = 0.0, FIRST_BATCH
+        # When the last command came.
+        self.latest = 0.0
+        self._issued = 0
+        self._burst_lengths: deque[int] = deque(maxlen=4)
+
+    def issuing(self, count: int) -> None:
+        """These commands have been waiting."""
+        self._issued += count
+        if perf_counter() > self.latest + PAUSE_SECONDS:
+            if self._issued not in self._burst_lengths:
+                self._burst_lengths.append(self._issued)
+            self._issued = 0
+
+    def arriving(self) -> None:
+        """A command has come that cannot wait."""
+        now = perf_counter()
+        if now > self.latest + PAUSE_SECONDS:
+            self._issued = 0
+        self.latest = now
+
+    def end_burst(self) -> None:
+        self._issued = 0
+
+    def resume(self) -> None:
+        """Control goes back to the program."""
+        self.latest = now = perf_counter()
+        self.due, issued = now + PATIENCE_SECONDS, self._issued
+        room = FIRST_BATCH if issued < FIRST_BATCH else BATCH
+        for length in self._burst_lengths:
+            if issued < length < issued + room:
+                room = length - issued
+        self.room = room

@@ -1,0 +1,1 @@
+"""Passes over a run of dispatches, which may come from several calls."""

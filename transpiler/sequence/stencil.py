@@ -1,0 +1,185 @@
+"""Put several sweeps over a grid into one dispatch.
+
+A group keeps a tile of the grid in shared memory, with a halo that it computes too instead of waiting for its
+neighbours. Those are still reading the arrays, so it writes to spares; and a second dispatch brings them back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from glisk.transpiler import ir
+from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis.linear import Term, linear, operands
+from glisk.transpiler.compilation import Compilation
+from glisk.transpiler.ir import Place, Value, ops
+from glisk.transpiler.ir.intervals import Interval
+from glisk.transpiler.ir.types import i32
+from glisk.transpiler.schedule.grid import unravel
+from glisk.transpiler.sequence.pieces import Part, is_own, shape_of
+from glisk.transpiler.sequence.steps import Step, Weaver, arrays_of, fit_one_shader
+
+_COLUMNS, _MOST_ROWS, _FEWEST_ROWS = 64, 64, 32
+# With fewer sweeps that look at neighbours, loading and storing the tile costs more than the dispatches saved.
+_FEWEST_SWEEPS = 3
+_LENGTHS = (16, 12, 8, 6, 4, 3)
+
+
+@dataclass(frozen=True)
+class Stencil(Step):
+    # The buffers of the arrays that have a tile, and of those that it is loaded from and stored to.
+    tiled: tuple[int, ...]
+    sources: tuple[int | None, ...]
+    targets: tuple[int | None, ...]
+    shape: tuple[int, ...]
+    tile: tuple[int, ...]
+    # For each part, how far from the tile's edge its results are right.
+    margins: tuple[int, ...]
+
+    @property
+    def buffers(self) -> list[int]:
+        ends = (each for each in self.sources + self.targets if each is not None)
+        return list(dict.fromkeys([*super().buffers, *ends]))
+
+    @property
+    def pattern(self) -> Hashable:
+        slots = self.buffers
+        ends = (each if each is None else slots.index(each) for each in self.tiled + self.sources + self.targets)
+        return super().pattern, self.tile, self.margins, *ends
+
+    def weave(self, weaver: Weaver) -> None:
+        halo, arrays = self.margins[-1], weaver.arrays
+        threads = min(weaver.compilation.capabilities.max_group_size, math.prod(self.tile))
+        counts = [-(-extent // (side - 2 * halo)) for extent, side in zip(self.shape, self.tile, strict=True)]
+        thread = ir.Index(i32, name="thread")
+        weaver.open()
+        blocks = zip(unravel(weaver, weaver.op(ops.GROUP), list(map(ir.integer, counts))), self.tile, strict=True)
+        corner = [weaver.op(ops.SUB, weaver.op(ops.MUL, block, side - 2 * halo), halo) for block, side in blocks]
+        tiles = [ir.Shared(arrays[each].element, f"{arrays[each].name}_tile", self.tile) for each in self.tiled]
+        weaver.tiles = {arrays[each]: (tile, corner) for each, tile in zip(self.tiled, tiles, strict=True)}
+
+        whole = [range(extent) for extent in self.shape]
+        with self._cells(weaver, corner, threads, whole, 0) as (own, cell):
+            for tile, source in zip(tiles, self.sources, strict=True):
+                if source is not None:
+                    weaver.store(Place(tile, own), weaver.load(Place(arrays[source], cell)))
+        for part, margin in zip(self.parts, self.margins, strict=True):
+            weaver.emit(ir.Barrier())
+            weaver.play(part, part.piece.prelude)
+            with self._cells(weaver, corner, threads, part.piece.bounds, margin) as (_, cell):
+                weaver.play(part, part.piece.body, cell)
+        with self._cells(weaver, corner, threads, whole, halo) as (own, cell):
+            for tile, target in zip(tiles, self.targets, strict=True):
+                if target is not None:
+                    weaver.store(Place(arrays[target], cell), weaver.load(Place(tile, own)))
+        total = ir.integer(math.prod(counts) * threads)
+        weaver.emit(ir.Parallel(weaver.close(), (thread,), (ir.integer(0),), (total,), threads))
+
+    @contextmanager
+    def _cells(
+        self, b: Weaver, corner: Sequence[Value], threads: int, bounds: Sequence[range], margin: int
+    ) -> Iterator[tuple[tuple[Value, ...], tuple[Value, ...]]]:
+        """Build a loop over a thread's cells of the tile, which has their indices there and in the grid."""
+        with b.counting("turn", 0, math.prod(self.tile) // threads) as turn:
+            rows, *columns = unravel(b, b.op(ops.LANE), list(map(ir.integer, self.tile)))
+            own = b.op(ops.ADD, rows, b.op(ops.MUL, turn, threads // math.prod(self.tile[1:]))), *columns
+            cell = tuple(b.op(ops.ADD, *pair) for pair in zip(corner, own, strict=True))
+            inside = (b.within(x, axis.start, ir.integer(len(axis))) for x, axis in zip(cell, bounds, strict=True))
+            sides = zip(own, self.tile, strict=True)
+            right = (b.within(x, margin, ir.integer(side - 2 * margin)) for x, side in sides if margin)
+            with b.when(b.all_of([*inside, *right])):
+                yield own, cell
+
+
+def _offsets(term: Term, index: Value, axis: range) -> Interval | None:
+    """How far a subscript may be from a loop's index."""
+    form = linear(*term)
+    match list(form.terms):
+        case []:
+            return form.constant - axis[-1], form.constant - axis[0]
+        case [((value, _), 1)] if value is index:
+            return form.constant, form.constant
+        case [((ir.Op(ops.MIN | ops.MAX as op), _) as choice, 1)]:
+            a, b = (_offsets(each, index, axis) for each in operands(choice))
+            pick = min if op is ops.MIN else max
+            return a and b and (pick(a[0], b[0]) + form.constant, pick(a[1], b[1]) + form.constant)
+    return None
+
+
+def reach(part: Part, tiled: Sequence[int]) -> int | None:
+    """How far beyond its own cell an iteration reads the tiled arrays. None if it is no sweep over them."""
+    piece, furthest = part.piece, 0
+    assert piece.loop is not None
+    found, prepared = access.accesses(piece.body), access.effects(piece.prelude).roots
+    for (buffer, use), array in zip(part.uses, piece.arrays, strict=True):
+        if buffer not in tiled:
+            continue
+        if array in prepared or array not in found:
+            return None
+        for node in found[array]:
+            if isinstance(node, ir.Atomic) or use.writes and not is_own(node.place, piece):
+                return None
+            for subscript, index, axis in zip(node.place.indices, piece.loop.indices, piece.bounds, strict=True):
+                if (offsets := _offsets((subscript, None), index, axis)) is None:
+                    return None
+                furthest = max(furthest, *map(abs, offsets))
+    return furthest
+
+
+def _may_sweep(part: Part, compilation: Compilation) -> bool:
+    piece, policy = part.piece, compilation.policy
+    if not piece.task or len(piece.bounds) not in (1, 2):
+        return False
+    is_light = piece.length <= policy.longest_stencil and not piece.effects.has_loop
+    return is_light and policy.group_size < piece.iterations <= policy.largest_stencil
+
+
+def _needed_first(parts: Sequence[Part], buffer: int) -> bool:
+    """Whether what the buffer holds before these parts matters after them, or to them."""
+    return not next((use.covers for part in parts for each, use in part.uses if each == buffer), 0)
+
+
+def _pair(parts: Sequence[Part], compilation: Compilation) -> list[Stencil] | None:
+    """Two dispatches, each for half of the parts."""
+    tiled = tuple(dict.fromkeys(buffer for part in parts for buffer, use in part.uses if use.writes))
+    halves = tuple(parts[: len(parts) // 2]), tuple(parts[len(parts) // 2 :])
+    if not tiled or not all(set(tiled) <= set(Step(half).buffers) for half in halves):
+        return None
+    if (arrays := arrays_of(parts)) is None or not all(fit_one_shader(x, compilation, len(tiled)) for x in halves):
+        return None
+    grids = [arrays[buffer] for buffer in tiled]
+    shape = shape_of(grids[0])
+    if not shape or any(shape_of(x) != shape or any(x.starts) or x.element.scalar.bits < 32 for x in grids):
+        return None
+    for bounds in {part.piece.bounds for part in parts}:
+        if len(bounds) != len(shape) or any(x.start < 0 or x.stop > n for x, n in zip(bounds, shape, strict=True)):
+            return None
+    cell_bytes = sum(each.element.size * each.element.scalar.bits // 8 for each in grids)
+    rows = min(compilation.shared_room // (cell_bytes * _COLUMNS) // 16 * 16, _MOST_ROWS)
+    if rows < _FEWEST_ROWS:
+        return None
+    tile = (rows, _COLUMNS) if len(shape) == 2 else (compilation.capabilities.max_group_size,)
+    spares = tuple(~buffer if _needed_first(halves[1], buffer) else None for buffer in tiled)
+    sources = tuple(buffer if _needed_first(halves[0], buffer) else None for buffer in tiled)
+    steps = []
+    for half in halves:
+        reaches = [each for part in half if (each := reach(part, tiled)) is not None]
+        if len(reaches) < len(half) or sum(map(bool, reaches)) < _FEWEST_SWEEPS or sum(reaches) > tile[0] // 8:
+            return None
+        steps.append(Stencil(half, tiled, sources, spares, shape, tile, tuple(accumulate(reaches))))
+    return [steps[0], replace(steps[1], sources=spares, targets=tiled)]
+
+
+def find_stencils(parts: Sequence[Part], compilation: Compilation) -> list[Part | Stencil]:
+    found: list[Part | Stencil] = []
+    sweeps, at = [_may_sweep(part, compilation) for part in parts], 0
+    while at < len(parts):
+        runs = (parts[at : at + 2 * n] for n in _LENGTHS if sum(sweeps[at : at + 2 * n]) == 2 * n)
+        pair = next(filter(None, (_pair(run, compilation) for run in runs)), None)
+        found += pair or [parts[at]]
+        at += 2 * len(pair[0].parts) if pair else 1
+    return found
