@@ -92,6 +92,9 @@ class Optimiser(Protocol):
     def replace(self, commands: list[Any]) -> Sequence[Any]:
         """Commands to issue instead of these. It calls nothing of the device's."""
 
+    def earn(self, seconds: float) -> None:
+        """The program has waited this long for the device."""
+
     def work(self) -> None:
         """The device is busy, so this is a good time to compile."""
 
@@ -148,7 +151,8 @@ class Device(ABC):
 
     def compile_later(self, shader: Shader) -> Callable[[], Program | None]:
         """Start compiling. The result gives the program once that takes no waiting."""
-        return lambda: self.compile([shader])[0]
+        (program,) = self.compile([shader])
+        return lambda: program
 
     def optimise_with(self, optimiser: Optimiser | None) -> None:  # noqa: B027
         """From now on. Only a device that queues commands can."""

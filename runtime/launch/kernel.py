@@ -77,6 +77,12 @@ class Kernel(Function):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         try:
             repeats = self._repeats
+            if keywords and len(arguments) + len(keywords) == repeats.count and not _tracer():
+                try:
+                    arguments += tuple(map(keywords.__getitem__, repeats.names[len(arguments) :]))
+                    keywords = {}
+                except KeyError:
+                    pass
             if len(arguments) == repeats.count and not (keywords or _consumers or _tracer()):
                 repeat = repeats.launches.get(repeats.ids(arguments))
                 if repeat is not None:
@@ -124,9 +130,6 @@ class Kernel(Function):
             return differentiator.call(self, arguments if is_plain else self._bind(arguments, keywords))
         if keywords or len(arguments) != len(parameters):
             arguments = self._bind(arguments, keywords)
-            if not _consumers and (repeat := self._repeats.launches.get(self._repeats.ids(arguments))):
-                with suppress(Unsuited):
-                    return repeat.run(arguments)
         call, match = self._match(parameters, arguments)
         variant, scalars = match.variant, [*call.values, *match.scalars]
         plan = variant.plan_for(scalars)
@@ -189,7 +192,7 @@ class Kernel(Function):
     def _prepare(self) -> list[Parameter]:
         session.current().kernels.add(self)
         self._parameters = [parameter_for(self.__name__, p.name, p.annotation) for p in self.definition.parameters]
-        self._repeats = Repeats(self._parameters)
+        self._repeats = Repeats(self._parameters, [each.name for each in self.definition.parameters])
         return self._parameters
 
     def _bind(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:

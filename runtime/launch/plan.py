@@ -49,7 +49,7 @@ class Plan:
         self.draws: Callable[[Sequence[int | float] | None], Seeds] | None = None
         self.scratch = {array: self._allocate(array) for array in compiled.arrays.values() if array.slot is None}
         reports = compiled.reports
-        self.log = reports and session.logs.open(compiled.name, reports, self.scratch[reports.log])
+        self.log = session.logs.open(compiled.name, reports, self.scratch[reports.log]) if reports else None
         # Whether a call must wait, for a result or for what the kernel reports.
         self.answers = code.trace.result is not None or bool(reports and _is_urgent(reports, session))
         # Held from such a launch until its answer is read, since every call answers in the same scratch arrays.

@@ -12,6 +12,7 @@ from weakref import ref
 from glisk.runtime.arrays.fields import Field
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.arrays.trees import SNode
+from glisk.runtime.devices.base import Dispatch
 from glisk.runtime.launch.arguments import Call, MatrixParameter, Parameter, ScalarParameter
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.launch.variants import Match
@@ -47,15 +48,22 @@ class Repeat:
     # The launch to try if that fails, and how many more there are behind this one.
     older: Repeat | None
     depth: int
+    # The dispatches, if they are the same at every call and nothing is waited for.
+    fixed: Sequence[Dispatch] | None
 
     def run(self, arguments: Sequence[Any]) -> Any:
         """`Plan.launch`, for when the stream has no consumer to build a command for."""
-        self, values = self.resolve(arguments)
-        plan = self.plan
-        dispatches = plan.dispatches(values, plan.draw_seeds(values) if plan.seeded else (), self.buffers)
-        if plan.answers or plan.log:
-            return plan.run(plan.device.launch, dispatches)
-        return plan.device.launch(dispatches)
+        plan, dispatches = self.plan, self.fixed
+        if dispatches is None or self.read is not None and self.read(arguments, self.bound) is None:
+            self, values = self.resolve(arguments)
+            plan = self.plan
+            dispatches = plan.dispatches(values, plan.draw_seeds(values) if plan.seeded else (), self.buffers)
+            if plan.answers:
+                return plan.run(plan.device.launch, dispatches)
+        if plan.log is None:
+            return plan.device.launch(dispatches)
+        plan.device.launch(dispatches)
+        plan.session.logs.unread[plan.log] = None
 
     def resolve(self, arguments: Sequence[Any]) -> tuple[Repeat, list[int | float]]:
         """This launch or an older one, whichever suits Python's values, and the scalars to run it with."""
@@ -82,12 +90,12 @@ class Repeat:
 class Repeats:
     """A kernel's earlier launches, by the ids of the arguments that are not scalars, vectors or matrices."""
 
-    __slots__ = ("count", "ids", "launches", "_parameters", "_objects", "__weakref__")
+    __slots__ = ("count", "ids", "launches", "names", "_parameters", "_objects", "__weakref__")
 
-    def __init__(self, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, parameters: Sequence[Parameter], names: Sequence[str] = ()) -> None:
         self._parameters = parameters
         self._objects = tuple(k for k, each in enumerate(parameters) if not isinstance(each, _BY_VALUE))
-        self.count = len(parameters)
+        self.count, self.names = len(parameters), names
         self.ids = _ids_at(self._objects)
         self.launches: dict[tuple[int, ...], Repeat] = {}
 
@@ -123,7 +131,9 @@ class Repeats:
             list(map(ref, match.reached)),
             older.depth + 1 if older else 0,
         )
-        launches[key] = Repeat(plan, buffers, call.values, scalars, matrices, kept, read, bound, older, depth)
+        varies = scalars or matrices or match.scalars or plan.seeded or plan.answers
+        fixed = None if varies else plan.dispatches(call.values, (), buffers)
+        launches[key] = Repeat(plan, buffers, call.values, scalars, matrices, kept, read, bound, older, depth, fixed)
 
 
 @cache

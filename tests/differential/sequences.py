@@ -46,6 +46,7 @@ def steady(**options):
         def settle():
             ti.sync()
             while current.sequences and current.sequences.is_busy:
+                current.sequences.earn(1)
                 current.sequences.work()
             ti.sync()
             return current.sequences.applied if current.sequences else set()

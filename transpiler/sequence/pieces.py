@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from glisk.transpiler import ir
@@ -51,6 +51,13 @@ class Piece:
     # The place of each among the dispatch's scalars.
     params: Mapping[ir.Param, int] = field(default_factory=dict)
     reports: Reports | None = None
+    shader: str = ""
+
+    @cached_property
+    def meaning(self) -> Hashable:
+        """Equal for pieces that do the same to their buffers."""
+        arrays = tuple((array.type, *(isinstance(x, Const) and x for x in array.extents)) for array in self.arrays)
+        return self.shader, self.bounds, self.uses, arrays, *self.params.values()
 
     @cached_property
     def code(self) -> ir.Block:
@@ -76,7 +83,7 @@ class Piece:
         ends = zip(self.loop.starts, self.loop.stops, strict=True) if self.loop else ()
         return tuple(range(linear(start).constant, linear(stop).constant) for start, stop in ends)
 
-    @property
+    @cached_property
     def iterations(self) -> int:
         return math.prod(map(len, self.bounds))
 
@@ -105,14 +112,13 @@ def opaque(task: CompiledTask) -> Piece:
     return Piece(tuple(Use(True, binding.written) for binding in task.bindings))
 
 
-def sizing_scalars(task: CompiledTask) -> tuple[int, ...]:
+@lru_cache(maxsize=256)
+def sizing_scalars(source: ir.Task, params: tuple[ir.Param, ...]) -> tuple[int, ...]:
     """The places of the scalars that a piece takes for constants."""
-    if task.source is None:
-        return ()
-    loop, roots = access.parallel_loop(task.source), access.effects(task.source.body).roots
+    loop, roots = access.parallel_loop(source), access.effects(source.body).roots
     found = {extent for root in roots if isinstance(root, ir.Array) for extent in root.extents}
     found.update(param for bound in (loop.operands if loop else ()) for param in _params_in(sizes.host_size(bound)))
-    return tuple(place for place, param in enumerate(task.params) if param in found)
+    return tuple(place for place, param in enumerate(params) if param in found)
 
 
 def _params_in(size: ir.Size | None) -> list[ir.Param]:
@@ -134,7 +140,7 @@ def piece_of(task: CompiledTask, reports: Reports | None, fixed: Mapping[int, in
     has_all = {each.identity for each in sizer.arrays.values()} <= set(bound) <= own.keys()
     if not (has_all and len(params) == len(needed) and _is_plain(source)):
         return opaque(task)
-    piece = Piece((), source, tuple(own[identity] for identity in bound), params, reports)
+    piece = Piece((), source, tuple(own[identity] for identity in bound), params, reports, task.shader.source)
     found = access.accesses(source.body)
     # Only the first error is kept, so those must stay in order. Warnings need not.
     raises = any(isinstance(x, ir.Report) and x.error and not issubclass(x.error, Warning) for x in ir.walk(piece.code))
@@ -150,8 +156,8 @@ class _Sizer(Rewriter):
         self.arrays: dict[ir.Array, ir.Array] = {}
 
     def _sized(self, values: tuple[Value, ...]) -> tuple[Value, ...]:
-        numbers = (sizes.evaluate(sizes.host_size(value), self._known) for value in values)
-        return tuple(x if n is None or abs(n) > i32.max else ir.integer(n) for x, n in zip(values, numbers, strict=True))
+        known = ((value, sizes.evaluate(sizes.host_size(value), self._known)) for value in values)
+        return tuple(value if n is None or abs(n) > i32.max else ir.integer(n) for value, n in known)
 
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, ir.Parallel):

@@ -27,6 +27,8 @@ Levels = list[Sequence[Step]]
 
 # They change the order of a sum, so a task that they have touched is not woven, and one that is must not get them.
 _REORDERING = frozenset({"split", "tile", "reduce", "privatise"})
+# More are quicker to send together, in a buffer.
+_MOST_UNIFORMS = 24
 
 
 def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) -> Generator[None, None, Levels]:
@@ -84,6 +86,8 @@ def weave(step: Step, options: Options, target: Target) -> Generator[None, None,
     weaver, sources = Weaver(step, compilation), [part.piece.task for part in step.parts if part.piece.task]
     step.weave(weaver)
     compilation.logs = weaver.logs
+    if len(weaver.scalars) > _MOST_UNIFORMS and len(step.buffers) < target.capabilities.max_buffers:
+        compilation.target = target.having(max_scalar_bytes=0)
     name = "_then_".join(list(dict.fromkeys(source.name for source in sources))[:3])
     task, *others = yield from pipeline.compile_task(ir.Task(name, weaver.close(), sources[0].position), compilation)
     is_bound = all(not each.offsets and each.arrays[0].slot is not None for each in task.bindings)

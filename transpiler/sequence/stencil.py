@@ -10,7 +10,8 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import lru_cache
+from itertools import accumulate, compress
 
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
@@ -20,21 +21,21 @@ from glisk.transpiler.ir import Place, Value, ops
 from glisk.transpiler.ir.intervals import Interval
 from glisk.transpiler.ir.types import i32
 from glisk.transpiler.schedule.grid import unravel
-from glisk.transpiler.sequence.pieces import Part, is_own, shape_of
+from glisk.transpiler.sequence.pieces import Part, Piece, is_own, shape_of
 from glisk.transpiler.sequence.steps import Step, Weaver, arrays_of, fit_one_shader
 
 _COLUMNS, _MOST_ROWS, _FEWEST_ROWS = 64, 64, 32
 # With fewer sweeps that look at neighbours, loading and storing the tile costs more than the dispatches saved.
 _FEWEST_SWEEPS = 3
-_LENGTHS = (16, 12, 8, 6, 4, 3)
+_LENGTHS = (16, 8, 4)
 
 
 @dataclass(frozen=True)
 class Stencil(Step):
-    # The buffers of the arrays that have a tile, and of those that it is loaded from and stored to.
+    # The buffers of the arrays that have a tile, and those that each is loaded from, if at all, and stored to.
     tiled: tuple[int, ...]
     sources: tuple[int | None, ...]
-    targets: tuple[int | None, ...]
+    targets: tuple[int, ...]
     shape: tuple[int, ...]
     tile: tuple[int, ...]
     # For each part, how far from the tile's edge its results are right.
@@ -42,14 +43,12 @@ class Stencil(Step):
 
     @property
     def buffers(self) -> list[int]:
-        ends = (each for each in self.sources + self.targets if each is not None)
-        return list(dict.fromkeys([*super().buffers, *ends]))
+        """Sources and targets have slots of their own, so that one shader can serve there and back."""
+        return [*super().buffers, *(each or 0 for each in self.sources), *self.targets]
 
     @property
     def pattern(self) -> Hashable:
-        slots = self.buffers
-        ends = (each if each is None else slots.index(each) for each in self.tiled + self.sources + self.targets)
-        return super().pattern, self.tile, self.margins, *ends
+        return super().pattern, *map(self.buffers.index, self.tiled), *(each is None for each in self.sources)
 
     def weave(self, weaver: Weaver) -> None:
         halo, arrays = self.margins[-1], weaver.arrays
@@ -62,20 +61,20 @@ class Stencil(Step):
         tiles = [ir.Shared(arrays[each].element, f"{arrays[each].name}_tile", self.tile) for each in self.tiled]
         weaver.tiles = {arrays[each]: (tile, corner) for each, tile in zip(self.tiled, tiles, strict=True)}
 
+        ends = [replace(arrays[each], slot=slot) for slot, each in enumerate(self.tiled * 2, len(arrays))]
         whole = [range(extent) for extent in self.shape]
         with self._cells(weaver, corner, threads, whole, 0) as (own, cell):
-            for tile, source in zip(tiles, self.sources, strict=True):
+            for tile, source, array in zip(tiles, self.sources, ends, strict=False):
                 if source is not None:
-                    weaver.store(Place(tile, own), weaver.load(Place(arrays[source], cell)))
+                    weaver.store(Place(tile, own), weaver.load(Place(array, cell)))
         for part, margin in zip(self.parts, self.margins, strict=True):
             weaver.emit(ir.Barrier())
             weaver.play(part, part.piece.prelude)
             with self._cells(weaver, corner, threads, part.piece.bounds, margin) as (_, cell):
                 weaver.play(part, part.piece.body, cell)
         with self._cells(weaver, corner, threads, whole, halo) as (own, cell):
-            for tile, target in zip(tiles, self.targets, strict=True):
-                if target is not None:
-                    weaver.store(Place(arrays[target], cell), weaver.load(Place(tile, own)))
+            for tile, array in zip(tiles, ends[len(tiles) :], strict=True):
+                weaver.store(Place(array, cell), weaver.load(Place(tile, own)))
         total = ir.integer(math.prod(counts) * threads)
         weaver.emit(ir.Parallel(weaver.close(), (thread,), (ir.integer(0),), (total,), threads))
 
@@ -110,14 +109,12 @@ def _offsets(term: Term, index: Value, axis: range) -> Interval | None:
     return None
 
 
-def reach(part: Part, tiled: Sequence[int]) -> int | None:
+@lru_cache(maxsize=256)
+def reach(piece: Piece, are_tiled: tuple[bool, ...]) -> int | None:
     """How far beyond its own cell an iteration reads the tiled arrays. None if it is no sweep over them."""
-    piece, furthest = part.piece, 0
     assert piece.loop is not None
-    found, prepared = access.accesses(piece.body), access.effects(piece.prelude).roots
-    for (buffer, use), array in zip(part.uses, piece.arrays, strict=True):
-        if buffer not in tiled:
-            continue
+    found, prepared, furthest = access.accesses(piece.body), access.effects(piece.prelude).roots, 0
+    for use, array in compress(zip(piece.uses, piece.arrays, strict=True), are_tiled):
         if array in prepared or array not in found:
             return None
         for node in found[array]:
@@ -163,15 +160,15 @@ def _pair(parts: Sequence[Part], compilation: Compilation) -> list[Stencil] | No
     if rows < _FEWEST_ROWS:
         return None
     tile = (rows, _COLUMNS) if len(shape) == 2 else (compilation.capabilities.max_group_size,)
-    spares = tuple(~buffer if _needed_first(halves[1], buffer) else None for buffer in tiled)
-    sources = tuple(buffer if _needed_first(halves[0], buffer) else None for buffer in tiled)
-    steps = []
-    for half in halves:
-        reaches = [each for part in half if (each := reach(part, tiled)) is not None]
+    spares, steps = tuple(~buffer for buffer in tiled), []
+    for half, origins, targets in zip(halves, (tiled, spares), (spares, tiled), strict=True):
+        found = (reach(part.piece, tuple(buffer in tiled for buffer in part.buffers)) for part in half)
+        reaches = [each for each in found if each is not None]
         if len(reaches) < len(half) or sum(map(bool, reaches)) < _FEWEST_SWEEPS or sum(reaches) > tile[0] // 8:
             return None
-        steps.append(Stencil(half, tiled, sources, spares, shape, tile, tuple(accumulate(reaches))))
-    return [steps[0], replace(steps[1], sources=spares, targets=tiled)]
+        sources = tuple(x if _needed_first(half, own) else None for own, x in zip(tiled, origins, strict=True))
+        steps.append(Stencil(half, tiled, sources, targets, shape, tile, tuple(accumulate(reaches))))
+    return steps
 
 
 def find_stencils(parts: Sequence[Part], compilation: Compilation) -> list[Part | Stencil]:

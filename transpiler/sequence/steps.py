@@ -80,11 +80,7 @@ class Weaver(Rewriter):
         super().__init__(compilation.fast_math)
         self.copying, self.compilation = True, compilation
         arrays = arrays_of(step.parts) or {}
-        # A spare is laid out as its buffer is.
-        self.arrays = {
-            buffer: replace(arrays.get(buffer) or arrays[~buffer], slot=slot)
-            for slot, buffer in enumerate(step.buffers)
-        }
+        self.arrays = {buffer: replace(array, slot=slot) for slot, (buffer, array) in enumerate(arrays.items())}
         # Which of the step's parts has each one's value, and where.
         self.scalars: dict[ir.Param, tuple[int, int]] = {}
         # For the arrays that are kept in shared memory: where, and the indices of the first element there.

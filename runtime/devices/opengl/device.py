@@ -145,7 +145,7 @@ class GLDevice(Device):
         if "GL_ARB_parallel_shader_compile" not in self.context.gl.extensions:
             return super().compile_later(shader)
         (program,) = self._queue.turn(self._queue.start_compiling, [shader])
-        return lambda: program if self._queue.turn(program.finish_if_ready) else None
+        return lambda: program if program.is_ready or self._queue.turn(program.finish_if_ready) else None
 
     def optimise_with(self, optimiser: Optimiser | None) -> None:
         self._queue.optimiser = optimiser
@@ -172,7 +172,10 @@ class GLDevice(Device):
         return self._queue.turn(self._timers.measure, work)
 
     def wait(self) -> None:
+        start = perf_counter()
         self._queue.turn(self._wait)
+        if optimiser := self._queue.optimiser:
+            optimiser.earn(perf_counter() - start)
         self._queue.pace.due = 0.0  # the GPU is idle, so the next launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:

@@ -114,17 +114,17 @@ class GLProgram(Program):
         self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
         self.scalar_buffer = ScalarBuffer(gl, garbage, shader) if shader.scalars_in_buffer else None
-        self.is_special = shader.is_special
+        self.is_special, self.is_ready = shader.is_special, False
 
     def link(self) -> None:
         self._gl.link_program(self.glo)
 
     def finish_if_ready(self) -> bool:
-        is_ready = c_int()
-        self._gl.get_program(self.glo, calls.COMPLETION_STATUS, byref(is_ready))
-        if is_ready.value:
+        is_complete = c_int()
+        self._gl.get_program(self.glo, calls.COMPLETION_STATUS, byref(is_complete))
+        if is_complete.value:
             self.finish()
-        return bool(is_ready.value)
+        return self.is_ready
 
     def finish(self) -> None:
         gl, shader, linked = self._gl, self.shader, c_int()
@@ -134,6 +134,7 @@ class GLProgram(Program):
         gl.detach_shader(self.glo, self._stage)
         active = self._active_locations()
         self.setters = [(k, *gl.set_uniform[each.dtype]) for k, each in enumerate(shader.uniforms) if k in active]
+        self.is_ready = True
 
     def _active_locations(self) -> set[int]:
         count, location, wanted = c_int(), c_int(), c_int(calls.LOCATION)
