@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from glisk.runtime.replacements import Replacer
 
 # A run is worth compiling once its dispatches have come this often on average, and this many have in all.
-FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 4, 32
+FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 3, 32
 # What replacing a dispatch may save, and the most time that can be saved up for compiling.
 _DISPATCH_SECONDS, _MOST_CREDIT = 4e-6, 10e-3
 # Asking whether the driver has finished is quick, but must not be done at every launch.
@@ -75,8 +75,13 @@ class Sequences:
         self._seen[key] = ref(run[0][1]), count
         if key in self._jobs:
             self.earn(len(run) * _DISPATCH_SECONDS)
-        elif count >= max(FEWEST_SIGHTINGS * len(set(key)), FEWEST_DISPATCHES) and len(self._jobs) < _MOST_RUNS:
-            self._jobs[key] = self._compile(key, [ref(each[1]) for each in run], [each[2] for each in run])
+        elif count >= FEWEST_DISPATCHES and len(self._jobs) < _MOST_RUNS:
+            # A loop shows itself within one run. But where the clock has cut a known loop, it may never again.
+            is_new = not all(dispatch[1].has_been_compiled for dispatch in run)
+            if count >= FEWEST_SIGHTINGS * (len(set(key)) if is_new else len(run)):
+                for dispatch in run:
+                    dispatch[1].has_been_compiled = True
+                self._jobs[key] = self._compile(key, [ref(each[1]) for each in run], [each[2] for each in run])
         return run
 
     def _adopt(self, key: Key, sites: Sequence[ref[Site]], replacement: Replacement) -> None:

@@ -61,7 +61,9 @@ class Policy:
 
     # join, chain, stencil: the nodes of one shader, which bounds the time that it takes to compile.
     longest_woven: int = 2500
+    # Few enough that loops of any length are made of the same shaders.
     most_joined: int = 16
+    most_chained: int = 32
     # chain: iterations times nodes that one group gets through in about the time of a dispatch.
     most_chained_work: int = 100_000
     # stencil: in a longer body or a larger grid, the halo costs more than the dispatches that it saves.

@@ -52,11 +52,13 @@ class Span:
 class Site(list[Span]):
     """The buffers that one task is launched on, call after call. Without a task, it only writes to the one it has."""
 
-    __slots__ = ("task", "reports", "__weakref__")
+    __slots__ = ("task", "reports", "has_been_compiled", "__weakref__")
 
     def __init__(self, spans: Iterable[Span], task: CompiledTask | None, reports: Reports | None = None) -> None:
         super().__init__(spans)
         self.task, self.reports = task, reports
+        # As part of some sequence.
+        self.has_been_compiled = False
 
 
 class Alongside(list[Span]):

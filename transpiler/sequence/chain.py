@@ -68,7 +68,8 @@ def chain_small_levels(levels: Sequence[Level], compilation: Compilation) -> lis
     is_open = False
     for level in levels:
         is_small = all(_is_small(step, compilation) for step in level)
-        if is_open and is_small and fit_one_shader(Chain.of([*runs[-1], level]).parts, compilation):
+        parts = Chain.of([*runs[-1], level]).parts if is_open and is_small else ()
+        if 0 < len(parts) <= compilation.policy.most_chained and fit_one_shader(parts, compilation):
             runs[-1].append(level)
         else:
             runs.append([level])
