@@ -99,9 +99,9 @@ class Sequences:
     def earn(self, seconds: float) -> None:
         self._credit = min(self._credit + seconds, _MOST_CREDIT)
 
-    def work(self) -> None:
+    def work(self) -> bool:
         if not self._jobs or self._credit <= 0 or self._working.locked():
-            return
+            return False
         with self._working:
             while self._jobs and self._credit > 0:
                 start = perf_counter()
@@ -112,6 +112,7 @@ class Sequences:
                     is_waiting, self._current = False, None
                     del self._jobs[key]
                 self._credit = -_POLL_SECONDS if is_waiting else self._credit - (perf_counter() - start)
+        return True
 
     def _demand(self, key: Key) -> int:
         return self._seen.get(key, (None, 0))[1]

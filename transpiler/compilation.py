@@ -10,7 +10,7 @@ from glisk.transpiler.analysis.assumptions import Assumptions
 from glisk.transpiler.options import Options
 from glisk.transpiler.policy import Policy
 from glisk.transpiler.reports import Reports
-from glisk.transpiler.target import Capabilities, Target
+from glisk.transpiler.target import GLSL, Capabilities, Target
 
 
 @dataclass
@@ -49,6 +49,11 @@ class Compilation:
     @property
     def policy(self) -> Policy:
         return self.target.policy
+
+    @property
+    def spells_out_floats(self) -> bool:
+        """Whether arithmetic may be made quicker and more repeatable, at the price of a shader that reads less well."""
+        return self.fast_math and self.policy.spells_out_floats and self.target.language is GLSL
 
     @property
     def shared_room(self) -> int:

@@ -17,7 +17,9 @@ from glisk.transpiler.ir.verify import Stage, verify
 from glisk.transpiler.lower.addresses import lay_out
 from glisk.transpiler.lower.bindings import BoundTask, assign_buffers
 from glisk.transpiler.lower.checks import add_checks
+from glisk.transpiler.lower.contract import contract_products
 from glisk.transpiler.lower.driver_load import keep_loops_rolled, refuse_overload, spill_local_arrays
+from glisk.transpiler.lower.extremes import defer_nan_tests
 from glisk.transpiler.lower.gate import add_gate
 from glisk.transpiler.lower.guards import lower_guards
 from glisk.transpiler.lower.legalise import legalise
@@ -146,6 +148,8 @@ LOWERING = (
     Pass("overload",   Stage.SILENT,   each(ir.Task, refuse_overload)),
     Pass("legalise",   Stage.LEGAL,    each(ir.Task, legalise)),
     Pass("zeros",      Stage.LEGAL,    each(ir.Task, hide_zeros)),
+    Pass("extremes",   Stage.LEGAL,    each(ir.Task, defer_nan_tests)),
+    Pass("contract",   Stage.LEGAL,    each(ir.Task, contract_products)),
     Pass("rounding",   Stage.LEGAL,    each(ir.Task, pin_rounding)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
     Pass("lockstep",   Stage.LEGAL,    each(BoundTask, run_in_lockstep)),

@@ -18,6 +18,8 @@ class Policy:
     keeps_to_a_stretch: bool = False
     # Whether one thread may run a whole loop that needs atomics which the device lacks.
     may_run_serially: bool = False
+    # Whether `contract` and `extremes` run.
+    spells_out_floats: bool = True
     # A vector or matrix with more components is computed in loops. A thread has at most 255 registers.
     largest_unrolled_tensor: int = 256
     # For a driver that is slow over long shaders: the accesses to memory from which a task's repeated statements are
@@ -85,6 +87,7 @@ PORTABLE = Policy(
     skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape"}),
     group_size=256,
     shared_bytes=16384,
+    spells_out_floats=False,
 )
 
 # On a CPU, barriers are dear, the caches make tiling pointless, and a new shader stalls the launch that first uses it.
@@ -94,6 +97,7 @@ SOFTWARE = Policy(
     reduces_in_groups=False,
     keeps_to_a_stretch=True,
     may_run_serially=True,
+    spells_out_floats=False,
     largest_unrolled_tensor=100,
     most_unrolled_work=320,
     most_accesses=2000,

@@ -97,8 +97,8 @@ class Optimiser(Protocol):
     def earn(self, seconds: float) -> None:
         """The program has waited this long for the device."""
 
-    def work(self) -> None:
-        """The device is busy, so this is a good time to compile."""
+    def work(self) -> bool:
+        """The device is busy, so this is a good time to compile. Says whether it has."""
 
 
 class Device(ABC):

@@ -22,8 +22,18 @@ from glisk.runtime.devices.opengl import device as opengl
 from glisk.runtime.devices.opengl import pace
 from glisk.transpiler.policy import SEQUENCE_PASSES
 
-SHAPES = [(5, 6), (40,), (20, 33), (70, 101), (1500,)]
+SHAPES = [(5, 6), (40,), (20, 33), (70, 101), (1500,), (90, 64)]
 GRIDS, ROUNDS = "abcd", 3
+FLOAT_TERMS = [
+    *["{} * 0.13"] * 4,
+    "{} / 7.3",
+    "{} / (9.1 + ti.abs({}))",
+    "0.1 * ti.sin({} * 1.3)",
+    "ti.sqrt(ti.abs({}) + 0.3) * 0.2",
+    "ti.Vector([{}, 0.3]).dot(ti.Vector([0.07, {} * 0.2]))",
+    "(ti.Matrix([[0.1, 0.03], [0.2, 0.01]]) @ ti.Vector([{}, {} * 0.7])).x",
+    "ti.min({} * 0.3, 0.9, {})",
+]
 
 
 @contextmanager
@@ -141,6 +151,8 @@ class Program:
     def transfers(self):
         """As between particles and a grid."""
         self.kernels.append([self.clear("p"), self.scatter("p", "q"), self.pointwise("p", "p"), self.gather("q", "p")])
+        for loop in self.kernels[-1]:
+            loop.bounds = self.bounds(1)
         return [self.call(len(self.kernels) - 1)] * self.random.randint(3, 7)
 
     def hosts(self):
@@ -155,11 +167,11 @@ class Program:
         return [r.choice([f"(1, {n - 1})", f"(1, {n - 1})", f"(0, {n} - k)"]) for n in self.shape]
 
     def value(self, *terms):
-        if self.inexact:
-            terms = (*terms, *["ti.random()"] * (self.random.random() < 0.2))
-        return " + ".join(
-            f"{term} * {self.random.choice([0.13, 0.07] if self.inexact else [3, 5, -7])}" for term in terms
-        )
+        r = self.random
+        if not self.inexact:
+            return " + ".join(f"{term} * {r.choice([3, 5, -7])}" for term in terms)
+        terms = (*terms, *["ti.random()"] * (r.random() < 0.2))
+        return r.choice([" + ", " - "]).join(r.choice(FLOAT_TERMS).format(term, r.choice(terms)) for term in terms)
 
     def clear(self, target, *_):
         return Loop(self.bounds(0.8), [(target, self.own, "=", self.value("k", "i"))])

@@ -307,6 +307,8 @@ REMAINDER = OpDef(
 SHIFT_LEFT = OpDef("shift_left", _integer, range=intervals.shifted_left)
 SHIFT_RIGHT = OpDef("shift_right", _integer, range=intervals.shifted_right)
 CLAMP = OpDef("clamp", _integer, range=intervals.clamped)
+# The device's own, which may give anything for a NaN.
+LOOSE_MIN, LOOSE_MAX = OpDef("loose_min", _float), OpDef("loose_max", _float)
 # Its operand, spelt so that the driver cannot tell which components are zero.
 OPAQUE = OpDef("opaque", _float)
 # Its operand, spelt so that the driver cannot tell how it was computed.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from glisk.transpiler import ir
@@ -20,26 +21,35 @@ def simplify(task: ir.Task, compilation: Compilation) -> ir.Task:
 
 
 class _Relinker(Rewriter):
-    def __init__(self, compilation: Compilation, simplified: dict[ir.Function, ir.Function]) -> None:
-        super().__init__(compilation.fast_math)
-        self._compilation, self._simplified = compilation, simplified
+    def __init__(self, make: Callable[[], Rewriter], fast_math: bool, done: dict[ir.Function, ir.Function]) -> None:
+        super().__init__(fast_math)
+        self._make, self._done = make, done
 
     def visit(self, node: ir.Node) -> ir.Value | None:
         if not isinstance(node, ir.Call):
             return super().visit(node)
-        if node.function not in self._simplified:
-            self._simplified[node.function] = self._simplify(node.function)
-        return self.emit(replace(node, function=self._simplified[node.function], args=self.each(node.args)))
+        if node.function not in self._done:
+            self._done[node.function] = self._rewritten(node.function)
+        return self.emit(replace(node, function=self._done[node.function], args=self.each(node.args)))
 
-    def _simplify(self, function: ir.Function) -> ir.Function:
-        forwarder, relinker = Forwarder(self._compilation), _Relinker(self._compilation, self._simplified)
-        body = relinker.block(forwarder.block(function.body))
-        results = relinker.each(forwarder.each(function.results))
+    def _rewritten(self, function: ir.Function) -> ir.Function:
+        rewriter, relinker = self._make(), _Relinker(self._make, self.fast_math, self._done)
+        body = relinker.block(rewriter.block(function.body))
+        results = relinker.each(rewriter.each(function.results))
         return replace(function, body=remove_dead_code(body, results), results=results)
 
 
+def _rewrite_functions(body: ir.Block, make: Callable[[], Rewriter], compilation: Compilation) -> ir.Block:
+    """Each function once, however many calls it has."""
+    has_calls = any(isinstance(node, ir.Call) for node in ir.walk(body))
+    return _Relinker(make, compilation.fast_math, {}).block(body) if has_calls else body
+
+
 def simplify_functions(task: ir.Task, compilation: Compilation) -> ir.Task:
-    """Simplify each function once, however many calls it has."""
-    if not any(isinstance(node, ir.Call) for node in ir.walk(task.body)):
-        return task
-    return task.with_body(_Relinker(compilation, {}).block(task.body))
+    return task.with_body(_rewrite_functions(task.body, lambda: Forwarder(compilation), compilation))
+
+
+def rewrite_everywhere(task: ir.Task, make: Callable[[], Rewriter], compilation: Compilation) -> ir.Task:
+    """Put the task and each of its functions through a rewriter of its own, and remove the code that dies."""
+    body = make().block(task.body)
+    return task.with_body(_rewrite_functions(body if body is task.body else remove_dead_code(body), make, compilation))

@@ -14,7 +14,7 @@ from ctypes import byref, c_uint
 from typing import Any, TypeVar
 
 from glisk.runtime.devices.base import Alongside, Optimiser, Span
-from glisk.runtime.devices.opengl import calls
+from glisk.runtime.devices.opengl import calls, pace
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
@@ -113,7 +113,7 @@ class CommandQueue:
         waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
-        self._is_fenced, must_wait = False, True
+        self._is_fenced, must_wait, unflushed = False, True, 0
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
@@ -166,6 +166,9 @@ class CommandQueue:
                     dispatch(groups, 1, 1)
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
+                if (unflushed := unflushed + 1) == pace.FLUSH and len(waiting) > 2:
+                    unflushed = 0
+                    gl.flush()
 
     def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
         """In a turn: programs for the context that has been entered."""

@@ -21,7 +21,7 @@ from glisk.runtime.devices.opengl.context import Context, GLContext
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
 from glisk.runtime.devices.opengl.nvidia_cuda import NvidiaCuda
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
-from glisk.runtime.devices.opengl.pace import PAUSE_SECONDS
+from glisk.runtime.devices.opengl.pace import PATIENCE_SECONDS, PAUSE_SECONDS
 from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
@@ -163,8 +163,9 @@ class GLDevice(Device):
                 return
             dispatches = ()
         queue.submit(dispatches)
-        if queue.optimiser and not queue.in_turn:
-            queue.optimiser.work()
+        if queue.optimiser and not queue.in_turn and queue.optimiser.work():
+            pace.latest = perf_counter()  # the pause was not the program's
+            pace.due = pace.due and pace.latest + PATIENCE_SECONDS
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:

@@ -9,6 +9,8 @@ from collections import deque
 from time import perf_counter
 
 FIRST_BATCH, BATCH = 16, 64
+# The driver keeps dispatches to itself until it is flushed, which is done after this many.
+FLUSH = 10
 # A command that comes this long after another starts a new burst. None waits once the last batch is this old.
 PAUSE_SECONDS, PATIENCE_SECONDS = 200e-6, 600e-6
 

@@ -41,6 +41,7 @@ _BUILTINS = {
 class GlslDialect(OwnMathDialect):
     folder = "glsl"
     functions = {ops.RSQRT: "inversesqrt", ops.OUTER: "outerProduct", ops.IS_NAN: "isnan", ops.IS_INF: "isinf"}
+    functions |= {ops.LOOSE_MIN: "min", ops.LOOSE_MAX: "max"}
     broadcasts_bounds = True
     # Whose extensions give atomics.
     vendor = "NV"
