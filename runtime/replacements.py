@@ -10,12 +10,11 @@ from glisk.runtime.devices.base import Alongside, Buffer, Device, Dispatch, Prog
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.options import Options
 from glisk.transpiler.sequence import pieces
-from glisk.transpiler.sequence.pieces import Part, Piece, Use
+from glisk.transpiler.sequence.pieces import Part, Piece
 from glisk.transpiler.sequence.planning import Woven, plan, weave
 from glisk.transpiler.sequence.steps import Step
 
 _MOST_KEPT = 256
-_FILL = Piece((Use(reads=False, writes=True),))
 
 
 class _Shader(NamedTuple):
@@ -46,6 +45,7 @@ class Replacer:
                 return None
             parts.append(Part(number, *found[:2]))
             guards += [f"run[{number}][2][{place}] != {value}" for place, value in found[2].items()]
+        parts = _with_fills_as_tasks(parts, scalars)
         compilation = Compilation(self._options, self._device.target)
         levels = yield from plan(parts, [size for _, size in buffers.values()], compilation)
         steps, shaders = [step for level in levels for step in level], {}
@@ -73,7 +73,7 @@ class Replacer:
             return None
         numbers = tuple(buffers.setdefault(ref(span.buffer), (len(buffers), span.buffer.size))[0] for span in site)
         if (task := site.task) is None:
-            return _FILL, numbers, {}
+            return pieces.FILL, numbers, {}
         if task.source is None or len(set(numbers)) < len(numbers) or any(x.size < x.buffer.size for x in site):
             return pieces.opaque(task), numbers, {}
         fixed = {place: int(scalars[place]) for place in pieces.sizing_scalars(task.source, task.params)}
@@ -123,6 +123,16 @@ class _Writer:
     def _name(self, value: object) -> str:
         self.scope[name := f"c{len(self.scope)}"] = value
         return name
+
+
+def _with_fills_as_tasks(parts: list[Part], scalars: Sequence[Sequence[int | float]]) -> list[Part]:
+    """A fill knows only bytes, but the other parts may tell what they hold."""
+    tasks = [part for part in parts if part.piece.task]
+    arrays = {buffer: array for part in tasks for buffer, array in zip(part.buffers, part.piece.arrays, strict=True)}
+    for number, piece, buffers in parts:
+        if piece is pieces.FILL and buffers[0] in arrays:
+            parts[number] = Part(number, pieces.filling(arrays[buffers[0]], 4 * int(scalars[number][0])), buffers)
+    return parts
 
 
 def _keep(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:

@@ -14,6 +14,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from glisk.runtime.collector import collected_after
 from glisk.runtime.devices.base import Device, Dispatch, Site
 from glisk.transpiler.errors import GliskError
 from glisk.transpiler.options import Options
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
 
 # A run is worth compiling once its dispatches have come this often on average, and this many have in all.
 FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 3, 32
-# What replacing a dispatch may save, and the most time that can be saved up for compiling.
-_DISPATCH_SECONDS, _MOST_CREDIT = 4e-6, 10e-3
+# The most that a dispatch is taken to cost the host, and the most time that can be saved up for compiling.
+_DISPATCH_SECONDS, _MOST_CREDIT = 20e-6, 10e-3
 # Asking whether the driver has finished is quick, but must not be done at every launch.
 _POLL_SECONDS = 1e-3
 _LONGEST_RUN, _MOST_RUNS = 128, 256
@@ -47,7 +48,7 @@ class Sequences:
         self._jobs: dict[Key, Generator[bool | None, None, None]] = {}
         # The one that has been started.
         self._current: Key | None = None
-        self._working, self._credit = Lock(), 0.0
+        self._working, self._credit, self._credited_until = Lock(), 0.0, 0.0
         # The passes that have changed some run.
         self.applied: set[str] = set()
 
@@ -74,7 +75,8 @@ class Sequences:
         count = count + len(run) if first and first() is run[0][1] else len(run)
         self._seen[key] = ref(run[0][1]), count
         if key in self._jobs:
-            self.earn(len(run) * _DISPATCH_SECONDS)
+            since, self._credited_until = self._credited_until, perf_counter()
+            self.earn(min(self._credited_until - since, len(run) * _DISPATCH_SECONDS))
         elif count >= FEWEST_DISPATCHES and len(self._jobs) < _MOST_RUNS:
             # A loop shows itself within one run. But where the clock has cut a known loop, it may never again.
             is_new = not all(dispatch[1].has_been_compiled for dispatch in run)
@@ -82,7 +84,21 @@ class Sequences:
                 for dispatch in run:
                     dispatch[1].has_been_compiled = True
                 self._jobs[key] = self._compile(key, [ref(each[1]) for each in run], [each[2] for each in run])
-        return run
+        return self._replace_in_parts(run, key)
+
+    def _replace_in_parts(self, run: list[Any], key: Key) -> Run:
+        """A loop that has been cut in a new place still holds runs that are known."""
+        lengths = sorted({len(each) for each in tuple(self._replacements)}, reverse=True)
+        replaced: list[Dispatch] = []
+        start = 0
+        while lengths and start + lengths[-1] <= len(run):
+            keys = (key[start : start + length] for length in lengths if start + length <= len(run))
+            found = next(((len(each), known[0]) for each in keys if (known := self._replacements.get(each))), None)
+            if found is None:
+                break
+            replaced += found[1](run[start : start + found[0]])
+            start += found[0]
+        return replaced + run[start:]
 
     def _adopt(self, key: Key, sites: Sequence[ref[Site]], replacement: Replacement) -> None:
         replacements = self._replacements
@@ -102,7 +118,7 @@ class Sequences:
     def work(self) -> bool:
         if not self._jobs or self._credit <= 0 or self._working.locked():
             return False
-        with self._working:
+        with self._working, collected_after():
             while self._jobs and self._credit > 0:
                 start = perf_counter()
                 key = self._current = self._current or max(tuple(self._jobs), key=self._demand)
@@ -112,6 +128,7 @@ class Sequences:
                     is_waiting, self._current = False, None
                     del self._jobs[key]
                 self._credit = -_POLL_SECONDS if is_waiting else self._credit - (perf_counter() - start)
+        self._credited_until = perf_counter()
         return True
 
     def _demand(self, key: Key) -> int:

@@ -37,6 +37,8 @@ class Memory(Protocol):
     @property
     def span(self) -> Span: ...
 
+    def part(self, offset: int, size: int) -> Span: ...
+
     def discard(self, fate: str) -> None: ...
 
 
@@ -176,7 +178,7 @@ class Fill(Update):
     word: int  # of 32 bits, repeated
 
     def run(self) -> None:
-        self.target.device.fill(_part(self.target, self.offset, self.size), self.word)
+        self.target.device.fill(self.target.part(self.offset, self.size), self.word)
 
 
 @dataclass(eq=False, slots=True)
@@ -190,7 +192,7 @@ class Copy(Update):
         return frozenset([self.source])
 
     def run(self) -> None:
-        target, source = _part(self.target, self.offset, self.size), _part(self.source, self.source_offset, self.size)
+        target, source = self.target.part(self.offset, self.size), self.source.part(self.source_offset, self.size)
         self.target.device.copy(target, source)
 
 
@@ -209,11 +211,6 @@ class Read(Command):
     def run(self) -> None:
         span = self.source.span
         self.source.device.read_all([(span.buffer, span.offset + self.offset, self.out), *self.riders])
-
-
-def _part(memory: Memory, offset: int, size: int) -> Span:
-    span = memory.span
-    return Span(span.buffer, span.offset + offset, size)
 
 
 class Timer(NamedTuple):

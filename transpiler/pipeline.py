@@ -59,6 +59,7 @@ from glisk.transpiler.schedule.sweeps import Sweeps, find_sweeps
 from glisk.transpiler.schedule.threads import distribute, make_grid
 from glisk.transpiler.schedule.tile import tile
 from glisk.transpiler.schedule.vectorise import vectorise
+from glisk.transpiler.schedule.weavable import weavable
 from glisk.transpiler.target import Target
 
 # The forms that one part of a kernel takes on its way.
@@ -195,19 +196,6 @@ def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[B
     return _finish(scheduled, compilation)
 
 
-def _sources(optimised: list[ir.Task], scheduled: list[ir.Task], compilation: Compilation) -> dict[str, ir.Task]:
-    """By name, the tasks that became one dispatch each, with results that do not depend on how threads are used."""
-    sources = {task.name: task for task in number_tasks(optimised, compilation)}
-    companions = [task for task in scheduled if task.name not in sources]
-    for task in scheduled:
-        loop = access.parallel_loop(sources[task.name]) if task.name in sources else None
-        if loop and (task.group_size == 1 or access.effects(task.body).has_barrier or access.manages_threads(loop)):
-            del sources[task.name]
-    for task in companions:
-        sources.pop(task.name.rpartition("_")[0], None)
-    return {} if compilation.gate else sources
-
-
 def compile_task(task: ir.Task, compilation: Compilation) -> Generator[None, None, list[CompiledTask]]:
     """Compile a task that has been optimised, pausing after each pass."""
     units: Sequence[Unit] = [task]
@@ -237,7 +225,7 @@ def compile_kernel(
     optimised = run_passes(OPTIMISING, [ir.Task(kernel.name, kernel.body, kernel.position)], compilation)
     scheduled = run_passes(SCHEDULING, optimised, compilation)
     lowered, tasks = _finish(scheduled, compilation)
-    sources = _sources(_all(ir.Task, optimised), _all(ir.Task, scheduled), compilation)
+    sources = weavable(_all(ir.Task, optimised), _all(ir.Task, scheduled), compilation)
     written = {x.whole for bound in lowered for x in access.effects(bound.code).writes if isinstance(x, ir.Array)}
     return CompiledKernel(
         kernel.name,

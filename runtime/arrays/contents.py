@@ -66,7 +66,9 @@ class Contents:
 
     def fill(self, element: NDArray[Any]) -> None:
         count = math.prod(self.shape)
-        if self.type.planar:
+        if self.type.planar and self.component is None and not (stream.consumers or element.tobytes().strip(b"\0")):
+            self.storage.repeat(0, element.ravel()[:1], self.count)
+        elif self.type.planar:
             for number, value in enumerate(element.ravel()):
                 self.storage.repeat(self._bytes(self.start + number * self.component_stride), np.array(value), count)
         elif self.component is None:

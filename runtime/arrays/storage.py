@@ -35,6 +35,7 @@ class Storage:
         "placed",
         "initial",
         "pool",
+        "_front",
         "pinned",
         "fate",
         "on_discard",
@@ -51,6 +52,7 @@ class Storage:
         # The bytes that it is to start with, if not zeros, until it is placed.
         self.initial: NDArray[np.uint8] | None = None
         self.pool: Pool | None = None
+        self._front: Span | None = None
         # Whether the user may hold its buffer, so that it cannot move.
         self.pinned = False
         # Why the memory is gone, once it is.
@@ -74,6 +76,15 @@ class Storage:
         assert self.placed is not None
         return self.placed
 
+    def part(self, offset: int, size: int) -> Span:
+        """The part that a fill asks for each time is the same object, so that a device can tell that it has seen it."""
+        span = self.span
+        if offset:
+            return Span(span.buffer, span.offset + offset, size)
+        if self._front is None or self._front.size != size:
+            self._front = Span(span.buffer, span.offset, size)
+        return self._front
+
     @property
     def pool_span(self) -> Span:
         """All of the buffer that it shares with other arrays."""
@@ -94,7 +105,7 @@ class Storage:
             self.device.copy(target, self.placed)
         elif self.initial is not None:
             self.device.write(target.buffer, target.offset, self.initial)
-        self.placed, self.initial = target, None
+        self.placed, self.initial, self._front = target, None, None
 
     def grow(self, size: int) -> None:
         """Add zeros at its end. If the device has no room, nothing changes."""
@@ -127,7 +138,7 @@ class Storage:
         """Free the memory now; any later use raises, saying `fate`."""
         if self.on_discard:
             self.on_discard()
-        self.placed = self.initial = self.pool = None
+        self.placed = self.initial = self.pool = self._front = None
         self.fate = fate
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any], checks: bool = True) -> NDArray[Any]:

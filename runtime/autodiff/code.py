@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 from glisk.runtime import stream
 from glisk.runtime.arrays.storage import Storage
 from glisk.runtime.autodiff.timeline import Scalars
-from glisk.runtime.launch.compiler import collected_after, compile_kernel
+from glisk.runtime.collector import collected_after
+from glisk.runtime.launch.compiler import compile_kernel
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.session import Session
 from glisk.transpiler import ir

@@ -40,7 +40,7 @@ class Program:
     shader: Shader
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Span:
     """Bytes of a buffer. Spans are long-lived, so a device may skip rebinding one that it has just seen."""
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache
 
 from glisk.runtime.devices.base import Device, Span
@@ -34,23 +32,6 @@ def sources(compiled: CompiledKernel, target: str) -> list[str]:
     from glisk.transpiler.ir.dump import format_task
 
     return list(map(format_task, compiled.scheduled)) if target == "ir" else [t.shader.source for t in compiled.tasks]
-
-
-@contextmanager
-def collected_after() -> Iterator[None]:
-    """Pause the cycle collector, then collect what was made meanwhile.
-
-    A compile's garbage refers to arrays. Left to age, it would hold their memory long after they are dropped.
-    """
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-        gc.collect(0)
 
 
 @cache

@@ -15,9 +15,10 @@ from glisk.runtime.arrays.captures import captures
 from glisk.runtime.arrays.contents import Contents
 from glisk.runtime.arrays.ndarrays import Ndarray
 from glisk.runtime.arrays.storage import Storage
+from glisk.runtime.collector import collected_after
 from glisk.runtime.config import suggest
 from glisk.runtime.launch.arguments import Aliases, Call, Declaration, Parameter, TemplateParameter, parameter_for
-from glisk.runtime.launch.compiler import collected_after, compile_kernel, sources
+from glisk.runtime.launch.compiler import compile_kernel, sources
 from glisk.runtime.launch.gradients import gradient_of
 from glisk.runtime.launch.plan import Buffers, Plan
 from glisk.runtime.launch.repeats import Repeat, Repeats, Unsuited

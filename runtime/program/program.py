@@ -10,7 +10,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from glisk.runtime import session, stream
-from glisk.runtime.launch.compiler import collected_after
+from glisk.runtime.collector import collected_after
 from glisk.runtime.program import steps
 from glisk.runtime.program.memory import Callee
 from glisk.runtime.program.on_host import Outcome

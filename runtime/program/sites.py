@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakSet
 
@@ -59,7 +60,7 @@ def result_arrays(plan: Plan) -> list[Any]:
 class Bound:
     """A kernel, ready to launch."""
 
-    __slots__ = ("plan", "scalars", "arrays", "buffers", "varied", "dispatches")
+    __slots__ = ("plan", "scalars", "arrays", "buffers", "varied", "dispatches", "as_they_stand")
 
     def __init__(
         self,
@@ -70,7 +71,11 @@ class Bound:
         varied: Sequence[Varied],
     ) -> None:
         self.plan, self.scalars, self.arrays, self.buffers, self.varied = plan, scalars, arrays, buffers, varied
-        self.dispatches = () if varied else plan.dispatches(scalars, (0, 0), buffers)
+        # Gives the dispatches for `scalars`, without seeds.
+        self.as_they_stand = partial(plan.dispatches, scalars, (0, 0), buffers)
+        self.dispatches = () if varied else self.as_they_stand()
+        if plan.suits is not None:
+            self.as_they_stand = partial(_if_suited, plan.suits, scalars, self.as_they_stand)
 
     @property
     def habits(self) -> Habits:
@@ -80,13 +85,6 @@ class Bound:
         are_numbers = all(isinstance(x, ir.Array) and not x.element.shape for x in result_arrays(plan))
         results = tuple(each.element.scalar for each in result_arrays(plan)) if are_numbers else None
         return Habits(results, isinstance(plan.code.trace.result, list), plan.answers, plan.seeded)
-
-    def as_they_stand(self) -> Sequence[Dispatch]:
-        """The dispatches for `scalars`, without seeds."""
-        plan = self.plan
-        if plan.suits is not None and not plan.suits(self.scalars):
-            raise Unsuited
-        return plan.dispatches(self.scalars, (0, 0), self.buffers)
 
     def take(self, numbers: Sequence[Any]) -> Sequence[Dispatch]:
         """Given the registers' values. It raises if they do not suit, and draws no seed."""
@@ -103,6 +101,14 @@ class Bound:
         assert self.arrays is not None
         self.take(numbers)
         return replace(self.plan.command(self.scalars[:], self.arrays, self.buffers), line=line)
+
+
+def _if_suited(
+    suits: Callable[[Sequence[Any]], bool], scalars: Sequence[Any], dispatches: Callable[[], Sequence[Dispatch]]
+) -> Sequence[Dispatch]:
+    if not suits(scalars):
+        raise Unsuited
+    return dispatches()
 
 
 class Site:

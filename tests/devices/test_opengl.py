@@ -86,6 +86,7 @@ def test_small_downloads_share_one_wait(device, monkeypatch):
 def test_a_waiting_write_keeps_the_bytes_it_was_given(device, monkeypatch):
     buffer, data = device.allocate(16), np.int32([1, 2, 3, 4])
     monkeypatch.setattr(opengl, "perf_counter", lambda: -1.0)
+    monkeypatch.setattr(device._queue.pace, "room", 100)
     device.write(buffer, 0, data)
     assert device._queue.waiting
     data[:] = 0

@@ -21,6 +21,7 @@ from glisk.runtime.devices import open_device
 from glisk.runtime.devices.opengl import device as opengl
 from glisk.runtime.devices.opengl import pace
 from glisk.transpiler.policy import SEQUENCE_PASSES
+from glisk.transpiler.target import Fault
 
 SHAPES = [(5, 6), (40,), (20, 33), (70, 101), (1500,), (90, 64)]
 GRIDS, ROUNDS = "abcd", 3
@@ -157,8 +158,8 @@ class Program:
 
     def hosts(self):
         r = self.random
-        deed = r.choice(["write", "fill", "copy", "read"]), *r.sample(GRIDS, 2), r.randint(-9, 9)
-        return [deed] * (r.random() < 0.4)
+        deed = r.choice(["write", "fill", "fill", "copy", "read"]), *r.sample(GRIDS, 2), r.randint(-9, 9)
+        return [deed] * (r.random() < 0.5)
 
     def bounds(self, whole=0.7):
         r = self.random
@@ -257,6 +258,9 @@ class Program:
             seen += [total.copy(), *(grid.copy() for grid in grids.values())]
         return seen
 
+    def apart(self, **options):
+        return self.actual(disabled_passes=SEQUENCE_PASSES, **options)[0]
+
     def actual(self, **options):
         """The same from Glisk, and the passes that took part."""
         with steady(**options) as settle, tempfile.NamedTemporaryFile("w") as file, warnings.catch_warnings():
@@ -293,9 +297,11 @@ def check(seed):
     One in four has floats and random numbers, which no pass may change by so much as a bit.
     """
     program = Program(seed, inexact=seed % 4 == 3)
+    # Only some drivers round so steadily that floats are woven under `fast_math`.
+    options = {"fast_math": Fault.UNSTEADY_ROUNDING not in open_device().target.faults and seed % 8 == 3}
     with np.errstate(all="ignore"):
-        wanted = program.actual(disabled_passes=SEQUENCE_PASSES)[0] if program.inexact else program.expected()
-    got, applied = program.actual()
+        wanted = program.apart(**options) if program.inexact else program.expected()
+    got, applied = program.actual(**options)
     return all(np.array_equal(*pair, equal_nan=True) for pair in zip(wanted, got, strict=True)), applied
 
 

@@ -6,7 +6,7 @@ than it does alone.
 
 from __future__ import annotations
 
-import math
+from functools import reduce
 from typing import TypeGuard
 
 from glisk.transpiler import ir
@@ -16,21 +16,26 @@ from glisk.transpiler.ir import Const, Op, Value, ops
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import f32, f64
 from glisk.transpiler.optimise.simplify import rewrite_everywhere
+from glisk.transpiler.target import Fault
 
 Factors = tuple[Value, Value]
-_ROUNDING, _ROUNDING_DEPTH = (ops.FLOOR, ops.CEIL, ops.ROUND, ops.CAST), 5
+_ROUNDING = ops.FLOOR, ops.CEIL, ops.ROUND, ops.CAST
+# How many ops back a rounding error is still taken to matter.
+_DEPTH = 5
 
 
 class _Contractor(Rewriter):
-    def __init__(self, as_written: set[Op]) -> None:
+    def __init__(self, as_written: set[Op], is_steady: bool) -> None:
         super().__init__()
-        self._as_written = as_written
+        self._as_written, self._is_steady = as_written, is_steady
 
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, Op) and node.type.scalar in (f32, f64) and node not in self._as_written:
             if node.op in (ops.ADD, ops.SUB) and (fused := self._sum(node)):
                 return fused
-            if node.op is ops.DIV and node.type is f64 and _has_a_reciprocal(divisor := node.args[1]):
+            if node.op is ops.DOT and self._as_written:  # `precise` may spread to it, and leave it unfused
+                return self._dot(*self.each(node.args))
+            if node.op is ops.DIV and node.type is f64 and self._is_steady and _has_a_reciprocal(divisor := node.args[1]):
                 return self._quotient(self.value(node.args[0]), divisor)
         return super().visit(node)
 
@@ -62,7 +67,7 @@ class _Contractor(Rewriter):
         match value:
             case Op(ops.MUL, (a, b)):
                 return self._part(a, number), self._part(b, number)
-            case Op(ops.DIV, (a, b)) if value.type.scalar is f32 and __import__("os").environ.get("DIV"):
+            case Op(ops.DIV, (a, b)) if value.type.scalar is f32:  # a GPU multiplies by the reciprocal anyway
                 return self._part(a, number), self.op(ops.DIV, 1, self._part(b, number))
             case Op(ops.NEG, (inner,)) if factors := self._factors(inner, number):
                 return self.op(ops.NEG, factors[0]), factors[1]
@@ -77,6 +82,10 @@ class _Contractor(Rewriter):
     def _part(self, value: Value, number: int | None) -> Value:
         return value if number is None or not value.type.shape else self.component(value, number)
 
+    def _dot(self, left: Value, right: Value) -> Value:
+        first, *rest = zip(self.components(left), self.components(right), strict=True)
+        return reduce(lambda total, pair: self.op(ops.FMA, *pair, total), rest, self.op(ops.MUL, *first))
+
     def _quotient(self, dividend: Value, divisor: Const) -> Value:
         """Markstein's correction rounds as dividing does, in a fifth of the time."""
         reciprocal = 1 / divisor.value
@@ -87,17 +96,17 @@ class _Contractor(Rewriter):
 
 def _rounds(value: Value, source: Value) -> bool:
     """Whether it is `source` made a whole number, perhaps after a shift."""
-    return isinstance(value, Op) and value.op in _ROUNDING and source in _feeding({value}, _ROUNDING_DEPTH)
+    return isinstance(value, Op) and value.op in _ROUNDING and source in _feeding({value})
 
 
 def _has_a_reciprocal(value: Value) -> TypeGuard[Const]:
     return isinstance(value, Const) and 1e-100 < abs(value.value) < 1e100
 
 
-def _feeding(chosen: set[Op], depth: float = math.inf) -> set[Op]:
+def _feeding(chosen: set[Op]) -> set[Op]:
     """These ops, and those that they are computed from."""
     found, latest = set(chosen), chosen
-    while latest and (depth := depth - 1):
+    for _ in range(_DEPTH):
         latest = {arg for op in latest for arg in op.args if isinstance(arg, Op)} - found
         found |= latest
     return found
@@ -107,4 +116,5 @@ def contract_products(task: ir.Task, compilation: Compilation) -> ir.Task:
     if not compilation.spells_out_floats:
         return task
     as_written = _feeding(cancelling_ops(task.body))
-    return rewrite_everywhere(task, lambda: _Contractor(as_written), compilation)
+    is_steady = Fault.UNSTEADY_ROUNDING not in compilation.target.faults
+    return rewrite_everywhere(task, lambda: _Contractor(as_written, is_steady), compilation)

@@ -12,9 +12,10 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
 from glisk.transpiler.analysis.linear import Linear, linear
 from glisk.transpiler.compiled import CompiledTask
-from glisk.transpiler.ir import Const, Place, Value
+from glisk.transpiler.ir import Const, Place, Value, ops
+from glisk.transpiler.ir.builder import Builder
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.ir.types import i32
+from glisk.transpiler.ir.types import i32, u32
 from glisk.transpiler.optimise.dead_code import remove_dead_code
 from glisk.transpiler.reports import Reports
 
@@ -110,6 +111,24 @@ class Part(NamedTuple):
 
 def opaque(task: CompiledTask) -> Piece:
     return Piece(tuple(Use(True, binding.written) for binding in task.bindings))
+
+
+# The device's own fill, whose scalars are a count of words, the first of them, and the word.
+FILL = Piece((Use(reads=False, writes=True),))
+
+
+@lru_cache(maxsize=256)
+def filling(array: ir.Array, size: int) -> Piece:
+    """`FILL`, as a task if these first bytes of a buffer are just the array."""
+    shape, scalar = shape_of(array), array.element.scalar
+    if shape is None or scalar.bits != 32 or size != 4 * array.type.scalars(shape):
+        return FILL
+    b, word, indices = Builder(), ir.Param(u32, name="word"), tuple(ir.Index(i32) for _ in shape)
+    b.store(Place(array, indices), b.op(ops.BIT_CAST, word, attribute=scalar))
+    stops = tuple(ir.integer(start + extent) for start, extent in zip(array.starts, shape, strict=True))
+    body = (ir.Parallel(b.close(), indices, tuple(map(ir.integer, array.starts)), stops),) if shape else b.close()
+    piece = Piece((), ir.Task("fill", body, ir.Position(__name__, 1)), (array,), {word: 2})
+    return replace(piece, uses=(_use(access.accesses(body)[array], piece),))
 
 
 @lru_cache(maxsize=256)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
-from glisk.runtime.devices.base import ALIGNMENT, Device, Dispatch, Program, Span
+from glisk.runtime.devices.base import ALIGNMENT, Device, Dispatch, Program, Site, Span
 from glisk.transpiler.shader import Shader, Uniform
 
 # Below this many bytes, the driver's own commands are as fast as a dispatch.
@@ -40,14 +41,23 @@ class Bulk:
 
     def __init__(self, device: Device) -> None:
         self._device = device
+        # A fill that has the same sites each time can be part of a sequence.
+        self._sites: WeakKeyDictionary[Span, dict[int, Site]] = WeakKeyDictionary()
         limits = device.capabilities
         self._piece = min(limits.max_buffer_bytes // 8, limits.max_groups * _GROUP_WORDS) * 4
 
-    def fill(self, span: Span, word: int) -> list[Dispatch]:
-        return [
-            (self._fill, [target], [count, start, word], -(-count // _GROUP_WORDS))
-            for target, start, count in self._pieces(span, span.size)
-        ]
+    def is_familiar(self, span: Span) -> bool:
+        """Whether it has been asked about before."""
+        found = span in self._sites
+        self._sites.setdefault(span, {})
+        return found
+
+    def fill(self, span: Span, word: int, is_familiar: bool) -> list[Dispatch]:
+        sites, dispatches = self._sites[span], list[Dispatch]()
+        for number, (target, start, count) in enumerate(self._pieces(span, span.size)):
+            spans = sites.setdefault(number, Site([target], None)) if is_familiar else [target]
+            dispatches.append((self._fill, spans, [count, start, word], -(-count // _GROUP_WORDS)))
+        return dispatches
 
     def copy(self, target: Span, source: Span) -> list[Dispatch]:
         pairs = zip(self._pieces(target, source.size), self._pieces(source, source.size), strict=True)

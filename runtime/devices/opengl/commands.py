@@ -14,7 +14,7 @@ from ctypes import byref, c_uint
 from typing import Any, TypeVar
 
 from glisk.runtime.devices.base import Alongside, Optimiser, Span
-from glisk.runtime.devices.opengl import calls, pace
+from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
@@ -25,6 +25,9 @@ from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities
 
 T = TypeVar("T")
+
+# The driver keeps dispatches to itself until it is flushed, which is done after this many.
+FLUSH = 10
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
@@ -166,7 +169,7 @@ class CommandQueue:
                     dispatch(groups, 1, 1)
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
-                if (unflushed := unflushed + 1) == pace.FLUSH and len(waiting) > 2:
+                if (unflushed := unflushed + 1) == FLUSH and len(waiting) > 2:
                     unflushed = 0
                     gl.flush()
 

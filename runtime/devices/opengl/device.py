@@ -62,6 +62,8 @@ class GLDevice(Device):
         self._users_gl = context.gl if isinstance(context, ForeignContext) else None
         queue.shared = self._users_gl is not None
         self._garbage = Garbage()
+        # Whether any shader samples a copy of a buffer.
+        self._samples = False
         # By buffer name and page number: what has been read since anything but a small write changed memory.
         self._pages: dict[tuple[int, int], bytearray] = {}
         # The buffers that CUDA may change at any time.
@@ -297,8 +299,10 @@ class GLDevice(Device):
 
     def _filling(self, span: Span, word: int) -> list[Command]:
         buffer = _checked(span.buffer, span.offset, span.size)
-        if self._suits_a_shader(span.size):
-            return [transfer(buffer.outdate), *self._bulk.fill(span, word)]
+        if not self.capabilities.software:
+            is_familiar = self._bulk.is_familiar(span)
+            if is_familiar or span.size >= bulk.SMALLEST:
+                return [*[transfer(buffer.outdate)] * self._samples, *self._bulk.fill(span, word, is_familiar)]
         return [transfer(buffer.fill, span.offset, span.size, word)]
 
     def _suits_a_shader(self, size: int) -> bool:
@@ -306,6 +310,7 @@ class GLDevice(Device):
 
     def _compile(self, shaders: Sequence[Shader]) -> list[Program]:
         self._collect()
+        self._samples |= any(shader.samplers for shader in shaders)
         return list(self._queue.compile(shaders))
 
     def _wait(self) -> None:

@@ -9,10 +9,8 @@ from collections import deque
 from time import perf_counter
 
 FIRST_BATCH, BATCH = 16, 64
-# The driver keeps dispatches to itself until it is flushed, which is done after this many.
-FLUSH = 10
 # A command that comes this long after another starts a new burst. None waits once the last batch is this old.
-PAUSE_SECONDS, PATIENCE_SECONDS = 200e-6, 600e-6
+PAUSE_SECONDS, PATIENCE_SECONDS = 100e-6, 1e-3
 
 
 class Pace:
@@ -26,6 +24,8 @@ class Pace:
 
     def issuing(self, count: int) -> None:
         """These commands have been waiting."""
+        if self._issued in self._burst_lengths:  # this one has gone on
+            self._burst_lengths.remove(self._issued)
         self._issued += count
         if perf_counter() > self.latest + PAUSE_SECONDS:
             if self._issued not in self._burst_lengths:

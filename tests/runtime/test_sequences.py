@@ -1,0 +1,228 @@
+"""Calls that keep coming back are issued as fewer dispatches, and nothing else shows."""
+
+import gc
+import linecache
+import threading
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import glisk as ti
+from glisk.runtime import session
+from glisk.runtime.devices import open_device
+from glisk.runtime.devices.opengl import pace
+from glisk.runtime.devices.opengl.device import GLDevice
+from glisk.runtime.profiling import profile
+from tests.differential.sequences import steady
+
+
+@pytest.fixture
+def settle():
+    if not isinstance(open_device(), GLDevice):
+        pytest.skip("only the OpenGL device optimises sequences")
+    with steady() as finish_compiling:
+        yield finish_compiling
+
+
+@pytest.fixture
+def issued(settle, monkeypatch):
+    """Runs a function, and says how many dispatches and barriers the driver has had from it."""
+    gl, counts = open_device()._gl, [0, 0]
+
+    def counted(number, call):
+        def wrapper(*arguments):
+            counts[number] += 1
+            return call(*arguments)
+
+        return wrapper
+
+    monkeypatch.setattr(gl, "dispatch", counted(0, gl.dispatch))
+    monkeypatch.setattr(gl, "memory_barrier", counted(1, gl.memory_barrier))
+
+    def run(frame):
+        settle()
+        counts[:] = 0, 0
+        frame()
+        ti.sync()
+        return tuple(counts)
+
+    return run
+
+
+@ti.kernel
+def bump(x: ti.types.ndarray(), count: ti.i32, by: ti.i32):
+    for i in range(count):
+        x[i] += by
+
+
+@pytest.mark.parametrize("fills", [False, True], ids=["a loop clears", "fill clears"])
+def test_a_transfer_between_particles_and_grid_takes_two_dispatches_a_step(issued, fills):
+    particles, grid = ti.field(ti.i32, 6000), ti.Vector.field(3, ti.i32, (70, 70))
+    particles.from_numpy(expected := np.arange(6000, dtype=np.int32))
+
+    @ti.kernel
+    def step():
+        if ti.static(not fills):
+            for i, j in grid:
+                grid[i, j] = 0
+        for p in particles:
+            grid[particles[p] % 70, p % 70].y += p
+        for i, j in grid:
+            grid[i, j].y = grid[i, j].y * 3 + i
+        for p in particles:
+            particles[p] += grid[p % 70, p % 69].y
+
+    def frame():
+        for _ in range(21):
+            if fills:
+                grid.fill(0)
+            step()
+
+    dispatches = [issued(frame)[0] for _ in range(3)]
+    p = np.arange(6000, dtype=np.int32)
+    for _ in range(63):
+        cells = np.zeros((70, 70), np.int32)
+        np.add.at(cells, (expected % 70, p % 70), p)
+        cells = cells * 3 + p[:70, None]
+        expected += cells[p % 70, p % 69]
+    assert np.array_equal(particles.to_numpy(), expected) and np.array_equal(grid.to_numpy()[..., 1], cells)
+    assert dispatches[0] >= 80 and dispatches[-1] <= 2 * 21 + 8
+
+
+def test_independent_calls_have_no_barrier_between_them(issued):
+    arrays = [ti.ndarray(ti.i32, 50_000 + k) for k in range(8)]
+
+    def frame():
+        for x in arrays:
+            bump(x, x.shape[0], 2)
+
+    for x in arrays:
+        bump(x, x.shape[0], 0)
+    before, _, after = (issued(frame) for _ in range(3))
+    assert before[0] == after[0] == 8 and after[1] <= 4 < before[1]
+    assert all((x.to_numpy() == 6).all() for x in arrays)
+
+
+def test_a_loop_of_another_length_is_not_taken_for_the_one_that_was_compiled(issued):
+    x, expected = ti.ndarray(ti.i32, 100), np.zeros(100, np.int32)
+
+    def frame(counts):
+        for by, count in enumerate(counts):
+            bump(x, count, by)
+            expected[: max(count, 0)] += by
+
+    same = [60] * 12
+    assert [issued(lambda: frame(same))[0] for _ in range(3)][-1] <= 2
+    issued(lambda: frame([60] * 6 + [100, 3, 0, -5, 60, 60]))
+    assert np.array_equal(x.to_numpy(), expected)
+
+
+def test_the_first_bad_write_is_the_one_reported_and_a_bad_read_names_its_line(issued):
+    x, y = ti.field(ti.i32, 200), ti.field(ti.i32, 200)
+
+    @ti.kernel
+    def shift(by: ti.i32):
+        for i in x:
+            y[i + by * (i == by)] = x[i + by * (i == by)]  # strays
+
+    def frame(offsets):
+        for by in offsets:
+            shift(by)
+
+    assert [issued(lambda: frame([0] * 9))[0] for _ in range(3)][-1] <= 2
+    with warnings.catch_warnings(record=True) as caught, pytest.raises(ti.KernelIndexError, match="360") as error:
+        warnings.simplefilter("always")
+        issued(lambda: frame([0, 0, 0, 180, 101, 150, 0, 0, 0]))
+    assert linecache.getline(__file__, error.value.position.line).endswith("# strays\n")
+    assert all(each.lineno == error.value.position.line for each in caught)
+
+
+def test_prints_and_numpy_arguments_keep_their_places(settle, capsys):
+    x, given = ti.ndarray(ti.i32, 10), np.zeros(1, np.int32)
+
+    @ti.kernel
+    def add(x: ti.types.ndarray(), amount: ti.types.ndarray()):
+        for i in x:
+            x[i] += amount[0]
+
+    @ti.kernel
+    def tell(x: ti.types.ndarray()):
+        print(x[9])
+
+    for number in range(1, 5):
+        for _ in range(6):
+            bump(x, 10, 1)
+        given[0] = 100
+        add(x, given)
+        given[0] = -1
+        bump(x, 10, 1)
+        tell(x)
+        print("after", number)
+        assert number < 3 or settle()
+        settle()
+    assert capsys.readouterr().out == "".join(f"{107 * k}\nafter {k}\n" for k in range(1, 5))
+
+
+def test_the_profiler_sees_every_call(issued):
+    x = ti.ndarray(ti.i32, 10)
+
+    def frame():
+        for _ in range(10):
+            bump(x, 10, 1)
+
+    assert [issued(frame)[0] for _ in range(3)][-1] <= 2
+    profile.start()
+    assert issued(frame)[0] == 10
+    assert (x.to_numpy() == 40).all()
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_a_dropped_array_is_freed(settle, is_compiled):
+    x = ti.ndarray(ti.i32, 10)
+    for _ in range(2):
+        for _ in range(10):
+            bump(x, 10, 1)
+        settle() if is_compiled else ti.sync()
+    assert session.current().sequences.is_busy != is_compiled or settle()
+    buffer = weakref.ref(x._contents.storage.span.buffer)
+    del x
+    gc.collect()
+    ti.sync()
+    assert buffer() is None
+    settle()
+
+
+def test_threads_lose_no_call(settle):
+    x = ti.ndarray(ti.i32, 10)
+
+    def work():
+        for number in range(600):
+            bump(x, 10, 1)
+            if number % 50 == 0:
+                session.current().sequences.earn(1)
+
+    work()
+    assert settle()
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    assert (x.to_numpy() == 2400).all()
+
+
+def test_the_end_of_a_burst_is_not_left_waiting_twice(settle, monkeypatch):
+    x, queue, clock = ti.ndarray(ti.i32, 10), open_device()._queue, [1.0]
+    monkeypatch.setattr(pace, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr("glisk.runtime.devices.opengl.device.perf_counter", lambda: clock[0])
+    bump(x, 10, 0)
+    waiting = []
+    for count in (23, 23, 23, 90, 90):
+        ti.sync()
+        for _ in range(count):
+            bump(x, 10, 1)
+        waiting.append(bool(queue.waiting))
+        clock[0] += 0.01
+    assert waiting == [True, False, False, True, False]
+    assert (x.to_numpy() == 249).all()
