@@ -44,6 +44,7 @@ def steady(**options):
     with ExitStack() as stack:
         for holder, name, value in [
             (device, "target", device.target.as_gpu().having(loop_limit=0, resident_threads=4096)),
+            (device._queue, "pace", pace.Pace()),
             (opengl, "perf_counter", lambda: 1.0),
             (pace, "perf_counter", lambda: 1.0),
             (sequences, "FEWEST_SIGHTINGS", 1),

@@ -132,7 +132,7 @@ def test_the_first_bad_write_is_the_one_reported_and_a_bad_read_names_its_line(i
             shift(by)
 
     assert [issued(lambda: frame([0] * 9))[0] for _ in range(3)][-1] <= 2
-    with warnings.catch_warnings(record=True) as caught, pytest.raises(ti.KernelIndexError, match="360") as error:
+    with warnings.catch_warnings(record=True) as caught, pytest.raises(IndexError, match="360") as error:
         warnings.simplefilter("always")
         issued(lambda: frame([0, 0, 0, 180, 101, 150, 0, 0, 0]))
     assert linecache.getline(__file__, error.value.position.line).endswith("# strays\n")

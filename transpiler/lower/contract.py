@@ -35,8 +35,8 @@ class _Contractor(Rewriter):
                 return fused
             if node.op is ops.DOT and self._as_written:  # `precise` may spread to it, and leave it unfused
                 return self._dot(*self.each(node.args))
-            if node.op is ops.DIV and node.type is f64 and self._is_steady and _has_a_reciprocal(divisor := node.args[1]):
-                return self._quotient(self.value(node.args[0]), divisor)
+            if node.op is ops.DIV and node.type is f64 and self._is_steady and _has_a_reciprocal(by := node.args[1]):
+                return self._quotient(self.value(node.args[0]), by)
         return super().visit(node)
 
     def _sum(self, node: Op) -> Value | None:

@@ -78,6 +78,16 @@ class CommandQueue:
         """Take all of the commands, or raise and take none; and issue them now."""
         self.turn(self._take, commands)
 
+    def may_start_waiting(self, commands: Iterable[Command]) -> bool:
+        """Whether a burst starts with so little work that issuing it alone would take longer than it does."""
+        if self.waiting or not isinstance(commands, list | tuple):
+            return False
+        for program, _, _, groups in commands:
+            if program is not None and groups > program.brief_groups:
+                return False
+        self.pace.start_burst()
+        return True
+
     def turn(self, work: Callable[..., T], *arguments: Any) -> T:
         """Issue the waiting commands, and do `work`, which may call OpenGL."""
         with self.lock:

@@ -158,7 +158,7 @@ class GLDevice(Device):
         if self._pages:
             self._pages.clear()
         pace, now = queue.pace, perf_counter()
-        if now < pace.due and now < pace.latest + PAUSE_SECONDS:
+        if now < pace.due and (now < pace.latest + PAUSE_SECONDS or queue.may_start_waiting(dispatches)):
             pace.latest = now
             queue.waiting.extend(dispatches)
             if len(queue.waiting) < pace.room:
@@ -179,7 +179,7 @@ class GLDevice(Device):
         self._queue.turn(self._wait)
         if optimiser := self._queue.optimiser:
             optimiser.earn(perf_counter() - start)
-        self._queue.pace.due = 0.0  # the GPU is idle, so the next launch should not wait
+        self._queue.pace.latest = 0.0  # the GPU is idle, so a long launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:
         queue, context = self._queue, self.context

@@ -1,8 +1,8 @@
 """When commands that wait are issued.
 
 The longer they wait, the more of them can be optimised together, and the later the GPU starts. So the first after a
-pause goes at once, and the rest go in batches. No timer can send a burst's last batch, since only the program's own
-threads have a context; instead, a burst that has once been left waiting is expected to end there again.
+pause goes at once unless it is brief, and the rest go in batches. No timer can send a burst's last batch, since only
+the program's own threads have a context. Instead, a burst that has been left waiting is expected to end there again.
 """
 
 from collections import deque
@@ -38,6 +38,10 @@ class Pace:
         if now > self.latest + PAUSE_SECONDS:
             self._issued = 0
         self.latest = now
+
+    def start_burst(self) -> None:
+        self._issued = 0
+        self.resume()
 
     def end_burst(self) -> None:
         self._issued = 0
