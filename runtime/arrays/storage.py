@@ -157,6 +157,13 @@ class Storage:
             self.session.device.read(span.buffer, span.offset + offset, out)
         return out
 
+    def read_planes(self, stride: int, out: NDArray[Any]) -> bool:
+        """As `Device.read_planes`, unless a consumer must see the read."""
+        is_read = self.placed is not None and not stream.consumers and self.device.read_planes(self.placed, stride, out)
+        if is_read:
+            self.session.logs.check()
+        return is_read
+
     def _read_on_host(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
         self.check_alive()
         initial = self.initial

@@ -134,6 +134,10 @@ class Device(ABC):
         self.read(buffer, offset, out := np.empty(size, np.uint8))
         return out.tobytes()
 
+    def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
+        """Fill each column of `out` from a plane of 32-bit words, `stride` apart. False if the host had better."""
+        return False
+
     def read_all(self, downloads: Sequence[Download]) -> None:
         """Several reads, for the price of one wait."""
         for download in downloads:

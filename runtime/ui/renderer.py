@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from glisk.runtime import session
 from glisk.runtime.devices.base import Span
+from glisk.runtime.devices.opengl.calls import Waits
 from glisk.runtime.devices.opengl.context import GLContext, current_context
 from glisk.runtime.devices.opengl.device import GLDevice, device_of
 from glisk.runtime.devices.opengl.objects import GLBuffer
@@ -83,7 +84,7 @@ class Renderer:
 
     def __init__(self, context: GLContext) -> None:
         self.context = context
-        self.gl = context.gl
+        self.gl, self.finish = context.gl, Waits(context).finish
         self.gl.gc_mode = "context_gc"  # dropped objects wait for `collect`, since finalizers run on any thread
         self.max_size: int = self.gl.info["GL_MAX_TEXTURE_SIZE"]
         self._templates = jinja2.Environment(

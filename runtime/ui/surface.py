@@ -224,7 +224,7 @@ class Surface:
             self._start_frame()
             return
         with self._renderer.active():
-            self._renderer.gl.finish()  # another context is about to read it, and unseen frames must not pile up
+            self._renderer.finish()  # another context is about to read it, and unseen frames must not pile up
             if self._screen and self.running:
                 self._screen.present(self._picture)
             self._renderer.collect()
@@ -249,7 +249,7 @@ class Surface:
             self._renderer.fill(picture, "copy", picture=self._picture.color)
             if self._imgui:
                 self._imgui.paint(picture)
-            self._renderer.gl.finish()
+            self._renderer.finish()
             self._screen.present(picture)
         self._inputs.start_frame()
         self._poll()

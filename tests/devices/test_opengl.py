@@ -340,3 +340,11 @@ def test_a_display_gives_a_hidden_window_unless_headless_and_contexts_can_altern
     kind, _, *values = python(CONTEXT + alternate, ["xvfb-run", "-a"]).stdout.split()
     assert (kind, values) == ("window", ["1", "2"])
     assert python(CONTEXT, ["xvfb-run", "-a"], GLISK_HEADLESS="1").stdout == "egl robust\n"
+
+
+@pytest.mark.parametrize("shape, element", [((701, 3001), (3,)), ((300, 333), (2, 3)), ((5, 7), (3,))])
+def test_planes_are_put_side_by_side_on_a_gpu(ti, device, monkeypatch, shape, element):
+    monkeypatch.setattr(device, "target", device.target.as_gpu())
+    field = (ti.Matrix if len(element) == 2 else ti.Vector).field(*element, ti.i32, shape)
+    field.from_numpy(data := np.random.default_rng(0).integers(-(2**31), 2**31, shape + element, np.int32))
+    assert np.array_equal(field.to_numpy(), data)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
@@ -38,4 +40,6 @@ def shape_groups(grid: Grid, compilation: Compilation) -> Grid:
         return grid
     b.replay(loop.body)
     body = (*access.around(grid.task, loop)[0], with_axes(loop, b.close(), blocks + cells))
-    return grid.reshaped_to(body, grid.group_size, compilation)
+    # A group keeps its place on the device until its slowest thread is done, which tells if others are waiting.
+    is_crowded = isinstance(grid.size, int) and grid.size > 2 * compilation.capabilities.resident_threads
+    return grid.reshaped_to(body, math.prod(block) if is_crowded else grid.group_size, compilation)

@@ -20,6 +20,8 @@ layout(std430, binding = 1) readonly buffer Source {{ uint source[]; }};
 layout(location = 0) uniform uint count;
 layout(location = 1) uniform uint start;
 layout(location = 2) uniform uint argument;
+layout(location = 3) uniform uint planes;
+layout(location = 4) uniform uint stride;
 
 void main() {{
     uint first = gl_WorkGroupID.x * {group_words}u + gl_LocalInvocationID.x;
@@ -66,6 +68,11 @@ class Bulk:
             for (into, start, count), (out_of, source_start, _) in pairs
         ]
 
+    def interleave(self, target: Span, source: Span, planes: int, stride: int, first: int) -> Dispatch:
+        """Words from number `first` on of what the source would be, if its planes were side by side."""
+        count = target.size // 4
+        return self._interleave, [target, source], [count, 0, first, planes, stride], -(-count // _GROUP_WORDS)
+
     def _pieces(self, span: Span, size: int) -> Iterator[tuple[Span, int, int]]:
         """For each piece that one dispatch can take: what to bind, the first word in that, and how many words."""
         for done in range(0, size, self._piece):
@@ -80,7 +87,13 @@ class Bulk:
     def _copy(self) -> Program:
         return self._compile("copy", "source[argument + i]", buffers=2)
 
+    @cached_property
+    def _interleave(self) -> Program:
+        return self._compile(
+            "interleave", "source[(argument + i) % planes * stride + (argument + i) / planes]", buffers=2
+        )
+
     def _compile(self, name: str, word: str, buffers: int) -> Program:
         source = _SOURCE.format(word=word, group_size=_GROUP_SIZE, group_words=_GROUP_WORDS, each=_WORDS_A_THREAD)
-        uniforms = tuple(Uniform(each, "u32") for each in ("count", "start", "argument"))
+        uniforms = tuple(Uniform(each, "u32") for each in ("count", "start", "argument", "planes", "stride"))
         return self._device.compile([Shader(name, source, _GROUP_SIZE, buffers, uniforms, __file__, 1)])[0]

@@ -35,7 +35,8 @@ SHADER_STORAGE_BUFFER = 0x90D2
 SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER, TEXTURE_FETCH_BARRIER, ALL_BARRIERS = 0x2000, 0x200, 0x8, 0xFFFFFFFF
 MAP_READ, MAP_WRITE, MAP_PERSISTENT, MAP_COHERENT = 0x1, 0x2, 0x40, 0x80
 DYNAMIC_STORAGE, CLIENT_STORAGE = 0x100, 0x200
-SYNC_GPU_COMMANDS_COMPLETE, TIMEOUT_EXPIRED = 0x9117, 0x911B
+SYNC_GPU_COMMANDS_COMPLETE, SYNC_FLUSH_COMMANDS, TIMEOUT_EXPIRED = 0x9117, 0x1, 0x911B
+_SECOND = 10**9
 COMPUTE_SHADER, LINK_STATUS, COMPLETION_STATUS = 0x91B9, 0x8B82, 0x91B1
 UNIFORM, ACTIVE_RESOURCES, LOCATION = 0x92E1, 0x92F5, 0x930E
 OUT_OF_MEMORY, CONTEXT_LOST = 0x505, 0x507
@@ -50,7 +51,27 @@ UNIFORM_SETTERS = {
 }
 
 
-class Calls:
+class Waits:
+    """The calls that drawing needs too, and that OpenGL 4.1 has."""
+
+    def __init__(self, context: Context) -> None:
+        self.flush = CFUNCTYPE(None)(context.address_of("glFlush"))
+        self.fence = CFUNCTYPE(c_void_p)(context.address_of("glFenceSync"))
+        self.delete_fence = CFUNCTYPE(None, c_void_p)(context.address_of("glDeleteSync"))
+        self._wait = CFUNCTYPE(c_uint, c_void_p, c_uint, c_uint64)(context.address_of("glClientWaitSync"))
+
+    def finish(self) -> None:
+        """After `glFinish`, NVIDIA's driver gives up its command buffers, and takes 0.4 ms to get one back."""
+        fence = self.fence(SYNC_GPU_COMMANDS_COMPLETE, 0)
+        self.wait_for(fence, SYNC_FLUSH_COMMANDS)
+        self.delete_fence(fence)
+
+    def wait_for(self, fence: int, flags: int = 0) -> None:
+        while self._wait(fence, flags, _SECOND) == TIMEOUT_EXPIRED:
+            pass
+
+
+class Calls(Waits):
     """One context's entry points. Those that take only ints and pointers declare no types, which is faster."""
 
     def __init__(self, context: Context) -> None:
@@ -61,6 +82,7 @@ class Calls:
             """For calls that never wait, so that letting go of the GIL would be a waste."""
             return PYFUNCTYPE(None)(context.address_of("gl" + name))
 
+        super().__init__(context)
         self._moderngl = context.gl
         # For the calls that few programs make.
         self.named = cache(load)
@@ -69,12 +91,7 @@ class Calls:
         self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)
         self.get_integer = load("GetInteger64v")
         self.get_indexed_integer = load("GetInteger64i_v")
-        self.flush = load("Flush")
-        self.finish = load("Finish")
         self.memory_barrier = context.gl.mglo.memory_barrier
-        self.fence = load("FenceSync", result=pointer)
-        self.wait_for_fence = load("ClientWaitSync", pointer, c_uint, c_uint64, result=c_uint)
-        self.delete_fence = load("DeleteSync", pointer)
 
         self.create_buffers = load("CreateBuffers")
         self.delete_buffers = load("DeleteBuffers")

@@ -66,7 +66,7 @@ class CommandQueue:
         self._last_entered: object = None
         # Whether commands have been issued that no fence or wait covers; and dispatches that no barrier follows.
         self._unfenced = self._unbarred = False
-        # Whether the fence comes after every command that has been issued.
+        # Whether every command that has been issued is done, or comes before the fence.
         self._is_fenced = False
         self._users: UsersBindings | None = None
         self._drains = 0
@@ -205,12 +205,12 @@ class CommandQueue:
     def finish(self) -> None:
         """In a turn: wait for all that has been issued."""
         self._gl.finish()
-        self._unfenced = False
+        self._unfenced, self._is_fenced = False, True
         self.pace.end_burst()
 
     def wait(self) -> None:
-        """In a turn that does nothing else: `finish`. A fence that is on its way already answers a third sooner."""
-        if not self._is_fenced:
+        """In a turn that does nothing else: `finish`, without a second fence if one is on its way."""
+        if self.shared or not self._is_fenced:
             return self.finish()
         self._fence.wait()
         self._unfenced = False
@@ -238,7 +238,7 @@ class CommandQueue:
             raise DeviceError(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
 
     def _take(self, commands: Iterable[Command]) -> None:
-        self.pace.arriving()
+        self.pace.excuse_pause()
         self.waiting.extend(commands)
         self.drain()
 
@@ -294,7 +294,7 @@ class CommandQueue:
                 self.check()  # later, the errors could not be told from the user's
             if self._unfenced and self.context.has_spare:
                 self._fence.renew()
-                self._unfenced, self._is_fenced = False, not self.shared
+                self._unfenced, self._is_fenced = False, True
             if not self.shared:
                 self.pace.resume()
             self._entered = None

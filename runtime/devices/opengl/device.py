@@ -21,7 +21,7 @@ from glisk.runtime.devices.opengl.context import Context, GLContext
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
 from glisk.runtime.devices.opengl.nvidia_cuda import NvidiaCuda
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
-from glisk.runtime.devices.opengl.pace import PATIENCE_SECONDS, PAUSE_SECONDS
+from glisk.runtime.devices.opengl.pace import PAUSE_SECONDS
 from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
@@ -62,6 +62,8 @@ class GLDevice(Device):
         self._users_gl = context.gl if isinstance(context, ForeignContext) else None
         queue.shared = self._users_gl is not None
         self._garbage = Garbage()
+        # Where planes are put side by side on their way to the host.
+        self._interleaved: GLBuffer | None = None
         # Whether any shader samples a copy of a buffer.
         self._samples = False
         # By buffer name and page number: what has been read since anything but a small write changed memory.
@@ -130,6 +132,22 @@ class GLDevice(Device):
             _checked(buffer, offset, out.nbytes)
         self._queue.turn(self._read_all, downloads)
 
+    def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
+        limits = self.capabilities
+        is_quicker = not limits.software and out.nbytes >= staging.SMALL and span.size <= limits.max_buffer_bytes
+        if is_quicker:
+            self._queue.turn(self._read_planes, span, stride, out)
+        return is_quicker
+
+    def _read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> None:
+        buffer = self._interleaved = self._interleaved or self._allocate(2 * staging.CHUNK, 0)
+        data = out.reshape(-1).view(np.uint8)
+        for start in range(0, data.size, buffer.size):
+            part = data[start : start + buffer.size]
+            target = Span(buffer, 0, part.size)
+            self._queue.submit([self._bulk.interleave(target, span, out.shape[-1], stride, start // 4)])
+            self._read_all([(buffer, 0, part)])
+
     def copy(self, target: Span, source: Span) -> None:
         if target.buffer is source.buffer and abs(target.offset - source.offset) < source.size:
             spare = Span(self.allocate(-(-source.size // 16) * 16), 0, source.size)  # OpenGL refuses overlaps
@@ -164,10 +182,11 @@ class GLDevice(Device):
             if len(queue.waiting) < pace.room:
                 return
             dispatches = ()
+        elif now > pace.latest + PAUSE_SECONDS and not queue.waiting:
+            pace.end_burst()
         queue.submit(dispatches)
-        if queue.optimiser and not queue.in_turn and queue.optimiser.work():
-            pace.latest = perf_counter()  # the pause was not the program's
-            pace.due = pace.due and pace.latest + PATIENCE_SECONDS
+        if queue.optimiser and not queue.in_turn and queue.optimiser.work() and not queue.shared:
+            pace.resume()
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:

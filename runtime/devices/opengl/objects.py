@@ -13,7 +13,6 @@ from glisk.runtime.devices.opengl.calls import Calls
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, packing
 
-SECOND = 10**9
 # Without loops, a shader is soon done with this many characters of its text times threads.
 _BRIEF_WORK = 10**9
 _LOOP = re.compile(r"\b(for|while) \(")
@@ -56,8 +55,8 @@ class Fence:
         gl.delete_fence(old)
 
     def wait(self) -> None:
-        while self._sync and self._gl.wait_for_fence(self._sync, 0, SECOND) == calls.TIMEOUT_EXPIRED:
-            pass
+        if self._sync:
+            self._gl.wait_for(self._sync)
 
 
 class GLBuffer(Buffer):

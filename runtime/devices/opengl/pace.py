@@ -32,12 +32,9 @@ class Pace:
                 self._burst_lengths.append(self._issued)
             self._issued = 0
 
-    def arriving(self) -> None:
-        """A command has come that cannot wait."""
-        now = perf_counter()
-        if now > self.latest + PAUSE_SECONDS:
-            self._issued = 0
-        self.latest = now
+    def excuse_pause(self) -> None:
+        """The time since the last command has not been the program's."""
+        self.latest = perf_counter()
 
     def start_burst(self) -> None:
         self._issued = 0

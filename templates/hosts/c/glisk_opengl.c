@@ -386,11 +386,19 @@ void glisk_device_write(GliskDevice *device, GliskSpan to, const void *data) {
 
 static size_t padded(size_t size) { return (size + 15) / 16 * 16; }
 
+/* After glFinish, NVIDIA's driver gives up its command buffers, and takes 0.4 ms to get one back. */
+static void finish(const GliskGL *gl) {
+    void *fence = gl->FenceSync(GL_SYNC_GPU_COMMANDS_COMPLETE, 0);
+    gl->Flush();
+    while (gl->ClientWaitSync(fence, 0, 1000000000) == GL_TIMEOUT_EXPIRED) continue;
+    gl->DeleteSync(fence);
+}
+
 static void read_large(GliskDevice *device, const GliskDownload *download) {
     for (size_t done = 0; done < download->from.size; done += STAGING_BYTES) {
         size_t size = smaller(download->from.size - done, STAGING_BYTES);
         transfer(device, device->download, 0, download->from.buffer, download->from.offset + done, size);
-        device->gl.Finish();
+        finish(&device->gl);
         memcpy((char *)download->to + done, device->downloaded, size);
     }
 }
@@ -403,7 +411,7 @@ static size_t read_together(GliskDevice *device, const GliskDownload *downloads,
         if (from.size) transfer(device, device->download, used, from.buffer, from.offset, from.size);
         used += padded(from.size);
     }
-    device->gl.Finish();
+    finish(&device->gl);
     used = 0;
     for (size_t k = 0; k < taken; used += padded(downloads[k++].from.size))
         if (downloads[k].from.size) memcpy(downloads[k].to, device->downloaded + used, downloads[k].from.size);

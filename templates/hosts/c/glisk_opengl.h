@@ -34,7 +34,6 @@ enum {
     F(void, GetInteger64v, (unsigned name, int64_t *value)) \
     F(void, GetInteger64i_v, (unsigned name, unsigned index, int64_t *value)) \
     F(void, Flush, (void)) \
-    F(void, Finish, (void)) \
     F(void, MemoryBarrier, (unsigned bits)) \
     F(void *, FenceSync, (unsigned condition, unsigned flags)) \
     F(unsigned, ClientWaitSync, (void *fence, unsigned flags, uint64_t timeout)) \
