@@ -89,9 +89,8 @@ class Bulk:
 
     @cached_property
     def _interleave(self) -> Program:
-        return self._compile(
-            "interleave", "source[(argument + i) % planes * stride + (argument + i) / planes]", buffers=2
-        )
+        word = "source[(argument + i) % planes * stride + (argument + i) / planes]"
+        return self._compile("interleave", word, buffers=2)
 
     def _compile(self, name: str, word: str, buffers: int) -> Program:
         source = _SOURCE.format(word=word, group_size=_GROUP_SIZE, group_words=_GROUP_WORDS, each=_WORDS_A_THREAD)
