@@ -191,7 +191,9 @@ class _Lowerer(VirtualRewriter):
             return self._perform(node, column, Cell(*self.each(self._visited[key].cell)), components, exists)
         if not is_write:
             coordinates, inside = self.coordinates(array, place.indices, is_write)
-            cell, is_active = self._find_to_read(node, column, coordinates)
+            if self._strips and node in self._strips.offsets:
+                return self._read_near(node, column, self._strips.find(node), components, self.all_of([inside, exists]))
+            cell, is_active = self._find_to_read(column, coordinates)
             return self._perform(node, column, cell, components, self.all_of([inside, exists, is_active]))
         is_ready = self._activated.get(key)
         if self._is_never_activated(level):
@@ -212,14 +214,20 @@ class _Lowerer(VirtualRewriter):
             node, column, self.walker.find(level, coordinates), components, self.all_of([inside, exists])
         )
 
-    def _find_to_read(self, read: Node, column: Column, coordinates: Sequence[Value]) -> tuple[Cell, Value]:
+    def _read_near(self, read: ir.Access, column: Column, cell: Cell, parts: Sequence[Value], inside: Value) -> Value:
+        """With no branch round the load, so that a stencil's are all in flight at once."""
+        cell = cell._replace(block=self.zero_unless(inside, cell.block))
+        value = self.make(read.place.target.shape, [self.load(self.walker.scalar(column, cell, x)) for x in parts])
+        if not column.element.scalar.is_float:
+            return value
+        # Block 0 holds zeros, which `floor` leaves alone. It only keeps gradients out.
+        return self.op(ops.SELECT, self.walker.exists(column.level, cell), value, self.op(ops.FLOOR, value))
+
+    def _find_to_read(self, column: Column, coordinates: Sequence[Value]) -> tuple[Cell, Value]:
         """An inactive cell holds zero anyway. The test keeps gradients out of it, and above all out of block 0."""
-        if self._strips and read in self._strips.offsets:
-            cell = self._strips.find(read)
-        elif column in self._usage.twinned:
+        if column in self._usage.twinned:
             return self.walker.find_active(column.level, coordinates)
-        else:
-            cell = self.walker.find(column.level, coordinates)
+        cell = self.walker.find(column.level, coordinates)
         return cell, self.walker.exists(column.level, cell) if column.element.scalar.is_float else self.all_of([])
 
     def _is_never_activated(self, level: Level) -> bool:

@@ -17,7 +17,8 @@ from glisk.transpiler.ir import Value, ops
 
 Offset = tuple[int, ...]
 
-_LONGEST = 8
+# Eight were slower on an H200.
+_LONGEST = 4
 # Threads side by side must fill a sector of memory; and the strips around stay in registers.
 _FEWEST_ABREAST, _MOST_AROUND = 8, 27
 
@@ -64,6 +65,7 @@ class Strips:
         cell, corner, _ = walker.visit(level, first)
         # Only where a whole strip fits.
         bounds = ir.Bounds("", (0,) * len(corner), (level.shape[0] - self.length + 1, *level.shape[1:]), True, False)
+        corner = confined(b, bounds, corner, reports=False)[0]  # It is in range, but the checks could not tell.
         for offset in self._needed():
             coordinates = confined(b, bounds, self._moved(corner, offset), reports=False)[0]
             self._around[offset] = walker.find(level, coordinates) if any(offset) else cell

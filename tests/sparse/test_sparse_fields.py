@@ -345,7 +345,7 @@ def test_gradients_reach_the_active_cells(ti, kind):
 STENCILS = [
     ((8, 8), (0, 0), [(-1, 0), (1, 0), (0, 1), (1, -1)]),
     ((4, 3, 3), (-4, 0, 5), [(0, 0, -1), (-4, 1, 0), (3, -4, 2), (5, 0, 0)]),
-    ((24, 8), (3, -3), [(8, 0), (-7, 9)]),
+    ((24, 8), (3, -3), [(4, 0), (-3, 9)]),
     ((6, 8), (0, 0), [(-2, 0), (1, 1)]),
 ]
 
@@ -387,6 +387,8 @@ def test_a_stencil_and_its_gradient_cross_blocks_and_edges(ti, monkeypatch, leaf
     assert taken and loss[None] == (is_blended * total * data[..., 0]).sum()
     np.testing.assert_array_equal(y.to_numpy(), np.where(is_blended, total * data[..., 0], is_active))
     np.testing.assert_array_equal(x.grad.to_numpy(), slope * is_active[..., None])
+    corner = np.argwhere(is_active == 0)[0] + offset
+    assert not any(x.grad[tuple(corner + cell)].any() for cell in np.ndindex(leaf))
 
 
 def test_only_a_tape_knows_what_a_loop_visited_before_more_was_activated(ti):
