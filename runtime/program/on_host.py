@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pickle import dumps
 from typing import Any, NamedTuple
 
 from glisk.runtime import stream
-from glisk.runtime.devices.base import Dispatch
+from glisk.runtime.devices.base import Dispatch, Program
 from glisk.runtime.program import steps
 from glisk.runtime.program.sites import Bound, Varied
 from glisk.runtime.program.steps import Expression, Input, Literal, Register, Step
@@ -32,6 +33,16 @@ class Outcome(NamedTuple):
     error: Exception | None = None
 
 
+class _Recording(NamedTuple):
+    """A run's dispatches, column by column. It has numbers in place of their buffers, so it keeps no array alive."""
+
+    programs: Sequence[Program]
+    sites: Sequence[int]
+    scalars: Sequence[Sequence[int | float]]
+    groups: Sequence[int]
+    outcome: Outcome
+
+
 class _Left(Exception):
     pass
 
@@ -45,13 +56,17 @@ class HostCode:
 
     def __init__(self, session: Session, compiled: steps.Compiled, inputs: Sequence[Any], announces: bool) -> None:
         self._session, self._exits, self._announces = session, compiled.exits, announces
-        self._scope: dict[str, Any] = {"send": self._send, "answer": self._answer, "Failed": _Failed}
+        self._scope: dict[str, Any] = {"answer": self._answer, "Failed": _Failed}
         self._scope |= {"Left": _Left, "submit": stream.submit, "launch": session.device.launch}
         self._habits = {step.call: inputs[step.call].habits for step in compiled.launches}
         self._varied = {step.call: inputs[step.call].varied for step in compiled.launches}
+        # Whether the same inputs always give the same dispatches.
+        self._is_pure = not (announces or any(each.waits or each.draws for each in self._habits.values()))
+        self._numbers = {each.number for each in steps.expressions(compiled.steps) if isinstance(each, Input)}
+        self._latest: tuple[object, _Recording | None] = None, None
         names = "".join(f"r{each.number}, " for each in compiled.registers)
         lines = [
-            "def run(inputs):",
+            "def run(inputs, send):",
             f" [{', '.join(f'i{k}' for k in range(len(inputs)))}] = inputs",
             f" {names.replace(',', ' =')}error = None",
             " queue, at = [], 0",
@@ -63,10 +78,33 @@ class HostCode:
             f" return at, ({names}), error",
         ]
         exec("\n".join(lines), self._scope)
-        self._run: Callable[[Sequence[Any]], Any] = self._scope["run"]
+        self._run: Callable[..., Any] = self._scope["run"]
 
     def run(self, inputs: Sequence[Any]) -> Outcome:
-        return Outcome(*self._run(inputs))
+        if not self._is_pure:
+            return Outcome(*self._run(inputs, self._send))
+        calls = [inputs[number] for number in self._habits]
+        # As bytes, because 0.0 == -0.0.
+        numbers = dumps([[inputs[k] for k in self._numbers], [(x.scalars, x.buffers.offsets) for x in calls]])
+        sites = [spans for each in calls for spans in each.buffers.spans]
+        firsts: dict[int, int] = {}
+        alike = [firsts.setdefault(id(spans), place) for place, spans in enumerate(sites)]
+        key, (latest, recording) = ([each.plan for each in calls], alike, numbers), self._latest
+        if key != latest:
+            self._latest = key, None
+            return Outcome(*self._run(inputs, self._send))
+        if recording is None:
+            recording = self._record(inputs, firsts)
+            self._latest = key, recording
+        spans = map(sites.__getitem__, recording.sites)
+        self._send(list(zip(recording.programs, spans, recording.scalars, recording.groups, strict=True)), inputs)
+        return recording.outcome
+
+    def _record(self, inputs: Sequence[Any], places: Mapping[int, int]) -> _Recording:
+        queue: list[Dispatch] = []
+        outcome = Outcome(*self._run(inputs, lambda dispatches, _: queue.extend(dispatches)))
+        programs, spans, scalars, groups = zip(*queue, strict=True) if queue else [()] * 4
+        return _Recording(programs, [places[id(each)] for each in spans], scalars, groups, outcome)
 
     def _send(self, queue: list[Dispatch], inputs: Sequence[Any]) -> None:
         if queue:

@@ -770,3 +770,24 @@ def test_bad_arguments_raise_as_in_python(ti):
         ti.program(until)(1, 2)
     with pytest.raises(ti.KernelRuntimeTypeError, match="argument `source` of `halve`"):
         ti.program(swapped)("text", 2, 3)
+
+
+def test_a_program_that_is_called_again_and_again_sees_each_change(ti):
+    @ti.kernel
+    def add(x: ti.types.ndarray(), by: ti.f32, plus: ti.f32):
+        for i in x:
+            x[i] += by + plus
+
+    @ti.program
+    def ramp(x, y, scale, plus):
+        for k in range(20):
+            add(x if k % 2 else y, k * math.copysign(1, scale), plus)
+        return k * scale
+
+    arrays, expected = [ti.ndarray(ti.f32, 3) for _ in range(2)], [0, 0]
+    for x, y, scale, plus in [(0, 1, 0.0, 0), (0, 1, -0.0, 0), (1, 0, -0.0, 0), (1, 1, -0.0, 0), (1, 1, 2.0, 3)]:
+        for _ in range(4):
+            assert ramp(arrays[x], arrays[y], scale, plus) == 19 * scale
+            for k in range(20):
+                expected[x if k % 2 else y] += k * math.copysign(1, scale) + plus
+            assert [each[2] for each in arrays] == expected

@@ -19,7 +19,7 @@ from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
-from glisk.runtime.devices.opengl.pace import Pace
+from glisk.runtime.devices.opengl.pace import FIRST_BATCH, Pace
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities
@@ -80,7 +80,7 @@ class CommandQueue:
 
     def may_start_waiting(self, commands: Iterable[Command]) -> bool:
         """Whether a burst starts with so little work that issuing it alone would take longer than it does."""
-        if self.waiting or not isinstance(commands, list | tuple):
+        if self.waiting or not isinstance(commands, (list, tuple)) or len(commands) >= FIRST_BATCH:
             return False
         for program, _, _, groups in commands:
             if program is not None and groups > program.brief_groups:
