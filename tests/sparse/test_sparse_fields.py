@@ -387,8 +387,8 @@ def test_a_stencil_and_its_gradient_cross_blocks_and_edges(ti, monkeypatch, leaf
     assert taken and loss[None] == (is_blended * total * data[..., 0]).sum()
     np.testing.assert_array_equal(y.to_numpy(), np.where(is_blended, total * data[..., 0], is_active))
     np.testing.assert_array_equal(x.grad.to_numpy(), slope * is_active[..., None])
-    corner = np.argwhere(is_active == 0)[0] + offset
-    assert not any(x.grad[tuple(corner + cell)].any() for cell in np.ndindex(leaf))
+    column = x.grad._column
+    assert not column.storage.peek()[: column.bytes].any(), "a stencil reads block 0 for what is inactive"
 
 
 def test_only_a_tape_knows_what_a_loop_visited_before_more_was_activated(ti):
