@@ -96,3 +96,12 @@ def test_constant_and_run_time_indices_reach_the_same_element():
         p.store(at(-1), k)
     p.run(as_gpu())
     assert p.contents[array][:6].tolist() == [0, 33, 2, 0, 3, 5]
+
+
+def test_a_choice_in_an_atomics_index_comes_first():
+    """NVIDIA's compiler fails otherwise."""
+    p = Program(5)
+    counts = p.array(np.zeros(8, "i4"))
+    p.atomic(ops.ADD, ir.Place(counts, (p.op(ops.SELECT, p.op(ops.LT, p.i, 2), p.i, 7),)), ir.integer(1))
+    (atomic,) = [line for line in p.run(as_gpu()).shader.source.splitlines() if "atomicAdd" in line]
+    assert "?" not in atomic and p.contents[counts].tolist() == [1, 1, 0, 0, 0, 0, 0, 3]

@@ -223,7 +223,7 @@ class Printer:
             hint = node.place.root.name + ("_before" if isinstance(node.place.root, ir.Cell) else index)
         elif isinstance(node, ir.Atomic):
             out.extend(self.memories[node.place.root].before_atomic())
-            expr, hint = self._atomic(node), "previous"
+            expr, hint = self._atomic(node, out), "previous"
             if not self._nesting.uses[node]:
                 out.append(self.grammar.discarded(expr))
                 return
@@ -319,10 +319,14 @@ class Printer:
         memory = self.memories[place.root]
         return (memory.write if place.path else memory.store)(self._address(node), value)
 
-    def _atomic(self, node: ir.Atomic) -> Expr:
-        memory = self.memories[node.place.root]
+    def _atomic(self, node: ir.Atomic, out: list[_Statement]) -> Expr:
+        memory, address = self.memories[node.place.root], self._address(node)
+        if Fault.CHOICES_IN_ATOMICS in self.dialect.faults and any(sign in address.text for sign in ("?", "&&", "||")):
+            name = self.namer.fresh("at")
+            out.append(f"{self._variable(node.place.operands[0].type, name, address)};")
+            address = Expr(name)
         perform = memory.update if node.place.path else memory.combine
-        return perform(node.op, self._address(node), self._expr(node.value))
+        return perform(node.op, address, self._expr(node.value))
 
     def _negated(self, condition: Value) -> Expr:
         expr = self._expr(condition)

@@ -119,7 +119,9 @@ class GlslDialect(OwnMathDialect):
     def barrier(self, wait: bool, fence: bool) -> str:
         if not wait:
             return "memoryBarrier();" if fence else "memoryBarrierShared();"
-        return "groupMemoryBarrier();\n" * fence + "barrier();"
+        if fence:
+            return "groupMemoryBarrier();\nbarrier();"
+        return "memoryBarrierShared();\n" * (Fault.BARE_BARRIERS in self.faults) + "barrier();"
 
     def block_name(self, buffer: str, namer: Namer) -> str:
         return namer.fresh(f"{buffer.title().replace('_', '')}Buffer")
