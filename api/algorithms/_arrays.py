@@ -57,10 +57,20 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
-def split(count: Any, tile: int) -> tuple[Any, Any]:
-    """How many spans `count` elements make, and the length of each: a whole number of tiles."""
-    span = (ti.max(count - 1, 0) // (tile * MAX_SPANS) + 1) * tile
-    return ti.max(count - 1, 0) // span + 1, span
+def tile_count(count: Any, tile: int) -> Any:
+    return ti.max(count - 1, 0) // tile + 1
+
+
+def spans(count: Any, tile: int) -> Any:
+    """How many spans `count` elements make. The host can work this out, so each gets a group of its own."""
+    return ti.min(tile_count(count, tile), MAX_SPANS)
+
+
+def tiles(span: Any, count: Any, tile: int) -> tuple[Any, Any]:
+    """The range of a span's tiles."""
+    total = tile_count(count, tile)
+    each, extra = total // MAX_SPANS, total % MAX_SPANS
+    return span * each + ti.min(span, extra), (span + 1) * each + ti.min(span + 1, extra)
 
 
 @ti.func
@@ -90,4 +100,4 @@ def digit(key: Any, shift: int) -> Any:
             bits = sign | ~sign  # NaN goes last
     elif ti.static(kind != unsigned):
         bits ^= sign
-    return ti.cast(bits >> shift, ti.i32) & (DIGITS - 1)
+    return ti.cast(bits >> (shift & key_bits(kind) - 1), ti.i32) & (DIGITS - 1)

@@ -5,8 +5,8 @@ from types import ModuleType
 from typing import Any, Literal
 
 from glisk import _core as ti
-from glisk.algorithms import _groups, _solo
-from glisk.algorithms._arrays import DIGITS, MAX_SPANS, add, key_bits, length, require_array, scratch, split, widened
+from glisk.algorithms import _groups, _radix, _solo
+from glisk.algorithms._arrays import MAX_SPANS, add, key_bits, length, require_array, scratch, spans, widened
 from glisk.runtime import stream
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
@@ -65,12 +65,12 @@ def sort(keys: Any, values: Any = None) -> None:
         if values.shape[0] != count:
             raise KernelRuntimeTypeError(f"there are {count} keys but {values.shape[0]} values")
         spare_values = scratch(values, "spare", count, values.dtype, values.element_shape)
-    way, spare_keys = method(keys, values), scratch(keys, "spare", count, keys.dtype)
-    table = scratch(keys, "table", DIGITS * split(count, way.SORT_TILE)[0], ti.i32)
-    partials = scratch(keys, "table partials", MAX_SPANS, ti.i32)
+    spare_keys = scratch(keys, "spare", count, keys.dtype)
+    way = _radix if method(keys, values) is _groups else _solo
+    workspace = way.workspace(keys)
     for shift in range(0, key_bits(keys.dtype), 16):
-        way.sort_by_digit(keys, spare_keys, values, spare_values, table, partials, shift)
-        way.sort_by_digit(spare_keys, keys, spare_values, values, table, partials, shift + 8)
+        way.sort_by_digit(keys, spare_keys, values, spare_values, *workspace, shift)
+        way.sort_by_digit(spare_keys, keys, spare_values, values, *workspace, shift + 8)
 
 
 parallel_sort = sort
@@ -94,7 +94,7 @@ def _first(kind: Any) -> Any:
 @ti.kernel
 def _reduce(way: ti.Template, array: ti.Template, partials: ti.Template, combine: ti.Template) -> None:
     way.fold_spans(array, length(array), partials, combine, partials.element_type)
-    way.fold_spans(partials, split(length(array), way.TILE)[0], partials, combine, partials.element_type)
+    way.fold_spans(partials, spans(length(array), way.TILE), partials, combine, partials.element_type)
 
 
 @ti.kernel

@@ -25,6 +25,7 @@ from glisk.runtime.export.script.replay import steady_frame
 from glisk.runtime.export.script.steps import Change, Script
 from glisk.runtime.export.script.tracing import NotTheMainLoop, Wishes
 from glisk.runtime.export.script.values import Refusal
+from glisk.runtime.exporter import Exporter
 from glisk.runtime.stream import Line, Memory
 from glisk.transpiler.position import Position
 
@@ -36,7 +37,7 @@ class _Enough(BaseException):
     """Ends the program, past any `except Exception` of its own."""
 
 
-class Capture(stream.Consumer):
+class Capture(Exporter):
     wants_plain_calls = True
 
     def __init__(self, compiler: Compiler, wishes: Wishes | None = None) -> None:
@@ -222,6 +223,7 @@ def _trace_programs(kernels: Kernels, wishes: Wishes) -> Script:
     if wishes.parameters:
         raise ExportError("only a program with a main loop that shows frames has parameters")
     try:
-        return tracing.trace(kernels, wishes, Scope("", {}, {}), None).script if wishes.programs else Script()
+        with stream.followed_by(Exporter()):
+            return tracing.trace(kernels, wishes, Scope("", {}, {}), None).script if wishes.programs else Script()
     except Refusal as refusal:
         raise _explained(refusal) from None

@@ -12,6 +12,7 @@ import jsonschema
 import numpy as np
 import pytest
 
+from glisk.algorithms import sort
 from tests.cli.command import glisk, without_display, write
 from tests.export.hosts import SCHEMA, needs_of, needs_opengl, run_on_metal, run_on_opengl, validated
 
@@ -343,6 +344,18 @@ def test_the_sort_for_gpus_keeps_to_the_guarantees(tmp_path):
     """
     glisk(tmp_path, "export", write(tmp_path, source), "--target", "vulkan", "-o", "out")
     assert 8192 < max(needs["shared_bytes"] for needs in needs_of(tmp_path / "out").values()) <= 16384
+
+
+def test_an_exported_sort_does_without_this_devices_warps(on_metal, ti, tmp_path):
+    @ti.program
+    def tidy(keys):
+        sort(keys)
+
+    keys = ti.ndarray(ti.i32, 50)
+    tidy(keys)
+    ti.export(tmp_path, (tidy, keys), target="vulkan")
+    sources = [path.read_text() for path in tmp_path.rglob("*.comp")]
+    assert any("barrier()" in source for source in sources) and not any("subgroup" in source for source in sources)
 
 
 def test_a_kernel_that_asks_for_more_has_its_needs_stated(ti, tmp_path):

@@ -60,7 +60,18 @@ def test_reduce_widens_bytes():
 
 def test_sort_is_stable(either_method, monkeypatch):
     monkeypatch.setattr("glisk.algorithms._arrays.MAX_SPANS", 5)  # so that few keys make several tiles a span
-    for count, spread in [(1, 9), (2, 9), (2048, 1), (2049, 3), (30_000, 2**31), (50_001, 999)]:
+    monkeypatch.setattr("glisk.algorithms._radix.BLOCKS", 3)
+    monkeypatch.setattr("glisk.algorithms._radix.BATCH", 2)
+    check_stability([(1, 9), (2, 9), (3072, 1), (3073, 3), (30_000, 2**31), (50_001, 999)])
+
+
+def test_sort_is_stable_in_a_devices_own_warps(on_metal):
+    ti.init()
+    check_stability([(33, 9), (3073, 3), (7000, 2**31)])
+
+
+def check_stability(counts_and_spreads):
+    for count, spread in counts_and_spreads:
         data = rng.integers(-spread, spread, count, np.int32)
         keys, values = upload(data), upload(np.arange(count, dtype=np.int32))
         sort(keys, values)
@@ -69,7 +80,7 @@ def test_sort_is_stable(either_method, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["i2", "u4", "i8", "f8"])
-def test_sort_every_bit_pattern(kind):
+def test_sort_every_bit_pattern(either_method, kind):
     data = np.frombuffer(rng.bytes(40_000), kind).copy()
     keys = upload(data)
     sort(keys)
@@ -93,6 +104,7 @@ def test_hash_grid_finds_exactly_the_neighbours(dim, either_method):
             for j in grid.neighbors(points[i]):
                 found[i, j] += 1
 
+    rng = np.random.default_rng(1)  # its own, since some draws put a pair within rounding of the radius
     grid = HashGrid([-1] * dim, [1, 0.5, 0.9][:dim], 0.3, capacity=700)
     scattered = rng.uniform(-1.6, 1.6, (700, dim))  # many are outside the box
     scattered[:3] = [[1e30], [-1e30], [1e30]]

@@ -77,9 +77,9 @@ def _builder() -> Builder:
 class Warp:
     """What the threads do that are at this point of the code. A lane that is not has no value to give."""
 
-    def __init__(self, is_native: bool) -> None:
+    def __init__(self, is_native: bool, is_trusted: bool = False) -> None:
         self._is_native, builder = is_native, _builder()
-        if is_native:  # An export may run on another device.
+        if is_native and not is_trusted:  # An export may run on another device.
             differs = builder.op(ops.NE, builder.op(ops.SUBGROUP_LANE), expr.load(lane()))
             forbid(differs, f"`ti.simt` was compiled for subgroups of {WIDTH} threads, which this device does not have")
 
