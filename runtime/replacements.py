@@ -96,7 +96,10 @@ class Replacer:
 
 
 class _Writer:
-    """Spells the dispatches of a replacement, in terms of those of `run`. The text is only names and numbers."""
+    """Spells the dispatches of a replacement, in terms of those of `run`. The text is only names and numbers.
+
+    Items 0 to 3 of a dispatch are its program, spans, scalars and groups.
+    """
 
     def __init__(self, sites: Sequence[Site], buffers: Sequence[Any], spare: Callable[[Buffer], Buffer]) -> None:
         self._sites, self._buffers, self._spare = sites, buffers, spare

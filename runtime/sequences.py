@@ -16,7 +16,7 @@ from weakref import ref
 
 from glisk.runtime.collector import collected_after
 from glisk.runtime.devices.base import Device, Dispatch, Site
-from glisk.transpiler.errors import GliskError
+from glisk.transpiler.errors import GliskError, LostWork
 from glisk.transpiler.options import Options
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 3, 32
 # The most that a dispatch is taken to cost the host, and the most time that can be saved up for compiling.
 _DISPATCH_SECONDS, _MOST_CREDIT = 20e-6, 10e-3
-# Asking whether the driver has finished is quick, but must not be done at every launch.
+# What asking the driver whether it has finished is charged, so that not every launch asks.
 _POLL_SECONDS = 1e-3
 _LONGEST_RUN, _MOST_RUNS = 128, 256
 
@@ -116,6 +116,7 @@ class Sequences:
         self._credit = min(self._credit + seconds, _MOST_CREDIT)
 
     def work(self) -> bool:
+        """Compile until the credit is spent. Says whether there was any, and anything to compile."""
         if not self._jobs or self._credit <= 0 or self._working.locked():
             return False
         with self._working, collected_after():
@@ -144,6 +145,8 @@ class Sequences:
         replacement: Replacement | None = None
         try:
             replacement = yield from self._replacer.compile(sites, scalars, self.applied)
+        except LostWork:
+            raise
         except GliskError:
             pass
         except Exception:  # The run works as it is, so a fault in replacing it need not stop the program.

@@ -145,6 +145,10 @@ class DeviceError(KernelRuntimeError):
     """The device or its driver cannot do what was asked."""
 
 
+class LostWork(DeviceError):
+    """The driver has not done what it was asked earlier."""
+
+
 TaichiCompilationError = CompilationError
 TaichiSyntaxError = KernelSyntaxError
 TaichiNameError = KernelNameError

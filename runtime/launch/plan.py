@@ -118,17 +118,19 @@ class Plan:
 
     def run(self, send: Callable[[T], None], work: T) -> Any:
         if not self.answers:
-            send(work)
-            if self.log:
-                self.session.logs.unread[self.log] = None
-            return None
+            return self._send(send, work)
         with self.answering:
-            send(work)
-            if self.log:
-                self.session.logs.unread[self.log] = None
+            self._send(send, work)
             if self.code.trace.result is None:
                 self.session.logs.check()
             return self.code.trace.read_result(self._read)
+
+    def _send(self, send: Callable[[T], None], work: T) -> None:
+        try:
+            send(work)
+        finally:  # an interrupted launch may still run
+            if self.log:
+                self.session.logs.unread[self.log] = None
 
     def draw_seeds(self, scalars: Sequence[int | float] | None = None) -> Seeds:
         return self.draws(scalars) if self.draws else fresh_seeds(self.session)

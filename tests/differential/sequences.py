@@ -24,6 +24,8 @@ from glisk.transpiler.policy import SEQUENCE_PASSES
 from glisk.transpiler.target import Fault
 
 SHAPES = [(5, 6), (40,), (20, 33), (70, 101), (1500,), (90, 64)]
+# By a seed's last digit: how its device differs.
+LIMITS = {5: {"max_group_size": 896}, 6: {"max_group_size": 256, "shared_bytes": 16384}, 8: {"max_buffers": 5}}
 GRIDS, ROUNDS = "abcd", 3
 FLOAT_TERMS = [
     *["{} * 0.13"] * 4,
@@ -38,12 +40,12 @@ FLOAT_TERMS = [
 
 
 @contextmanager
-def steady(**options):
+def steady(limits=(), **options):
     """Glisk as on a GPU, where no clock decides which calls go together. Gives a function that finishes compiling."""
     device = open_device()
     with ExitStack() as stack:
         for holder, name, value in [
-            (device, "target", device.target.as_gpu().having(loop_limit=0, resident_threads=4096)),
+            (device, "target", device.target.as_gpu().having(loop_limit=0, resident_threads=4096, **dict(limits))),
             (device._queue, "pace", pace.Pace()),
             (opengl, "perf_counter", lambda: 1.0),
             (pace, "perf_counter", lambda: 1.0),
@@ -300,6 +302,7 @@ def check(seed):
     program = Program(seed, inexact=seed % 4 == 3)
     # Only some drivers round so steadily that floats are woven under `fast_math`.
     options = {"fast_math": Fault.UNSTEADY_ROUNDING not in open_device().target.faults and seed % 8 == 3}
+    options["limits"] = LIMITS.get(seed % 10, {})
     with np.errstate(all="ignore"):
         wanted = program.apart(**options) if program.inexact else program.expected()
     got, applied = program.actual(**options)

@@ -15,6 +15,8 @@ from glisk.runtime.devices import open_device
 from glisk.runtime.devices.opengl import pace
 from glisk.runtime.devices.opengl.device import GLDevice
 from glisk.runtime.profiling import profile
+from glisk.runtime.replacements import Replacer
+from glisk.transpiler.errors import LostWork
 from tests.differential.sequences import steady
 
 
@@ -226,3 +228,37 @@ def test_the_end_of_a_burst_is_not_left_waiting_twice(settle, monkeypatch):
         clock[0] += 0.01
     assert waiting == [True, False, False, True, False]
     assert (x.to_numpy() == 249).all()
+
+
+@pytest.mark.parametrize("largest_group", [896, 256])
+def test_sweeps_reach_every_cell_whatever_the_size_of_a_group(settle, largest_group):
+    @ti.kernel
+    def sweep(old: ti.template(), new: ti.template()):
+        for i, j in ti.ndrange((1, 129), (1, 129)):
+            new[i, j] = old[i - 1, j] + old[i, j + 1] + i
+
+    with steady({"max_group_size": largest_group}) as settle:
+        grids, expected = [ti.field(ti.i32, (130, 130)) for _ in range(2)], np.zeros((2, 130, 130), np.int32)
+        for _ in range(3):
+            for old, new in [(0, 1), (1, 0)] * 6:
+                sweep(grids[old], grids[new])
+                expected[new, 1:-1, 1:-1] = expected[old, :-2, 1:-1] + expected[old, 1:-1, 2:] + np.c_[1:129]
+            applied = settle()
+        assert "stencil" in applied and np.array_equal([grid.to_numpy() for grid in grids], expected)
+
+
+@pytest.mark.parametrize("trouble", [KeyboardInterrupt, LostWork])
+def test_trouble_while_compiling_reaches_the_caller_whose_call_is_left_out(settle, monkeypatch, trouble):
+    def fail(*_):
+        raise trouble("meanwhile")
+
+    x = ti.ndarray(ti.i32, 10)
+    for _ in range(10):
+        bump(x, 10, 1)
+    ti.sync()
+    session.current().sequences.earn(1)
+    with monkeypatch.context() as patch, pytest.raises(trouble, match="meanwhile"):
+        patch.setattr(Replacer, "_describe", fail)
+        bump(x, 10, 100)
+    settle()
+    assert (x.to_numpy() == 10).all()

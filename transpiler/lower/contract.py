@@ -67,7 +67,7 @@ class _Contractor(Rewriter):
         match value:
             case Op(ops.MUL, (a, b)):
                 return self._part(a, number), self._part(b, number)
-            case Op(ops.DIV, (a, b)) if value.type.scalar is f32:  # a GPU multiplies by the reciprocal anyway
+            case Op(ops.DIV, (a, b)) if value.type.scalar is f32 and self._is_steady:  # as NVIDIA divides anyway
                 return self._part(a, number), self.op(ops.DIV, 1, self._part(b, number))
             case Op(ops.NEG, (inner,)) if factors := self._factors(inner, number):
                 return self.op(ops.NEG, factors[0]), factors[1]

@@ -18,6 +18,8 @@ Level = Sequence[Joined]
 
 @dataclass(frozen=True)
 class Chain(Step):
+    switch = "chain"
+
     levels: tuple[Level, ...]
 
     @staticmethod

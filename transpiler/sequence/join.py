@@ -15,6 +15,8 @@ from glisk.transpiler.sequence.steps import Step, Weaver, fit_one_shader
 class Joined(Step):
     """Each iteration runs the parts in turn."""
 
+    switch = "join"
+
     def weave(self, weaver: Weaver) -> None:
         loop = self.parts[0].piece.loop
         self.prepare(weaver)

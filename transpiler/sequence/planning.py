@@ -35,16 +35,15 @@ def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) 
     """`sizes` has each buffer's bytes. Like all that follows, it yields often, so that its caller can pause."""
     if compilation.enables("drop"):
         count, parts = len(parts), drop_dead_parts(parts, sizes)
-        compilation.applied.update(["drop"] * (len(parts) < count))
+        if len(parts) < count:
+            compilation.applied.add("drop")
     levels: Levels = []
     found = find_stencils(parts, compilation) if compilation.enables("stencil") else parts
     for _, run in groupby(found, type):
         steps = list(run)
         levels += [[each] for each in steps if isinstance(each, Stencil)]
         levels += yield from _cheapest([each for each in steps if isinstance(each, Part)], sizes, compilation)
-    for level in levels:
-        names = {"Joined": "join", "Chain": "chain", "Stencil": "stencil"}
-        compilation.applied.update(names[type(step).__name__] for step in level if len(step.parts) > 1)
+    compilation.applied.update(step.switch for level in levels for step in level if len(step.parts) > 1)
     if not compilation.enables("overlap"):
         return [[step] for level in levels for step in level]
     compilation.applied.update("overlap" for level in levels if len(level) > 1)
@@ -69,7 +68,8 @@ def _cheapest(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilat
         yield
         if cost(without := arranged(spared - {buffer})) <= cost(best):
             best, spared = without, spared - {buffer}
-    compilation.applied.update(["rename"] * bool(spared))
+    if spared:
+        compilation.applied.add("rename")
     return best
 
 

@@ -25,6 +25,7 @@ from glisk.transpiler.sequence.pieces import Part, Piece, is_own, shape_of
 from glisk.transpiler.sequence.steps import Step, Weaver, arrays_of, fit_one_shader
 
 _COLUMNS, _MOST_ROWS, _FEWEST_ROWS = 64, 64, 32
+_MOST_THREADS = 1024
 # With fewer sweeps that look at neighbours, loading and storing the tile costs more than the dispatches saved.
 _FEWEST_SWEEPS = 3
 _LENGTHS = (16, 8, 4)
@@ -32,6 +33,8 @@ _LENGTHS = (16, 8, 4)
 
 @dataclass(frozen=True)
 class Stencil(Step):
+    switch = "stencil"
+
     # The buffers of the arrays that have a tile, and those that each is loaded from, if at all, and stored to.
     tiled: tuple[int, ...]
     sources: tuple[int | None, ...]
@@ -44,7 +47,8 @@ class Stencil(Step):
     @property
     def buffers(self) -> list[int]:
         """Sources and targets have slots of their own, so that one shader can serve there and back."""
-        return [*super().buffers, *(each or 0 for each in self.sources), *self.targets]
+        sources = (own if source is None else source for own, source in zip(self.tiled, self.sources, strict=True))
+        return [*super().buffers, *sources, *self.targets]
 
     @property
     def pattern(self) -> Hashable:
@@ -52,7 +56,7 @@ class Stencil(Step):
 
     def weave(self, weaver: Weaver) -> None:
         halo, arrays = self.margins[-1], weaver.arrays
-        threads = min(weaver.compilation.capabilities.max_group_size, math.prod(self.tile))
+        threads = _threads(weaver.compilation)
         counts = [-(-extent // (side - 2 * halo)) for extent, side in zip(self.shape, self.tile, strict=True)]
         thread = ir.Index(i32, name="thread")
         weaver.open()
@@ -92,6 +96,11 @@ class Stencil(Step):
             right = (b.within(x, margin, ir.integer(side - 2 * margin)) for x, side in sides if margin)
             with b.when(b.all_of([*inside, *right])):
                 yield own, cell
+
+
+def _threads(compilation: Compilation) -> int:
+    """Of a group. They must divide a tile."""
+    return min(1 << compilation.capabilities.max_group_size.bit_length() - 1, _MOST_THREADS)
 
 
 def _offsets(term: Term, index: Value, axis: range) -> Interval | None:
@@ -159,7 +168,7 @@ def _pair(parts: Sequence[Part], compilation: Compilation) -> list[Stencil] | No
     rows = min(compilation.shared_room // (cell_bytes * _COLUMNS) // 16 * 16, _MOST_ROWS)
     if rows < _FEWEST_ROWS:
         return None
-    tile = (rows, _COLUMNS) if len(shape) == 2 else (compilation.capabilities.max_group_size,)
+    tile = (rows, _COLUMNS) if len(shape) == 2 else (_threads(compilation),)
     spares, steps = tuple(~buffer for buffer in tiled), []
     for half, origins, targets in zip(halves, (tiled, spares), (spares, tiled), strict=True):
         found = (reach(part.piece, tuple(buffer in tiled for buffer in part.buffers)) for part in half)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from glisk.transpiler import ir
 from glisk.transpiler.compilation import Compilation
@@ -23,6 +23,8 @@ class Step:
     """One dispatch, which does the work of these parts."""
 
     parts: tuple[Part, ...]
+    # The pass that makes such steps.
+    switch: ClassVar[str]
 
     @property
     def buffers(self) -> list[int]:

@@ -20,7 +20,7 @@ from glisk.runtime.devices.opengl.context import Context
 from glisk.runtime.devices.opengl.guest import UsersBindings
 from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
 from glisk.runtime.devices.opengl.pace import FIRST_BATCH, Pace
-from glisk.transpiler.errors import DeviceError
+from glisk.transpiler.errors import LostWork
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities
 
@@ -228,14 +228,14 @@ class CommandQueue:
             errors.append(error)
         if self._lost or (self._reports_resets and self._gl.get_reset_status()):
             self._lost = True
-            raise DeviceError(LOST)
+            raise LostWork(LOST)
         return errors
 
     def check(self) -> None:
         """In a turn: OpenGL only records its errors, so ask for them wherever the host waits anyway."""
         if errors := self.take_errors():
             cause = "it is out of memory" if calls.OUT_OF_MEMORY in errors else f"OpenGL error {errors[0]:#x}"
-            raise DeviceError(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
+            raise LostWork(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
 
     def _take(self, commands: Iterable[Command]) -> None:
         self.pace.excuse_pause()

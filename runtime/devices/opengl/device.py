@@ -176,17 +176,22 @@ class GLDevice(Device):
         if self._pages:
             self._pages.clear()
         pace, now = queue.pace, perf_counter()
-        if now < pace.due and (now < pace.latest + PAUSE_SECONDS or queue.may_start_waiting(dispatches)):
+        has_paused = now > pace.latest + PAUSE_SECONDS
+        may_wait = now < pace.due and (not has_paused or queue.may_start_waiting(dispatches))
+        if not queue.waiting:
+            if has_paused:
+                pace.end_burst()
+            # Before these are taken, so that an interrupt meanwhile leaves them out wholly.
+            if queue.optimiser and not queue.in_turn and queue.optimiser.work() and may_wait:
+                pace.resume()
+                now = pace.latest
+        if may_wait:
             pace.latest = now
             queue.waiting.extend(dispatches)
             if len(queue.waiting) < pace.room:
                 return
             dispatches = ()
-        elif now > pace.latest + PAUSE_SECONDS and not queue.waiting:
-            pace.end_burst()
         queue.submit(dispatches)
-        if queue.optimiser and not queue.in_turn and queue.optimiser.work() and not queue.shared:
-            pace.resume()
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
@@ -321,7 +326,8 @@ class GLDevice(Device):
         if not self.capabilities.software:
             is_familiar = self._bulk.is_familiar(span)
             if is_familiar or span.size >= bulk.SMALLEST:
-                return [*[transfer(buffer.outdate)] * self._samples, *self._bulk.fill(span, word, is_familiar)]
+                dispatches = self._bulk.fill(span, word, is_familiar)
+                return [transfer(buffer.outdate), *dispatches] if self._samples else list(dispatches)
         return [transfer(buffer.fill, span.offset, span.size, word)]
 
     def _suits_a_shader(self, size: int) -> bool:
