@@ -41,23 +41,27 @@ def stripes(first: Any, number: int, gap: int = GROUP) -> list[Any]:
     return [first + k * gap for k in range(number)]
 
 
+def scan_room(kind: Any) -> Any:
+    """Shared memory for `scan_group`: rows of a value from each thread, with one more for the row's total."""
+    return ti.simt.block.SharedArray((ROW * (ROW + 1),), kind)
+
+
 @ti.func
-def scan_group(value: Any, lane: int, combine: ti.Template, identity: Any, kind: ti.Template) -> Any:
+def scan_group(value: Any, lane: int, combine: ti.Template, identity: Any, room: ti.Template) -> Any:
     """`value` folded over the threads before this one, and over the whole group. Every thread must call it."""
-    before = ti.simt.block.SharedArray((ROW, ROW + 1), kind)  # the last column holds each row's total
-    before[lane // ROW, lane % ROW] = value
+    room[lane + lane // ROW] = value
     ti.simt.block.sync()
     if lane < ROW:
-        running = identity
+        running, first = identity, lane * (ROW + 1)
         for k in range(ROW):
-            before[lane, k], running = running, combine(running, before[lane, k])
-        before[lane, ROW] = running
+            room[first + k], running = running, combine(running, room[first + k])
+        room[first + ROW] = running
     ti.simt.block.sync()
     prefix, total = identity, identity
     for row in range(ROW):
         prefix = ti.select(row == lane // ROW, total, prefix)
-        total = combine(total, before[row, ROW])
-    return combine(prefix, before[lane // ROW, lane % ROW]), total
+        total = combine(total, room[row * (ROW + 1) + ROW])
+    return combine(prefix, room[lane + lane // ROW]), total
 
 
 @ti.func
@@ -71,7 +75,7 @@ def fold_spans(source: ti.Template, count: int, partials: ti.Template, combine: 
             first = tile * TILE
             for k, value in ti.static(enumerate(fetch(source, stripes(first + lane, RUN)))):
                 folded = combine(folded, ti.select(k * GROUP + lane < count - first, value, identity))
-        _, total = scan_group(folded, lane, combine, identity, kind)
+        _, total = scan_group(folded, lane, combine, identity, scan_room(kind))
         if lane == 0:
             partials[group] = total
 
@@ -89,7 +93,7 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
         earlier, others = zero, stripes(lane, MAX_SPANS // GROUP)
         for other, value in ti.static(zip(others, fetch(partials, others), strict=True)):
             earlier += ti.select(other < group, value, zero)
-        _, carry = scan_group(earlier, lane, add, zero, kind)
+        _, carry = scan_group(earlier, lane, add, zero, scan_room(kind))
         for tile in range(*tiles(group, count, TILE)):
             # Neighbouring threads read and write neighbouring elements, but each sums a run of its own.
             first = tile * TILE
@@ -99,7 +103,7 @@ def scan(source: ti.Template, target: ti.Template, count: int, partials: ti.Temp
             own = zero
             for k in range(RUN):
                 own += staged[lane * RUN + k]
-            running, total = scan_group(own, lane, add, zero, kind)
+            running, total = scan_group(own, lane, add, zero, scan_room(kind))
             for k in range(RUN):
                 following = running + staged[lane * RUN + k]
                 staged[lane * RUN + k] = carry + (running if ti.static(exclusive) else following)

@@ -1,13 +1,13 @@
 """A pass of the radix sort on a GPU: a group sorts each tile by one digit, and copies each digit's keys to their place.
 
-Those places come from counting beforehand, so no group ever waits for another.
+Those places come from counting beforehand, in tiles, spans of tiles and blocks of spans, so no group waits for another.
 """
 
 from typing import Any
 
 from glisk import _core as ti
 from glisk.algorithms._arrays import DIGITS, add, digit, scratch, tile_count
-from glisk.algorithms._groups import GROUP, at, below, fetch, scan_group, stripes
+from glisk.algorithms._groups import GROUP, at, below, fetch, scan_group, scan_room, stripes
 from glisk.runtime import session
 from glisk.runtime.exporter import is_exporting
 from glisk.transpiler.library import lanes
@@ -15,17 +15,19 @@ from glisk.transpiler.target import Fault
 
 TEAM = lanes.WIDTH  # threads that rank their keys together, with a bit each in one word
 TEAMS = GROUP // TEAM
-ROUNDS = 12  # keys a thread. With more, fewer groups fit a GPU's shared memory at once
+ROUNDS = 14  # keys a thread. More would not fit in 16 KiB of shared memory
 TILE = GROUP * ROUNDS
 VOTES = TEAMS * DIGITS  # where a tile's shared memory has room for votes, after the teams' counts
-BLOCKS = 64  # the most runs of tiles whose counts are added up apart
-BATCH = 16  # tiles whose counts are fetched together
+SPAN = 4  # tiles that one group counts
+BLOCKS = 32  # the most runs of spans whose counts are added up apart
+BATCH = 20  # spans whose counts are fetched together
 
 
 def workspace(keys: Any) -> tuple[Any, ...]:
-    """A row of counts for each tile, one for each block, and whether to use the device's warps."""
-    table = scratch(keys, "tiles", -(-keys.shape[0] // TILE) * DIGITS, ti.i32)
-    return table, scratch(keys, "blocks", BLOCKS * DIGITS, ti.i32), _has_warps()
+    """Tables with a row of counts for each tile, span and block; and whether to use the device's warps."""
+    spans = -(-keys.shape[0] // (SPAN * TILE))
+    rows = {"tiles": spans * SPAN, "spans": spans, "blocks": BLOCKS}
+    return *[scratch(keys, name, count * DIGITS, ti.i32) for name, count in rows.items()], _has_warps()
 
 
 def _has_warps() -> bool:
@@ -40,14 +42,15 @@ def sort_by_digit(
     sorted_keys: ti.Template,
     values: ti.Template,
     sorted_values: ti.Template,
-    table: ti.Template,
+    tiles: ti.Template,
+    spans: ti.Template,
     blocks: ti.Template,
     in_warps: ti.Template,
     shift: ti.i32,
 ) -> None:
-    tiles_a_block = tile_count(tile_count(keys.shape[0], TILE), BLOCKS * BATCH) * BATCH
-    _count(keys, shift, table, blocks, tiles_a_block)
-    _find_places(table, blocks, tiles_a_block)
+    spans_a_block = tile_count(keys.shape[0], BLOCKS * BATCH * SPAN * TILE) * BATCH
+    _count(keys, shift, tiles, spans, blocks, spans_a_block)
+    _find_places(spans, blocks, spans_a_block)
 
     ti.loop_config(block_dim=GROUP)
     for thread in range(tile_count(keys.shape[0], TILE) * GROUP):
@@ -55,11 +58,12 @@ def sort_by_digit(
         tile, lane = tile_count(keys.shape[0], TILE) - 1 - thread // GROUP, thread % GROUP
         first = tile * TILE
         staged = ti.simt.block.SharedArray((TILE,), ti.i32)
-        jump = ti.simt.block.SharedArray((DIGITS,), ti.i32)  # from a place in the sorted tile to one in the output
+        jump = scan_room(ti.i32)  # later, for each digit, from a place in the sorted tile to one in the output
         own = stripes(lane // TEAM * TEAM * ROUNDS + lane % TEAM, ROUNDS, TEAM)
         positions = [first + i for i in own]
-        held, (cursor,) = fetch(keys, positions), fetch(table, [tile * DIGITS + lane])
-        places, start = _rank(_digits(held, own, keys.shape[0] - first, shift), lane, staged, in_warps)
+        held = fetch(keys, positions)
+        cursor = spans[at(spans, tile // SPAN * DIGITS + lane)] + tiles[at(tiles, tile * DIGITS + lane)]
+        places, start = _rank(_digits(held, own, keys.shape[0] - first, shift), lane, staged, jump, in_warps)
         jump[lane] = cursor - start
 
         # Taking the tile in sorted order makes neighbouring threads write neighbouring elements.
@@ -80,24 +84,34 @@ def _digits(keys: list[Any], own: list[Any], left: Any, shift: Any) -> list[Any]
 
 
 @ti.func
-def _count(keys: ti.Template, shift: int, table: ti.Template, blocks: ti.Template, tiles_a_block: int) -> None:
+def _count(
+    keys: ti.Template, shift: int, tiles: ti.Template, spans: ti.Template, blocks: ti.Template, spans_a_block: int
+) -> None:
+    """Count each digit in each span and block, and in the part of its span that comes before each tile."""
     ti.loop_config(block_dim=GROUP)
-    for thread in range(tile_count(keys.shape[0], TILE) * GROUP):
-        tile, lane = thread // GROUP, thread % GROUP
-        tally = ti.simt.block.SharedArray((DIGITS,), ti.i32)
-        held = fetch(keys, stripes(tile * TILE + lane, ROUNDS))
-        tally[lane] = 0
+    for thread in range(tile_count(keys.shape[0], SPAN * TILE) * GROUP):
+        span, lane = thread // GROUP, thread % GROUP
+        tally = ti.simt.block.SharedArray((SPAN, DIGITS), ti.i32)
+        for k in range(SPAN):
+            tally[k, lane] = 0
         ti.simt.block.sync()
-        for each in ti.static(_digits(held, stripes(lane, ROUNDS), keys.shape[0] - tile * TILE, shift)):
-            ti.atomic_add(tally[each], 1)
+        for k in range(ti.min(SPAN, tile_count(keys.shape[0], TILE) - span * SPAN)):
+            first, own = (span * SPAN + k) * TILE, stripes(lane, ROUNDS)
+            held = fetch(keys, [first + i for i in own])
+            for each in ti.static(_digits(held, own, keys.shape[0] - first, shift)):
+                ti.atomic_add(tally[k, each], 1)
         ti.simt.block.sync()
-        table[at(table, thread)] = tally[lane]
-        ti.atomic_add(blocks[at(blocks, tile // tiles_a_block * DIGITS + lane)], tally[lane])
+        total = ti.i32(0)
+        for k in range(SPAN):
+            tiles[at(tiles, (span * SPAN + k) * DIGITS + lane)] = total
+            total += tally[k, lane]
+        spans[at(spans, thread)] = total
+        ti.atomic_add(blocks[at(blocks, span // spans_a_block * DIGITS + lane)], total)
 
 
 @ti.func
-def _find_places(table: ti.Template, blocks: ti.Template, tiles_a_block: int) -> None:
-    """Turn each tile's count of each digit into the place where the first of those keys goes."""
+def _find_places(spans: ti.Template, blocks: ti.Template, spans_a_block: int) -> None:
+    """Turn each span's count of each digit into the place where the first of those keys goes."""
     ti.loop_config(block_dim=GROUP)
     for thread in range(BLOCKS * GROUP):
         block, lane = thread // GROUP, thread % GROUP
@@ -105,17 +119,17 @@ def _find_places(table: ti.Template, blocks: ti.Template, tiles_a_block: int) ->
         for other, size in ti.static(enumerate(fetch(blocks, stripes(lane, BLOCKS)))):
             place += ti.select(other < block, size, 0)
             total += size
-        place += scan_group(total, lane, add, ti.i32(0), ti.i32)[0]
-        for batch in range(tiles_a_block // BATCH):
-            cells = stripes((block * tiles_a_block + batch * BATCH) * DIGITS + lane, BATCH)
-            for cell, size in ti.static(zip(cells, fetch(table, cells), strict=True)):
-                if cell < table.shape[0]:
-                    table[at(table, cell)] = place
+        place += scan_group(total, lane, add, ti.i32(0), scan_room(ti.i32))[0]
+        for batch in range(spans_a_block // BATCH):
+            cells = stripes((block * spans_a_block + batch * BATCH) * DIGITS + lane, BATCH)
+            for cell, size in ti.static(zip(cells, fetch(spans, cells), strict=True)):
+                if cell < spans.shape[0]:
+                    spans[at(spans, cell)] = place
                 place += size
 
 
 @ti.func
-def _rank(digits: ti.Template, lane: int, counts: ti.Template, in_warps: ti.Template) -> Any:
+def _rank(digits: ti.Template, lane: int, counts: ti.Template, room: ti.Template, in_warps: ti.Template) -> Any:
     """The places of this thread's keys in the sorted tile, and where the keys whose digit is `lane` start there."""
     for k in ti.static(range(TEAMS + (not in_warps))):
         counts[k * GROUP + lane] = 0
@@ -127,7 +141,7 @@ def _rank(digits: ti.Template, lane: int, counts: ti.Template, in_warps: ti.Temp
     ]
     ti.simt.block.sync()
     sizes = [+counts[k * DIGITS + lane] for k in range(TEAMS)]
-    start, _ = scan_group(sum(sizes), lane, add, ti.i32(0), ti.i32)
+    start, _ = scan_group(sum(sizes), lane, add, ti.i32(0), room)
     for k in ti.static(range(TEAMS)):
         counts[k * DIGITS + lane] = sum(sizes[:k], start)
     ti.simt.block.sync()
@@ -143,9 +157,9 @@ def _rank_in_warp(counts: ti.Template, slot: int, lane: int) -> Any:
         is_set = slot & 1 << bit != 0
         votes = warp.ballot(is_set)
         peers &= ti.select(is_set, votes, ~votes)
-    before, last, earlier = _before(peers, lane), lanes.highest(peers), ti.i32(0)
-    if lane % TEAM == last:
-        earlier = ti.atomic_add(counts[slot], before + 1)
+    before, last = _before(peers, lane), lanes.highest(peers)
+    added = ti.select(lane % TEAM == last, before + 1, ti.i32(0))  # adding nothing is quicker than a branch
+    earlier = ti.atomic_add(counts[slot], added)
     return warp.shuffle(earlier, last) + before
 
 

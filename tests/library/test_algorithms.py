@@ -60,14 +60,14 @@ def test_reduce_widens_bytes():
 
 def test_sort_is_stable(either_method, monkeypatch):
     monkeypatch.setattr("glisk.algorithms._arrays.MAX_SPANS", 5)  # so that few keys make several tiles a span
-    monkeypatch.setattr("glisk.algorithms._radix.BLOCKS", 3)
+    monkeypatch.setattr("glisk.algorithms._radix.BLOCKS", 2)
     monkeypatch.setattr("glisk.algorithms._radix.BATCH", 2)
-    check_stability([(1, 9), (2, 9), (3072, 1), (3073, 3), (30_000, 2**31), (50_001, 999)])
+    check_stability([(1, 9), (2, 9), (3584, 1), (3585, 3), (30_000, 2**31), (75_001, 999)])
 
 
 def test_sort_is_stable_in_a_devices_own_warps(on_metal):
     ti.init()
-    check_stability([(33, 9), (3073, 3), (7000, 2**31)])
+    check_stability([(33, 9), (3585, 3), (16_000, 2**31)])
 
 
 def check_stability(counts_and_spreads):
