@@ -258,6 +258,7 @@ class Program(Textures):
                 search=2,
                 gather=2,
                 tickets=1,
+                textured=3,
                 edges=20 * bool(self.straying),
                 neighbours=8 * bool(self.straying),
             )

@@ -7,7 +7,6 @@ from glisk.transpiler.analysis import access
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.rewrite import Rewriter
-from glisk.transpiler.optimise.dead_code import remove_dead_code
 
 # The texture units that every driver has.
 _UNITS = 16
@@ -29,7 +28,7 @@ def choose_filtering(task: ir.Task, compilation: Compilation) -> ir.Task:
     ]
     # Each takes a binding that cannot be shared.
     chooser = _Chooser(compilation.options.fast_math, suited[: min(_UNITS, limits.max_buffers // 2)])
-    return task.with_body(remove_dead_code(chooser.block(task.body)))
+    return task.with_body(chooser.block(task.body))
 
 
 def sampled(body: ir.Block, op: ops.OpDef = ops.SAMPLE) -> list[ir.Array]:
