@@ -1,7 +1,7 @@
 """Runs of dispatches that keep coming back, and the shorter runs that replace them.
 
 A replacement is compiled a little at a time, between launches, while the run goes on being issued as it is. That may
-take only as long as the program has spent waiting for the device, or on dispatches that are to be replaced.
+take only time that would go on waiting for the device, or as long as the dispatches that are to be replaced have.
 """
 
 from __future__ import annotations
@@ -115,8 +115,9 @@ class Sequences:
     def earn(self, seconds: float) -> None:
         self._credit = min(self._credit + seconds, _MOST_CREDIT)
 
-    def work(self) -> bool:
+    def work(self, spare_seconds: float = 0.0) -> bool:
         """Compile until the credit is spent. Says whether there was any, and anything to compile."""
+        self.earn(spare_seconds)
         if not self._jobs or self._credit <= 0 or self._working.locked():
             return False
         with self._working, collected_after():
@@ -129,7 +130,7 @@ class Sequences:
                     is_waiting, self._current = False, None
                     del self._jobs[key]
                 self._credit = -_POLL_SECONDS if is_waiting else self._credit - (perf_counter() - start)
-        self._credited_until = perf_counter()
+        self._credit, self._credited_until = min(self._credit, 0.0), perf_counter()
         return True
 
     def _demand(self, key: Key) -> int:

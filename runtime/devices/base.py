@@ -94,11 +94,12 @@ class Optimiser(Protocol):
     def replace(self, commands: list[Any]) -> Sequence[Any]:
         """Commands to issue instead of these. It calls nothing of the device's."""
 
-    def earn(self, seconds: float) -> None:
-        """The program has waited this long for the device."""
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has something to compile."""
 
-    def work(self) -> bool:
-        """The device is busy, so this is a good time to compile. Says whether it has."""
+    def work(self, spare_seconds: float = 0.0) -> bool:
+        """The device is at work, so this is a good time to compile. Says whether it has."""
 
 
 class Device(ABC):

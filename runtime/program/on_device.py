@@ -311,16 +311,18 @@ class DeviceCode:
 
     def _issue(self, first: Sequence[_Ready], trip: Sequence[_Ready], trips: int) -> None:
         device = self.session.device
-        if stream.consumers:
-            for plan, scalars, arrays, buffers, line in [*first, *list(trip) * trips]:
-                stream.submit(replace(plan.command(scalars, arrays, buffers), line=line))
-        elif any(each.plan.seeded for each in trip):
-            device.launch(_dispatches([*first, *list(trip) * trips]))
-        else:
-            device.launch(_dispatches(first) + _dispatches(trip) * trips)
-        for each in (*first, *trip):
-            if each.plan.log:
-                self.session.logs.unread[each.plan.log] = None
+        try:
+            if stream.consumers:
+                for plan, scalars, arrays, buffers, line in [*first, *list(trip) * trips]:
+                    stream.submit(replace(plan.command(scalars, arrays, buffers), line=line))
+            elif any(each.plan.seeded for each in trip):
+                device.launch(_dispatches([*first, *list(trip) * trips]))
+            else:
+                device.launch(_dispatches(first) + _dispatches(trip) * trips)
+        finally:  # an interrupted launch may still run
+            for each in (*first, *trip):
+                if each.plan.log:
+                    self.session.logs.unread[each.plan.log] = None
 
 
 def _dispatches(launches: Sequence[_Ready]) -> list[Dispatch]:

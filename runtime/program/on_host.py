@@ -110,10 +110,12 @@ class HostCode:
         if queue:
             dispatches = queue[:]
             queue.clear()
-            self._session.device.launch(dispatches)
-            for number in self._habits:
-                if log := inputs[number].plan.log:
-                    self._session.logs.unread[log] = None
+            try:
+                self._session.device.launch(dispatches)
+            finally:  # an interrupted launch may still run
+                for number in self._habits:
+                    if log := inputs[number].plan.log:
+                        self._session.logs.unread[log] = None
 
     def _answer(self, queue: list[Dispatch], inputs: Sequence[Any], bound: Bound, *last: Any) -> Any:
         try:

@@ -60,8 +60,7 @@ def steady(limits=(), **options):
         def settle():
             ti.sync()
             while current.sequences and current.sequences.is_busy:
-                current.sequences.earn(1)
-                current.sequences.work()
+                current.sequences.work(1)
             ti.sync()
             return current.sequences.applied if current.sequences else set()
 

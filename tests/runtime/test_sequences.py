@@ -248,17 +248,24 @@ def test_sweeps_reach_every_cell_whatever_the_size_of_a_group(settle, largest_gr
 
 
 @pytest.mark.parametrize("trouble", [KeyboardInterrupt, LostWork])
-def test_trouble_while_compiling_reaches_the_caller_whose_call_is_left_out(settle, monkeypatch, trouble):
+def test_trouble_while_compiling_reaches_the_caller_and_hides_no_error(settle, monkeypatch, trouble):
     def fail(*_):
         raise trouble("meanwhile")
 
+    @ti.kernel
+    def poke(x: ti.types.ndarray(), at: ti.i32):
+        x[at + x[0] // 1000] = 0
+
     x = ti.ndarray(ti.i32, 10)
+    poke(x, 0)
     for _ in range(10):
         bump(x, 10, 1)
     ti.sync()
     session.current().sequences.earn(1)
+    open_device()._queue.pace.due = 0
     with monkeypatch.context() as patch, pytest.raises(trouble, match="meanwhile"):
         patch.setattr(Replacer, "_describe", fail)
-        bump(x, 10, 100)
-    settle()
+        poke(x, 99)
+    with pytest.raises(IndexError, match="99"):
+        ti.sync()
     assert (x.to_numpy() == 10).all()

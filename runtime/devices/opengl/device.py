@@ -62,6 +62,8 @@ class GLDevice(Device):
         self._users_gl = context.gl if isinstance(context, ForeignContext) else None
         queue.shared = self._users_gl is not None
         self._garbage = Garbage()
+        # How long the last wait or read took.
+        self._waited = 0.0
         # Where planes are put side by side on their way to the host.
         self._interleaved: GLBuffer | None = None
         # Whether any shader samples a copy of a buffer.
@@ -130,7 +132,7 @@ class GLDevice(Device):
         for buffer, offset, out in downloads:
             assert out.flags.c_contiguous, "the driver would run past the array's memory"
             _checked(buffer, offset, out.nbytes)
-        self._queue.turn(self._read_all, downloads)
+        self._await(self._read_all, downloads)
 
     def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
         limits = self.capabilities
@@ -177,21 +179,27 @@ class GLDevice(Device):
             self._pages.clear()
         pace, now = queue.pace, perf_counter()
         has_paused = now > pace.latest + PAUSE_SECONDS
-        may_wait = now < pace.due and (not has_paused or queue.may_start_waiting(dispatches))
-        if not queue.waiting:
-            if has_paused:
-                pace.end_burst()
-            # Before these are taken, so that an interrupt meanwhile leaves them out wholly.
-            if queue.optimiser and not queue.in_turn and queue.optimiser.work() and may_wait:
-                pace.resume()
-                now = pace.latest
-        if may_wait:
+        if now < pace.due and (not has_paused or queue.may_start_waiting(dispatches)):
             pace.latest = now
             queue.waiting.extend(dispatches)
             if len(queue.waiting) < pace.room:
                 return
             dispatches = ()
+        elif has_paused and not queue.waiting:
+            pace.end_burst()
         queue.submit(dispatches)
+        if queue.optimiser and not queue.in_turn and queue.optimiser.work() and not queue.shared:
+            pace.resume()
+
+    def _await(self, work: Callable[..., None], *arguments: Any) -> None:
+        """Take a turn that waits for the device. If the last was long, the optimiser has the first half of this one."""
+        queue, start = self._queue, perf_counter()
+        if (optimiser := queue.optimiser) and optimiser.is_busy and not queue.in_turn:
+            if queue.waiting:
+                queue.submit(())
+            optimiser.work(self._waited / 2)
+        queue.turn(work, *arguments)
+        self._waited = perf_counter() - start
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
@@ -199,10 +207,7 @@ class GLDevice(Device):
         return self._queue.turn(self._timers.measure, work)
 
     def wait(self) -> None:
-        start = perf_counter()
-        self._queue.turn(self._wait)
-        if optimiser := self._queue.optimiser:
-            optimiser.earn(perf_counter() - start)
+        self._await(self._wait)
         self._queue.pace.latest = 0.0  # the GPU is idle, so a long launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:
