@@ -17,7 +17,6 @@ from glisk.transpiler import ir
 from glisk.transpiler.compiled import CompiledTask
 from glisk.transpiler.errors import DeviceError, KernelRuntimeError
 from glisk.transpiler.ir.dump import format_size
-from glisk.transpiler.lower import driver_load, loop_limit
 from glisk.transpiler.reports import Reports
 
 MAX_THREADS = 2**31
@@ -157,6 +156,8 @@ def _dispatch_maker(
     tasks: Sequence[CompiledTask], programs: Sequence[Program], offsets: Sequence[ir.Param]
 ) -> DispatchMaker:
     """Write out one function for the whole kernel, since every call runs it. Its text is only numbers and operators."""
+    from glisk.transpiler.lower import driver_load, loop_limit
+
     unslotted = {loop_limit.PROBE: str(loop_limit.PROBE_TRIPS), driver_load.ZERO: "0"}
     unslotted |= {param: f"seeds[{k}]" for k, param in enumerate(ir.SEEDS)}
     unslotted |= {param: f"offsets[{k}]" for k, param in enumerate(offsets)}
