@@ -60,6 +60,8 @@ class Policy:
     few_loaded_scalars_on_a_grid: int = 10
     # shape: rows by columns, as loops of uneven length want the cells of a warp close together.
     block: tuple[int, int] = (16, 8)
+    # shape: for a few long iterations, which then spread over more of the device.
+    small_group_size: int = 32
 
     # join, chain, stencil: the nodes of one shader, which bounds the time that it takes to compile.
     longest_woven: int = 2500

@@ -1,11 +1,13 @@
-"""Reshape loops over grids, so that threads which read the same cells run together."""
+"""Choose which threads run together: those that read the same cells of a grid, or few at a time if all are few."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from glisk.transpiler import ir
-from glisk.transpiler.analysis import access
+from glisk.transpiler.analysis import access, sizes
+from glisk.transpiler.analysis.speculation import trips
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, ops
 from glisk.transpiler.ir.rewrite import Rewriter
@@ -17,6 +19,20 @@ _OVERHANG = 0.1
 
 
 def shape_groups(grid: Grid, compilation: Compilation) -> Grid:
+    if not grid.reshaped and _is_few_and_long(grid, compilation):
+        return replace(grid, group_size=compilation.policy.small_group_size)
+    return _in_blocks(grid, compilation)
+
+
+def _is_few_and_long(grid: Grid, compilation: Compilation) -> bool:
+    """Whether whole groups would leave most of the device idle for long. With atomics, groups have other work."""
+    policy, nodes = compilation.policy, list(ir.walk(grid.loop.body))
+    is_few = sizes.most(grid.size) * policy.small_group_size < compilation.capabilities.resident_threads
+    is_long = any(isinstance(node, ir.For) and (trips(node) or 0) >= policy.fewest_swept_trips for node in nodes)
+    return is_few and is_long and not any(isinstance(node, ir.Atomic) for node in nodes)
+
+
+def _in_blocks(grid: Grid, compilation: Compilation) -> Grid:
     """Walk the last two axes in blocks, instead of row by row."""
     loop, block = grid.loop, compilation.policy.block
     bounds = [each.value for each in loop.starts[-2:] + loop.stops[-2:] if isinstance(each, Const)]
