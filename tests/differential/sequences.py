@@ -46,6 +46,7 @@ def steady(limits=(), **options):
     with ExitStack() as stack:
         for holder, name, value in [
             (device, "target", device.target.as_gpu().having(loop_limit=0, resident_threads=4096, **dict(limits))),
+            (device, "_samples", False),  # an earlier test's textures would keep fills apart
             (device._queue, "pace", pace.Pace()),
             (opengl, "perf_counter", lambda: 1.0),
             (pace, "perf_counter", lambda: 1.0),
