@@ -92,6 +92,7 @@ class Fault(enum.Flag):
     UNSTEADY_ROUNDING = enum.auto()
     BARE_BARRIERS = enum.auto()
     CHOICES_IN_ATOMICS = enum.auto()
+    LONG_SHIFTS = enum.auto()
 
     NVIDIA = (
         CONSTANT_INDICES
@@ -100,6 +101,7 @@ class Fault(enum.Flag):
         | ROUGH_DIVISION
         | WIDE_LOCAL_ARRAYS
         | CHOICES_IN_ATOMICS
+        | LONG_SHIFTS
     )
     MESA = STORE_BEFORE_ATOMIC | READONLY_COPIES | FOLDED_COMPARISONS | UNSTEADY_ROUNDING | BARE_BARRIERS
     OLD_MESA = MESA | SIGN_EXTENSION

@@ -5,6 +5,8 @@ import operator
 import numpy as np
 import pytest
 
+import glisk as ti
+from glisk.runtime.devices import open_device
 from glisk.transpiler.ir import ops
 from glisk.transpiler.ir.types import i8, i16, i32, i64, u1, u8, u16, u32, u64
 from tests.ops.harness import Program, applying, evaluate, fold, pairs, supported
@@ -147,3 +149,25 @@ def test_truth_values():
         expected = (~a if op is ops.NOT else table[op](a, b)).tolist()
         assert result.tolist() == fold(cases[op], (a, b), True).tolist() == expected, op
     assert u1.numpy == result.dtype
+
+
+@pytest.mark.parametrize("like_a_gpu", [False, True])
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_long_shift_goes_into_a_sum_whole(signed, like_a_gpu, monkeypatch):
+    device = open_device()
+    if not device.capabilities.int64:
+        pytest.skip("the device has no 64-bit integers")
+    monkeypatch.setattr(device, "target", device.target.as_gpu() if like_a_gpu else device.target)
+    ti.init()
+    scalar = ti.i64 if signed else ti.u64
+
+    @ti.kernel
+    def shift(x: scalar, by: scalar, out: ti.types.ndarray()):
+        out[0], out[1], out[2] = (x << 40) + 4, (x << 63) + x, (x << by) + 4
+        for k in range(2):
+            out[3 + k] = (ti.Vector([x, x]) << 33 + k).y + 1
+
+    for by in 40, 64:
+        shift(5, by, out := np.zeros(5, scalar.numpy))
+        expected = [(5 << 40) + 4, (5 << 63) + 5, (5 << by) + 4, (5 << 33) + 1, (5 << 34) + 1]
+        assert out.view(np.uint64).tolist() == [each % 2**64 for each in expected]

@@ -262,7 +262,7 @@ def test_trouble_while_compiling_reaches_the_caller_and_hides_no_error(settle, m
         bump(x, 10, 1)
     ti.sync()
     session.current().sequences.earn(1)
-    open_device()._queue.pace.due = 0
+    open_device()._queue.pace.due = open_device()._waited_until = 0
     with monkeypatch.context() as patch, pytest.raises(trouble, match="meanwhile"):
         patch.setattr(Replacer, "_describe", fail)
         poke(x, 99)

@@ -6,6 +6,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.analysis.ranges import Givens, RangedRewriter
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.ir import Const, Op, Value, ops
+from glisk.transpiler.target import Fault
 
 _DIVISIONS = {
     ops.FLOOR_DIV: ops.QUOTIENT,
@@ -20,6 +21,7 @@ class IntegerLowering(RangedRewriter):
     def __init__(self, compilation: Compilation, givens: Givens) -> None:
         super().__init__(compilation.fast_math, givens)
         self._least_divisor = 0 if compilation.target.language.survives_zero_divisor else 1
+        self._avoids_long_shifts = Fault.LONG_SHIFTS in compilation.target.faults
 
     def visit(self, node: ir.Node) -> Value | None:
         if isinstance(node, Op) and (node.op in _DIVISIONS or node.op in _SHIFTS) and node.type.scalar.is_integer:
@@ -29,7 +31,11 @@ class IntegerLowering(RangedRewriter):
 
     def _shift(self, node: Op, a: Value, count: Value) -> Value | None:
         low, high = self.ranges.interval(count)
-        return self.op(_SHIFTS[node.op], a, count) if 0 <= low and high < a.type.scalar.bits else None
+        scalar = a.type.scalar
+        op = _SHIFTS[node.op] if 0 <= low and high < scalar.bits else node.op
+        if node.op is ops.SHL and scalar.bits == 64 and high > 32 and self._avoids_long_shifts:
+            return self.op(ops.MUL, a, self.op(ops.SHL if isinstance(count, Const) else op, 1, count))
+        return None if op is node.op else self.op(op, a, count)
 
     def _division(self, node: Op, a: Value, b: Value) -> Value | None:
         (low, high), (least, _) = self.ranges.interval(a), self.ranges.interval(b)

@@ -66,6 +66,9 @@ class Waits:
         self.wait_for(fence, SYNC_FLUSH_COMMANDS)
         self.delete_fence(fence)
 
+    def has_passed(self, fence: int) -> bool:
+        return bool(self._wait(fence, 0, 0) != TIMEOUT_EXPIRED)
+
     def wait_for(self, fence: int, flags: int = 0) -> None:
         while self._wait(fence, flags, _SECOND) == TIMEOUT_EXPIRED:
             pass

@@ -68,6 +68,8 @@ class CommandQueue:
         self._unfenced = self._unbarred = False
         # Whether every command that has been issued is done, or comes before the fence.
         self._is_fenced = False
+        # Whether any has been issued since the last wait.
+        self.is_at_work = False
         self._users: UsersBindings | None = None
         self._drains = 0
         self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
@@ -126,7 +128,8 @@ class CommandQueue:
         waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
-        self._is_fenced, must_wait, unflushed = False, True, 0
+        self._is_fenced, self.is_at_work = False, True
+        must_wait, unflushed = True, 0
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
@@ -205,15 +208,22 @@ class CommandQueue:
     def finish(self) -> None:
         """In a turn: wait for all that has been issued."""
         self._gl.finish()
-        self._unfenced, self._is_fenced = False, True
-        self.pace.end_burst()
+        self._note_idle()
 
     def wait(self) -> None:
         """In a turn that does nothing else: `finish`, without a second fence if one is on its way."""
         if self.shared or not self._is_fenced:
             return self.finish()
         self._fence.wait()
-        self._unfenced = False
+        self._note_idle()
+
+    def is_running(self) -> bool:
+        """In a turn that does nothing else: whether the device is known to have commands left."""
+        self._unfenced = not self._is_fenced
+        return self._is_fenced and self._fence.is_ahead()
+
+    def _note_idle(self) -> None:
+        self._unfenced, self._is_fenced, self.is_at_work = False, True, False
         self.pace.end_burst()
 
     def forget_bindings(self) -> None:

@@ -32,6 +32,8 @@ REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access")
 QUEUED_BYTES = 1 << 14
 # Reading a page takes no longer than reading a number, so a loop over elements waits once for each page.
 PAGE_BYTES, MOST_PAGES = 1 << 14, 256
+# How often the optimiser, while it has the time of a wait, looks whether the wait is over.
+_SLICE_SECONDS = 300e-6
 # What moderngl's `read`, `write` and `clear` need of a buffer.
 HOST_ACCESS = calls.DYNAMIC_STORAGE | calls.MAP_READ | calls.MAP_WRITE
 
@@ -62,8 +64,8 @@ class GLDevice(Device):
         self._users_gl = context.gl if isinstance(context, ForeignContext) else None
         queue.shared = self._users_gl is not None
         self._garbage = Garbage()
-        # How long the last wait or read took.
-        self._waited = 0.0
+        # How long the last wait or read took, and when it ended.
+        self._waited = self._waited_until = 0.0
         # Where planes are put side by side on their way to the host.
         self._interleaved: GLBuffer | None = None
         # Whether any shader samples a copy of a buffer.
@@ -188,18 +190,26 @@ class GLDevice(Device):
         elif has_paused and not queue.waiting:
             pace.end_burst()
         queue.submit(dispatches)
-        if queue.optimiser and not queue.in_turn and queue.optimiser.work() and not queue.shared:
-            pace.resume()
+        # A program that has just waited long will wait again, and compiling now could leave the device idle.
+        if queue.optimiser and not queue.in_turn and now > self._waited_until + self._waited:
+            if queue.optimiser.work() and not queue.shared:
+                pace.resume()
 
     def _await(self, work: Callable[..., None], *arguments: Any) -> None:
         """Take a turn that waits for the device. If the last was long, the optimiser has the first half of this one."""
         queue, start = self._queue, perf_counter()
+        if not (queue.waiting or queue.is_at_work):
+            return queue.turn(work, *arguments)
         if (optimiser := queue.optimiser) and optimiser.is_busy and not queue.in_turn:
             if queue.waiting:
                 queue.submit(())
-            optimiser.work(self._waited / 2)
+            optimiser.work()
+            until = start + self._waited / 2
+            while optimiser.is_busy and perf_counter() + _SLICE_SECONDS < until and queue.turn(queue.is_running):
+                optimiser.work(_SLICE_SECONDS)
         queue.turn(work, *arguments)
-        self._waited = perf_counter() - start
+        self._waited_until = perf_counter()
+        self._waited = self._waited_until - start
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:

@@ -54,6 +54,9 @@ class Fence:
         gl.flush()
         gl.delete_fence(old)
 
+    def is_ahead(self) -> bool:
+        return bool(self._sync) and not self._gl.has_passed(self._sync)
+
     def wait(self) -> None:
         if self._sync:
             self._gl.wait_for(self._sync)
