@@ -22,7 +22,7 @@ from glisk.transpiler.options import Options
 if TYPE_CHECKING:
     from glisk.runtime.replacements import Replacer
 
-# A run is worth compiling once its dispatches have come this often on average, and this many have in all.
+# A run is worth compiling once it has come this often, with this many dispatches in all.
 FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 3, 32
 # The most that a dispatch is taken to cost the host, and the most time that can be saved up for compiling.
 _DISPATCH_SECONDS, _MOST_CREDIT = 20e-6, 10e-3
@@ -116,10 +116,12 @@ class Sequences:
         self._credit = min(self._credit + seconds, _MOST_CREDIT)
 
     def work(self, spare_seconds: float = 0.0) -> bool:
-        """Compile until the credit is spent. Says whether there was any, and anything to compile."""
-        self.earn(spare_seconds)
+        """Compile until the credit is spent, or for these seconds. Says whether that got anywhere."""
+        if spare_seconds:
+            self._credit = max(self._credit, spare_seconds)
         if not self._jobs or self._credit <= 0 or self._working.locked():
             return False
+        is_waiting: bool | None = False
         with self._working, collected_after():
             while self._jobs and self._credit > 0:
                 start = perf_counter()
@@ -131,7 +133,7 @@ class Sequences:
                     del self._jobs[key]
                 self._credit = -_POLL_SECONDS if is_waiting else self._credit - (perf_counter() - start)
         self._credit, self._credited_until = min(self._credit, 0.0), perf_counter()
-        return True
+        return not is_waiting
 
     def _demand(self, key: Key) -> int:
         return self._seen.get(key, (None, 0))[1]

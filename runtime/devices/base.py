@@ -99,7 +99,7 @@ class Optimiser(Protocol):
         """Whether it has something to compile."""
 
     def work(self, spare_seconds: float = 0.0) -> bool:
-        """The device is at work, so this is a good time to compile. Says whether it has."""
+        """The device is at work, so this is a good time to compile. Says whether that got anywhere."""
 
 
 class Device(ABC):

@@ -193,7 +193,7 @@ class GLDevice(Device):
         # A program that has just waited long will wait again, and compiling now could leave the device idle.
         if queue.optimiser and not queue.in_turn and now > self._waited_until + self._waited:
             if queue.optimiser.work() and not queue.shared:
-                pace.resume()
+                pace.resume()  # the pause was not the program's
 
     def _await(self, work: Callable[..., None], *arguments: Any) -> None:
         """Take a turn that waits for the device. If the last was long, the optimiser has the first half of this one."""
@@ -206,7 +206,8 @@ class GLDevice(Device):
             optimiser.work()
             until = start + self._waited / 2
             while optimiser.is_busy and perf_counter() + _SLICE_SECONDS < until and queue.turn(queue.is_running):
-                optimiser.work(_SLICE_SECONDS)
+                if not optimiser.work(_SLICE_SECONDS):
+                    break
         queue.turn(work, *arguments)
         self._waited_until = perf_counter()
         self._waited = self._waited_until - start
