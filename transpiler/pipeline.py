@@ -188,7 +188,7 @@ def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[B
     lowered = _all(BoundTask, run_passes(LOWERING, scheduled, compilation))
     tasks = [_emit(bound, compilation) for bound in lowered]
     pairs = zip(lowered, tasks, strict=True)
-    unsure = {bound.task.name for bound, task in pairs if needs_a_probe(bound.code, task.shader.source, compilation)}
+    unsure = {bound.task.name for bound, task in pairs if needs_a_probe(bound.code, task.shader, compilation)}
     if not unsure:
         return lowered, tasks
     assert compilation.probed.isdisjoint(unsure)

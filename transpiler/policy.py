@@ -86,7 +86,7 @@ GPU = Policy()
 # The other passes are tuned to a device, and most repeat the user's code, which would make an export hard to read.
 # The sizes are all that WebGPU guarantees, and Vulkan's shared memory.
 PORTABLE = Policy(
-    skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape"}),
+    skipped=frozenset({"split", "merge", "transpose", "batch", "vectorise", "coarsen", "shape", *SEQUENCE_PASSES}),
     group_size=256,
     shared_bytes=16384,
     spells_out_floats=False,
@@ -95,7 +95,7 @@ PORTABLE = Policy(
 # On a CPU, barriers are dear, the caches make tiling pointless, and a new shader stalls the launch that first uses it.
 # One thread is slow there, but not absurd.
 SOFTWARE = Policy(
-    skipped=PORTABLE.skipped | {"tile", "privatise", *SEQUENCE_PASSES},
+    skipped=PORTABLE.skipped | {"tile", "privatise"},
     reduces_in_groups=False,
     keeps_to_a_stretch=True,
     may_run_serially=True,

@@ -1,10 +1,12 @@
 """A finished shader, as a device receives it."""
 
+import re
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 _STRUCT_CODES = {"f32": "f", "i32": "i", "u32": "I", "f64": "d", "i64": "q", "u64": "Q"}
+_COMMENT, _LOOP = re.compile(r"//.*"), re.compile(r"\b(?:for|while|do)\b|\bloop \{")
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,11 @@ class Shader:
     samplers: tuple[Sampler, ...] = ()
     # The written buffers that hold a texture.
     written_textures: tuple[int, ...] = ()
+
+    @property
+    def loops(self) -> int:
+        """How many its text has, those of its helper functions included."""
+        return len(_LOOP.findall(_COMMENT.sub("", self.source)))
 
     @property
     def is_special(self) -> bool:

@@ -117,14 +117,15 @@ class Plan:
 
     def run(self, send: Callable[[T], None], work: T) -> Any:
         if not self.answers:
-            return self._send(send, work)
+            return self.send(send, work)
         with self.answering:
-            self._send(send, work)
+            self.send(send, work)
             if self.code.trace.result is None:
                 self.session.logs.check()
             return self.code.trace.read_result(self._read)
 
-    def _send(self, send: Callable[[T], None], work: T) -> None:
+    def send(self, send: Callable[[T], None], work: T) -> None:
+        """Launch without waiting, and have the log fetched with whatever is read next."""
         try:
             send(work)
         finally:  # an interrupted launch may still run

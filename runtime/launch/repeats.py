@@ -62,10 +62,7 @@ class Repeat:
                 return plan.run(plan.device.launch, dispatches)
         if plan.log is None:
             return plan.device.launch(dispatches)
-        try:
-            plan.device.launch(dispatches)
-        finally:  # an interrupted launch may still run
-            plan.session.logs.unread[plan.log] = None
+        return plan.send(plan.device.launch, dispatches)
 
     def resolve(self, arguments: Sequence[Any]) -> tuple[Repeat, list[int | float]]:
         """This launch or an older one, whichever suits Python's values, and the scalars to run it with."""

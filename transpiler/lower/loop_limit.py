@@ -5,8 +5,6 @@ So a thread ends with a loop of two iterations: if that one is cut short, an ear
 
 from __future__ import annotations
 
-import re
-
 from glisk.transpiler import ir
 from glisk.transpiler.analysis import access, sizes
 from glisk.transpiler.analysis.trips import helper_loops, most_iterations
@@ -16,17 +14,17 @@ from glisk.transpiler.ir import Block, Node, Place, Value, ops
 from glisk.transpiler.ir.inline import inlined
 from glisk.transpiler.ir.rewrite import Rewriter
 from glisk.transpiler.ir.types import i32
+from glisk.transpiler.shader import Shader
 
 # The host supplies the probe's length, so that the driver cannot unroll it.
 PROBE = ir.Param(i32, name="probe_trips")
 PROBE_TRIPS = 2
 
-_COMMENT, _LOOP = re.compile(r"//.*"), re.compile(r"\b(?:for|while|do)\b|\bloop \{")
 # A task with more loops than the first of these is cut into stretches of the second.
 _MOST_UNDIVIDED_LOOPS, _LOOPS_A_STRETCH = 12, 4
 
 
-def needs_a_probe(body: Block, source: str, compilation: Compilation) -> bool:
+def needs_a_probe(body: Block, shader: Shader, compilation: Compilation) -> bool:
     """Whether a finished shader has no probe, although its loops are not sure to fit the budget.
 
     The text is what counts, so no loop can escape, whichever pass or template added it.
@@ -34,7 +32,7 @@ def needs_a_probe(body: Block, source: str, compilation: Compilation) -> bool:
     limit = compilation.capabilities.loop_limit
     if not limit or PROBE in access.used_values(body):
         return False
-    has_helper_loops = len(_LOOP.findall(_COMMENT.sub("", source))) != _count_loops(body, set())
+    has_helper_loops = shader.loops != _count_loops(body, set())
     return has_helper_loops or most_iterations(body, each_helper=0) >= limit
 
 

@@ -64,8 +64,8 @@ class CommandQueue:
         self.in_turn = False
         self._entered: object = None
         self._last_entered: object = None
-        # Whether commands have been issued that no fence or wait covers; and dispatches that no barrier follows.
-        self._unfenced = self._unbarred = False
+        # Whether this turn must end with a fence, as any that may call OpenGL must; and whether a barrier is owed.
+        self._owes_a_fence = self._unbarred = False
         # Whether every command that has been issued is done, or comes before the fence.
         self._is_fenced = False
         # Whether any has been issued since the last wait.
@@ -107,7 +107,7 @@ class CommandQueue:
     def drain(self) -> None:
         """In a turn: issue the waiting commands, and make their results visible to what follows."""
         self._drains += 1
-        self._unfenced = True
+        self._owes_a_fence = True
         if self.waiting:
             self._admit()
         if self._issuing:
@@ -219,11 +219,11 @@ class CommandQueue:
 
     def is_running(self) -> bool:
         """In a turn that does nothing else: whether the device is known to have commands left."""
-        self._unfenced = not self._is_fenced
+        self._owes_a_fence = not self._is_fenced
         return self._is_fenced and self._fence.is_ahead()
 
     def _note_idle(self) -> None:
-        self._unfenced, self._is_fenced, self.is_at_work = False, True, False
+        self._owes_a_fence, self._is_fenced, self.is_at_work = False, True, False
         self.pace.end_burst()
 
     def forget_bindings(self) -> None:
@@ -302,9 +302,9 @@ class CommandQueue:
                 if self.context.borrowed:
                     self.finish()  # the user's own calls, in the other context, wait for no fence
                 self.check()  # later, the errors could not be told from the user's
-            if self._unfenced and self.context.has_spare:
+            if self._owes_a_fence and self.context.has_spare:
                 self._fence.renew()
-                self._unfenced, self._is_fenced = False, True
+                self._owes_a_fence, self._is_fenced = False, True
             if not self.shared:
                 self.pace.resume()
             self._entered = None

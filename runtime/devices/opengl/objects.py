@@ -1,6 +1,5 @@
 """Buffers, programs and fences."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, create_string_buffer
@@ -15,7 +14,6 @@ from glisk.transpiler.shader import Shader, packing
 
 # Without loops, a shader is soon done with this many characters of its text times threads.
 _BRIEF_WORK = 10**9
-_LOOP = re.compile(r"\b(for|while) \(")
 
 
 class Garbage:
@@ -121,7 +119,7 @@ class GLProgram(Program):
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
         self.scalar_buffer = ScalarBuffer(gl, garbage, shader) if shader.scalars_in_buffer else None
         self.is_special, self.is_ready = shader.is_special, False
-        self.brief_groups = 0 if _LOOP.search(shader.source) else _BRIEF_WORK // len(shader.source) // shader.group_size
+        self.brief_groups = 0 if shader.loops else _BRIEF_WORK // len(shader.source) // shader.group_size
 
     def link(self) -> None:
         self._gl.link_program(self.glo)
