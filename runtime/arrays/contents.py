@@ -38,6 +38,7 @@ class Contents:
         # Python code expects Python's arithmetic, not that of narrow types.
         self.wide = np.float64 if self.dtype.kind == "f" else self.dtype if self.dtype.itemsize == 8 else np.int64
         self._axes = list(zip(type.starts, shape, self.strides, strict=True))
+        self._is_as_in_numpy = not (type.planar or type.order or component is not None)
         self.start = (component or 0) * self.component_stride
 
     @staticmethod
@@ -45,6 +46,8 @@ class Contents:
         return Contents(Storage(session.current(), type.bytes(shape), label), type, shape)
 
     def read(self) -> NDArray[Any]:
+        if self._is_as_in_numpy:
+            return self._read_all().reshape(self.full_shape)
         if self.type.planar and self.component is None and not self.type.order and self.dtype.itemsize == 4:
             out = np.empty((math.prod(self.shape), self._element_size), self.dtype)
             if self.storage.read_planes(self.component_stride, out):
@@ -62,7 +65,7 @@ class Contents:
 
     def laid_out(self, data: NDArray[Any]) -> NDArray[Any]:
         """The storage's scalars, with every element set from `data`, which broadcasts to `full_shape`."""
-        if not (self.type.planar or self.type.order or self.component is not None) and data.shape == self.full_shape:
+        if self._is_as_in_numpy and data.shape == self.full_shape:
             return data
         scalars = np.zeros(self.count, self.dtype) if self.component is None else self._read_all()
         self.window(scalars)[...] = data

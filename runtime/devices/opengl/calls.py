@@ -36,9 +36,10 @@ SHADER_STORAGE_BARRIER, BUFFER_UPDATE_BARRIER, TEXTURE_FETCH_BARRIER, ALL_BARRIE
 MAP_READ, MAP_WRITE, MAP_PERSISTENT, MAP_COHERENT = 0x1, 0x2, 0x40, 0x80
 DYNAMIC_STORAGE, CLIENT_STORAGE = 0x100, 0x200
 SYNC_GPU_COMMANDS_COMPLETE, SYNC_FLUSH_COMMANDS, TIMEOUT_EXPIRED = 0x9117, 0x1, 0x911B
-_SECOND = 10**9
+_SECOND, TIMEOUT_IGNORED = 10**9, 2**64 - 1
 COMPUTE_SHADER, LINK_STATUS, COMPLETION_STATUS = 0x91B9, 0x8B82, 0x91B1
 UNIFORM, ACTIVE_RESOURCES, LOCATION = 0x92E1, 0x92F5, 0x930E
+STORAGE_BLOCK, BUFFER_BINDING, MAX_STORAGE_BINDINGS = 0x92E6, 0x9302, 0x90DD
 OUT_OF_MEMORY, CONTEXT_LOST = 0x505, 0x507
 
 UNIFORM_SETTERS = {
@@ -94,6 +95,7 @@ class Calls(Waits):
         self.get_reset_status = load("GetGraphicsResetStatusARB", result=c_uint)
         self.get_integer = load("GetInteger64v")
         self.get_indexed_integer = load("GetInteger64i_v")
+        self.have_device_wait = load("WaitSync", pointer, c_uint, c_uint64)
         self.memory_barrier = context.gl.mglo.memory_barrier
 
         self.create_buffers = load("CreateBuffers")
@@ -105,6 +107,7 @@ class Calls(Waits):
         self.clear_buffer = load("ClearNamedBufferSubData", c_uint, c_uint, size, size, c_uint, c_uint, pointer)
         self.bind_buffer = load_quick("BindBuffer")
         self.bind_buffer_base = load_quick("BindBufferBase")
+        self.bind_buffers = load_quick("BindBuffersBase")
         self.bind_buffer_range = load("BindBufferRange", c_uint, c_uint, c_uint, size, size)
 
         self.get_indexed_bytes = load("GetUnsignedBytei_vEXT")
@@ -127,6 +130,7 @@ class Calls(Waits):
         self.get_program_log = load("GetProgramInfoLog", c_uint, c_int, pointer, c_char_p)
         self.get_program_interface = load("GetProgramInterfaceiv")
         self.get_program_resource = load("GetProgramResourceiv")
+        self.set_block_binding = load("ShaderStorageBlockBinding")
         self.delete_program = load("DeleteProgram")
         self.is_program = load("IsProgram", result=c_bool)
         self.use_program = load_quick("UseProgram")

@@ -11,7 +11,9 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_uint
+from types import NoneType
 from typing import Any, TypeVar
+from weakref import ref
 
 from glisk.runtime.devices.base import Alongside, Optimiser, Span
 from glisk.runtime.devices.opengl import calls
@@ -26,8 +28,9 @@ from glisk.transpiler.target import Capabilities
 
 T = TypeVar("T")
 
-# The driver keeps dispatches to itself until it is flushed, which is done after this many.
-FLUSH = 10
+# The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as one of them. So an idle GPU
+# gets the first at once, and twice as many each time after that, up to this many.
+MOST_UNFLUSHED = 12
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
@@ -57,7 +60,8 @@ class CommandQueue:
         # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
         self.shared = False
         self.lock = threading.RLock()
-        self._max_groups, self._slots = limits.max_groups, limits.max_buffers
+        self._max_groups, self._slots = limits.max_groups, gl.integer(calls.MAX_STORAGE_BINDINGS)
+        self._is_software, self._is_mesa = limits.software, "Mesa" in context.gl.info["GL_VERSION"]
         self._reports_resets = "GL_ARB_robustness" in context.gl.extensions
         self._lost = False
         self._fence = Fence(gl)
@@ -74,7 +78,11 @@ class CommandQueue:
         self._drains = 0
         self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
         self._program: GLProgram | None = None
-        self._bound: list[Span | None] = []
+        # What each slot holds. Programs take different slots while there are any, so that their buffers stay bound.
+        self._bound: list[Callable[[], Span | None]] = []
+        self._next_slot = 0
+        # What went wrong in a turn that no caller was waiting for.
+        self.failure: Exception | None = None
 
     def submit(self, commands: Iterable[Command]) -> None:
         """Take all of the commands, or raise and take none; and issue them now."""
@@ -128,8 +136,11 @@ class CommandQueue:
         waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
+        has_run_dry = not self.is_at_work or len(waiting) > 2 and self._is_fenced and not self._fence.is_ahead()
+        gap = until_flush = 1 if has_run_dry else MOST_UNFLUSHED
+        # A barrier goes before its dispatch, so that it also follows a draw that read the arrays.
+        is_alone, must_wait = not self.is_at_work and self._program is not None, True
         self._is_fenced, self.is_at_work = False, True
-        must_wait, unflushed = True, 0
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
@@ -144,17 +155,18 @@ class CommandQueue:
                         sequel = transfer(self._resume, (program, spans, scalars, groups))
                     if program.scalar_buffer:
                         spans = *spans, program.scalar_buffer.holding(scalars)
-                if users:
-                    users.save(len(spans))
+                    is_alone = False
                 if program is not self._program:
-                    if program.home is not self._entered:
+                    if program.home is not self._entered and self._is_mesa:
                         program = self._twin(program)
                     self._program = program
                     gl.use_program(program.glo)
-                slot = 0
+                slot = program.first_slot
+                if users:
+                    users.save(range(slot, slot + len(spans)))
                 for span in spans:
-                    if span is not bound[slot]:
-                        bound[slot] = span
+                    if span is not bound[slot]():
+                        bound[slot] = ref(span)
                         span.buffer.bind(slot, span.offset, span.size)
                     slot += 1
                 values = program.values
@@ -163,14 +175,15 @@ class CommandQueue:
                     if value is not values[location]:  # by identity, since 0.0 == -0.0
                         box.value = values[location] = value
                         setter(location, box)
-                if must_wait:
-                    barrier(storage)  # before, so that it also follows a draw that read the arrays
-                    must_wait = False
+                if must_wait and not is_alone:
+                    barrier(storage)
+                must_wait = is_alone = False
             elif program is None:
+                is_alone = False
                 self._bar()
                 spans(*scalars)
             if self._drains != drains:  # a signal handler has used the device, and issued this command
-                drains = self._drains
+                drains, is_alone = self._drains, False
                 continue
             if sequel:
                 waiting[0] = sequel
@@ -182,8 +195,8 @@ class CommandQueue:
                     dispatch(groups, 1, 1)
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
-                if (unflushed := unflushed + 1) == FLUSH and len(waiting) > 2:
-                    unflushed = 0
+                if not (until_flush := until_flush - 1) and len(waiting) > 1:
+                    gap = until_flush = min(2 * gap, MOST_UNFLUSHED)
                     gl.flush()
 
     def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
@@ -195,14 +208,19 @@ class CommandQueue:
 
     def start_compiling(self, shaders: Sequence[Shader]) -> list[GLProgram]:
         home = self._entered
-        programs = [GLProgram(self._gl, self._programs_of[home], shader, home) for shader in shaders]
+        programs = [GLProgram(self._gl, self._programs_of[home], x, home, self._take_slots(x)) for x in shaders]
         for program in programs:
             program.link()
         return programs
 
+    def _take_slots(self, shader: Shader) -> int:
+        count = shader.buffer_count + shader.scalars_in_buffer
+        first = self._next_slot if self._next_slot + count <= self._slots else 0
+        self._next_slot = first + count
+        return first
+
     def collect_programs(self) -> None:
-        """In a turn: forget the bindings, and delete this context's dropped programs."""
-        self.forget_bindings()
+        """In a turn: delete this context's dropped programs."""
         self._programs_of[self._entered].collect()
 
     def finish(self) -> None:
@@ -224,11 +242,19 @@ class CommandQueue:
 
     def _note_idle(self) -> None:
         self._owes_a_fence, self._is_fenced, self.is_at_work = False, True, False
+        self._fence.is_pending = False
         self.pace.end_burst()
 
     def forget_bindings(self) -> None:
         self._program = None
-        self._bound[:] = [None] * self._slots
+        self._bound[:] = [NoneType] * self._slots
+
+    def _unbind(self) -> None:
+        """A buffer that one context deletes keeps its memory for as long as another has it bound."""
+        self.forget_bindings()
+        if not self.shared:
+            self._gl.bind_buffers(calls.SHADER_STORAGE_BUFFER, 0, self._slots, None)
+            self._gl.bind_buffer(calls.SHADER_STORAGE_BUFFER, 0)
 
     def take_errors(self) -> list[int]:
         """In a turn: the errors that OpenGL has recorded."""
@@ -243,6 +269,9 @@ class CommandQueue:
 
     def check(self) -> None:
         """In a turn: OpenGL only records its errors, so ask for them wherever the host waits anyway."""
+        if failure := self.failure:
+            self.failure = None
+            raise failure
         if errors := self.take_errors():
             cause = "it is out of memory" if calls.OUT_OF_MEMORY in errors else f"OpenGL error {errors[0]:#x}"
             raise LostWork(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
@@ -269,7 +298,7 @@ class CommandQueue:
             waiting.insert(1, dispatch)
 
     def _twin(self, program: GLProgram) -> GLProgram:
-        """Each context compiles for itself. Mesa 22 crashes after one deletes a program that another has run."""
+        """On Mesa, each context compiles for itself: 22 crashes if one deletes a program that another has run."""
         if self._entered not in program.twins:
             (program.twins[self._entered],) = self.compile([program.shader])
         return program.twins[self._entered]
@@ -283,8 +312,8 @@ class CommandQueue:
         self.in_turn = True
         self._entered = entered = self.context.enter()
         if entered is not self._last_entered:
-            self._fence.wait()
-            self.forget_bindings()  # which also makes this context see what the other has changed
+            self._fence.wait() if self._is_software else self._fence.precede()
+            self._unbind()  # which also makes this context see what the other has changed
             self._last_entered = entered
         if self.shared:
             self.take_errors()  # they are the user's
@@ -302,6 +331,8 @@ class CommandQueue:
                 if self.context.borrowed:
                     self.finish()  # the user's own calls, in the other context, wait for no fence
                 self.check()  # later, the errors could not be told from the user's
+            if self.context.borrowed:
+                self._unbind()
             if self._owes_a_fence and self.context.has_spare:
                 self._fence.renew()
                 self._owes_a_fence, self._is_fenced = False, True

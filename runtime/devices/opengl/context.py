@@ -115,7 +115,7 @@ class GLContext:
     def enter(self) -> object:
         if self._current_handle() == self._handle:
             return self.binding
-        if self._owner in (None, threading.current_thread()):
+        if self._owner in (None, threading.current_thread()) and "only_borrows" not in vars(_thread):
             self.make_current()
             return self.binding
         self._check_process()
@@ -123,6 +123,11 @@ class GLContext:
         self.borrowed = True
         self._bind(self._spare)
         return self._spare
+
+    @staticmethod
+    def only_lend_to_this_thread() -> None:
+        """For a thread of Glisk's own, which must not come to own a context."""
+        _thread.only_borrows = True
 
     def leave(self) -> None:
         if self.borrowed and self._spare:

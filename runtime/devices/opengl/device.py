@@ -4,11 +4,10 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from ctypes import addressof, c_uint
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import moderngl
 import numpy as np
@@ -18,20 +17,22 @@ from glisk.runtime.devices.base import Buffer, Device, Download, Optimiser, Prog
 from glisk.runtime.devices.opengl import bulk, calls, features, nvidia_memory, staging
 from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
 from glisk.runtime.devices.opengl.context import Context, GLContext
+from glisk.runtime.devices.opengl.copies import PAGE_BYTES, Copies, Habits
 from glisk.runtime.devices.opengl.foreign import ForeignContext, is_released
 from glisk.runtime.devices.opengl.nvidia_cuda import NvidiaCuda
 from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
 from glisk.runtime.devices.opengl.pace import PAUSE_SECONDS
+from glisk.runtime.devices.opengl.sweeper import Sweeper
 from glisk.runtime.devices.opengl.timers import Timers
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 
-REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access")
+REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access", "GL_ARB_multi_bind")
 
 # Up to this size, a write waits in the queue with a copy of its bytes.
 QUEUED_BYTES = 1 << 14
-# Reading a page takes no longer than reading a number, so a loop over elements waits once for each page.
-PAGE_BYTES, MOST_PAGES = 1 << 14, 256
+# Up to this size, a buffer takes writes directly, which saves a copy on the GPU.
+DYNAMIC_BYTES = 1 << 12
 # How often the optimiser, while it has the time of a wait, looks whether the wait is over.
 _SLICE_SECONDS = 300e-6
 # What moderngl's `read`, `write` and `clear` need of a buffer.
@@ -70,10 +71,11 @@ class GLDevice(Device):
         self._interleaved: GLBuffer | None = None
         # Whether any shader samples a copy of a buffer.
         self._samples = False
-        # By buffer name and page number: what has been read since anything but a small write changed memory.
-        self._pages: dict[tuple[int, int], bytearray] = {}
-        # The buffers that CUDA may change at any time.
-        self._adopted: WeakSet[Buffer] = WeakSet()
+        self._copies: Copies | None = None
+        self._habits: Habits = {}
+        self._sweeper = Sweeper(queue)
+        # A software driver runs a kernel as it is issued, so the program has nothing to gain from that being sooner.
+        self._sweeper.is_awake = self.capabilities.software
         self._wrappers: WeakValueDictionary[int, moderngl.Buffer] = WeakValueDictionary()
 
     def _make_helpers(self) -> None:
@@ -97,35 +99,45 @@ class GLDevice(Device):
         target = _checked(buffer, offset, data.nbytes)
         if data.nbytes <= QUEUED_BYTES:
             return self._write_small(target, offset, data.tobytes())
-        self._pages.clear()
         if data.nbytes <= staging.SMALL:
-            self._queue.submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
+            self._submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
         else:
             self._queue.turn(self._staging.prepare_for_large)
-            self._queue.submit([transfer(target.outdate), transfer(self._staging.write_large, target, offset, data)])
+            self._submit([transfer(target.outdate), transfer(self._staging.write_large, target, offset, data)])
+
+    def _submit(self, commands: Iterable[Command], outdates_copies: bool = True) -> None:
+        with self._queue.lock:
+            if outdates_copies:
+                self._copies = None
+            self._queue.submit(commands)
 
     def _write_small(self, buffer: GLBuffer, offset: int, data: bytes) -> None:
-        """The pages are set aside meanwhile, so that an interrupt cannot leave them stale."""
-        pages, self._pages = self._pages, {}
-        self.launch([transfer(self._write, buffer, offset, data)])
-        number, start = divmod(offset, PAGE_BYTES)
-        if start + len(data) <= PAGE_BYTES:
-            if (page := pages.get((buffer.glo, number))) is not None:
-                page[start : start + len(data)] = data
-            self._pages = pages
+        try:
+            self.launch([transfer(self._write, buffer, offset, data)], False)
+            if self._copies:
+                with self._queue.lock:
+                    self._current_copies().follow_write(buffer, offset, data)
+        except BaseException:
+            self._copies = None
+            raise
 
-    def peek(self, buffer: Any, offset: int, size: int) -> bytes | bytearray:
-        number, start = divmod(offset, PAGE_BYTES)
-        page = self._pages.get(key := (buffer.glo, number))
+    def peek(self, buffer: Buffer, offset: int, size: int) -> bytes | bytearray:
+        (number, start), copies = divmod(offset, PAGE_BYTES), self._copies
+        page = copies.pages.get((ref(buffer), number)) if copies else None
         if page is None or start + size > PAGE_BYTES:
-            if start + size > PAGE_BYTES or self._queue.shared or buffer in self._adopted:
+            if start + size > PAGE_BYTES or self._changes_unseen(buffer):
                 return super().peek(buffer, offset, size)
-            page = bytearray(min(PAGE_BYTES, buffer.size - offset + start))
-            self.read(buffer, offset - start, np.frombuffer(page, np.uint8))
-            if len(self._pages) == MOST_PAGES:
-                self._pages.clear()
-            self._pages[key] = page
+            with self._queue.lock:
+                page = self._current_copies().fetch_page(_checked(buffer, offset, size), number)
         return page[start : start + size]
+
+    def _current_copies(self) -> Copies:
+        copies = self._copies = self._copies or Copies(self._habits, self._fetch)
+        return copies
+
+    def _changes_unseen(self, buffer: Any) -> bool:
+        """Whether the user's own OpenGL calls, or CUDA, can reach it."""
+        return self._queue.shared or bool(buffer.is_adopted)
 
     def read(self, buffer: Buffer, offset: int, out: NDArray[Any]) -> None:
         self.read_all([(buffer, offset, out)])
@@ -134,6 +146,12 @@ class GLDevice(Device):
         for buffer, offset, out in downloads:
             assert out.flags.c_contiguous, "the driver would run past the array's memory"
             _checked(buffer, offset, out.nbytes)
+        if not downloads or self._changes_unseen(downloads[0][0]):
+            return self._fetch(downloads)
+        with self._queue.lock:
+            self._current_copies().read_all(downloads)
+
+    def _fetch(self, downloads: Sequence[Download]) -> None:
         self._await(self._read_all, downloads)
 
     def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
@@ -174,22 +192,24 @@ class GLDevice(Device):
     def optimise_with(self, optimiser: Optimiser | None) -> None:
         self._queue.optimiser = optimiser
 
-    def launch(self, dispatches: Iterable[Command]) -> None:
+    def launch(self, dispatches: Iterable[Command], outdates_copies: bool = True) -> None:
         """The queue takes transfers as it takes dispatches."""
         queue = self._queue
-        if self._pages:
-            self._pages.clear()
+        if outdates_copies:
+            self._copies = None
         pace, now = queue.pace, perf_counter()
         has_paused = now > pace.latest + PAUSE_SECONDS
         if now < pace.due and (not has_paused or queue.may_start_waiting(dispatches)):
             pace.latest = now
             queue.waiting.extend(dispatches)
+            if self._copies and outdates_copies:  # another thread has read meanwhile
+                self._copies = None
             if len(queue.waiting) < pace.room:
-                return
+                return None if self._sweeper.is_awake else self._sweeper.wake()
             dispatches = ()
         elif has_paused and not queue.waiting:
             pace.end_burst()
-        queue.submit(dispatches)
+        self._submit(dispatches, outdates_copies)
         # A program that has just waited long will wait again, and compiling now could leave the device idle.
         if queue.optimiser and not queue.in_turn and now > self._waited_until + self._waited:
             if queue.optimiser.work() and not queue.shared:
@@ -215,7 +235,10 @@ class GLDevice(Device):
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
             return super().timed(work)  # a software driver's timer queries measure nothing
-        return self._queue.turn(self._timers.measure, work)
+        try:
+            return self._queue.turn(self._timers.measure, work)
+        finally:
+            self._copies = None  # the times go to a buffer
 
     def wait(self) -> None:
         self._await(self._wait)
@@ -223,7 +246,7 @@ class GLDevice(Device):
 
     def moderngl_context(self) -> moderngl.Context:
         queue, context = self._queue, self.context
-        self._pages.clear()
+        self._copies = None
         with queue.lock:
             if isinstance(context, GLContext):
                 if self._users_gl is None:
@@ -269,7 +292,7 @@ class GLDevice(Device):
                     self._end_drawing()
 
     def _end_drawing(self) -> None:
-        queue = self._queue
+        queue, self._copies = self._queue, None
         queue.forget_bindings()
         errors = queue.take_errors()  # drawing leaves harmless ones behind
         if queue.shared:
@@ -288,7 +311,9 @@ class GLDevice(Device):
             name = None if flags else self._import(size)
         except MemoryError:
             raise DeviceError(failure) from None
-        buffer = GLBuffer(gl, self._garbage, name or gl.new_buffer(size, flags), size)
+        is_dynamic = size <= DYNAMIC_BYTES
+        name = name or gl.new_buffer(size, flags | calls.DYNAMIC_STORAGE * is_dynamic)
+        buffer = GLBuffer(gl, self._garbage, name, size, is_dynamic)
         if not queue.take_errors():
             queue.submit(self._filling(Span(buffer, 0, size), 0))  # drivers may find the memory only now
             if not queue.take_errors():
@@ -306,7 +331,7 @@ class GLDevice(Device):
         buffer = GLBuffer(self._gl, self._garbage, name, size)
         self._queue.submit(self._filling(Span(buffer, 0, size), 0))
         self._queue.finish()
-        self._adopted.add(buffer)
+        buffer.is_adopted = True
         return buffer
 
     def _import(self, size: int) -> int | None:
@@ -315,17 +340,18 @@ class GLDevice(Device):
         if name is None:
             return None
         for offset in (0, size - 4):
-            received = c_uint()
             self._staging.write(name, offset, b"\xff" * 4)
-            self._staging.read(name, offset, 4, addressof(received))
-            if received.value != 0xFFFFFFFF:
+            if self._staging.read(name, offset, 4) != b"\xff" * 4:
                 self._gl.delete_buffer(name)
                 return None
         return name
 
     def _write(self, buffer: GLBuffer, offset: int, data: bytes | memoryview) -> None:
         buffer.current = ()
-        self._staging.write(buffer.glo, offset, data)
+        if buffer.write:
+            buffer.write(data, offset)
+        else:
+            self._staging.write(buffer.glo, offset, data)
 
     def _read_all(self, downloads: Sequence[staging.Download]) -> None:
         self._staging.read_all(downloads, self._queue.finish)
@@ -359,10 +385,9 @@ class GLDevice(Device):
         self._collect()
 
     def _collect(self) -> None:
-        """Delete what has been dropped, including buffers that only the record of bindings kept alive."""
+        """Delete what has been dropped."""
         self._queue.check()
         self._queue.collect_programs()
-        self._pages.clear()  # a name may be given out again
         self._garbage.collect()
 
     def _room(self) -> int:

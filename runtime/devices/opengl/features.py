@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from glisk.runtime.devices.base import Device, Span
-from glisk.runtime.devices.opengl.calls import Calls
+from glisk.runtime.devices.opengl.calls import MAX_STORAGE_BINDINGS, Calls
 from glisk.transpiler import policy
 from glisk.transpiler.shader import Shader, Uniform
 from glisk.transpiler.target import GLSL, Capabilities, Fault, Target
 
-MAX_STORAGE_BLOCKS, MAX_STORAGE_BINDINGS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DD, 0x90DE
+MAX_STORAGE_BLOCKS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DE
 MAX_GROUP_COUNT, MAX_GROUP_SIZE, MAX_GROUP_INVOCATIONS, MAX_SHARED_MEMORY = 0x91BE, 0x91BF, 0x90EB, 0x8262
 MAX_TEXTURE_SIZE, MAX_3D_TEXTURE_SIZE = 0x0D33, 0x8073
 SUBGROUP_SIZE, SUBGROUP_FEATURES = 0x9532, 0x9534

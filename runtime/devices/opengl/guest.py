@@ -18,10 +18,10 @@ class UsersBindings:
         # What puts their textures back, from the last to the first.
         self.undoing: list[Callable[[], None]] = []
 
-    def save(self, count: int) -> None:
-        """Call before binding the first `count` slots."""
+    def save(self, slots: range) -> None:
+        """Call before binding these."""
         ask = self._gl.integer
-        for slot in range(len(self._slots), count):
+        for slot in slots - self._slots.keys():
             name = ask(STORAGE_BINDING, slot)
             self._slots[slot] = (name, ask(STORAGE_START, slot), ask(STORAGE_SIZE, slot)) if name else (0, 0, 0)
 

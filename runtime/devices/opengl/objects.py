@@ -45,32 +45,44 @@ class Fence:
     def __init__(self, gl: Calls) -> None:
         self._gl = gl
         self._sync = 0
+        # False once it is known to have been passed.
+        self.is_pending = False
 
     def renew(self) -> None:
         gl = self._gl
-        old, self._sync = self._sync, gl.fence(calls.SYNC_GPU_COMMANDS_COMPLETE, 0)
+        old, self._sync, self.is_pending = self._sync, gl.fence(calls.SYNC_GPU_COMMANDS_COMPLETE, 0), True
         gl.flush()
         gl.delete_fence(old)
 
     def is_ahead(self) -> bool:
-        return bool(self._sync) and not self._gl.has_passed(self._sync)
+        return self.is_pending and not self._gl.has_passed(self._sync)
 
     def wait(self) -> None:
-        if self._sync:
+        if self.is_pending:
             self._gl.wait_for(self._sync)
+
+    def precede(self) -> None:
+        """Have this context's next commands wait for it, while the host goes on."""
+        if self.is_pending:
+            self._gl.have_device_wait(self._sync, 0, calls.TIMEOUT_IGNORED)
 
 
 class GLBuffer(Buffer):
     # Those of its `copies` that no write has come after.
     current: tuple[object, ...] = ()
+    # Whether CUDA may change it at any time.
+    is_adopted = False
 
-    def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int) -> None:
+    def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int, is_dynamic: bool = False) -> None:
         self._gl, self.garbage, self.glo, self.size = gl, garbage, glo, size
         # By offset, the driver's textures that have been made from it.
         self.copies: dict[int, Any] = {}
         garbage.watch(self, gl.delete_buffer, glo, size)
+        wrapper = gl.wrap(glo, size)
         # Takes a slot, an offset and a size.
-        self.bind: Callable[[int, int, int], None] = gl.wrap(glo, size).bind_to_storage_buffer
+        self.bind: Callable[[int, int, int], None] = wrapper.bind_to_storage_buffer
+        # Takes bytes and an offset.
+        self.write: Callable[[bytes | memoryview, int], None] | None = wrapper.write if is_dynamic else None
 
     def outdate(self) -> None:
         self.current = ()
@@ -102,8 +114,10 @@ class ScalarBuffer:
 class GLProgram(Program):
     """Compiling starts at once, and goes on in the driver's threads until `finish`."""
 
-    def __init__(self, gl: Calls, garbage: Garbage, shader: Shader, home: object) -> None:
+    def __init__(self, gl: Calls, garbage: Garbage, shader: Shader, home: object, first_slot: int) -> None:
         self._gl, self.shader = gl, shader
+        # It looks for buffer k in slot `first_slot + k`.
+        self.first_slot = first_slot
         # The context that it runs in, and the same program for other contexts.
         self.home = home
         self.twins: dict[object, GLProgram] = {}
@@ -137,18 +151,20 @@ class GLProgram(Program):
         if not linked.value:
             raise DeviceError(f"{shader.file}:{shader.line}: the driver cannot compile {shader.name}:\n{self._log()}")
         gl.detach_shader(self.glo, self._stage)
-        active = self._active_locations()
+        for index, binding in enumerate(self._each_active(calls.STORAGE_BLOCK, calls.BUFFER_BINDING)):
+            gl.set_block_binding(self.glo, index, self.first_slot + binding)
+        active = set(self._each_active(calls.UNIFORM, calls.LOCATION))
         self.setters = [(k, *gl.set_uniform[each.dtype]) for k, each in enumerate(shader.uniforms) if k in active]
         self.is_ready = True
 
-    def _active_locations(self) -> set[int]:
-        count, location, wanted = c_int(), c_int(), c_int(calls.LOCATION)
-        self._gl.get_program_interface(self.glo, calls.UNIFORM, calls.ACTIVE_RESOURCES, byref(count))
-        locations = set()
+    def _each_active(self, kind: int, wanted: int) -> list[int]:
+        """One property of each resource of this kind that the driver has kept."""
+        gl, count, answer, found = self._gl, c_int(), c_int(), []
+        gl.get_program_interface(self.glo, kind, calls.ACTIVE_RESOURCES, byref(count))
         for index in range(count.value):
-            self._gl.get_program_resource(self.glo, calls.UNIFORM, index, 1, byref(wanted), 1, None, byref(location))
-            locations.add(location.value)
-        return locations
+            gl.get_program_resource(self.glo, kind, index, 1, byref(c_int(wanted)), 1, None, byref(answer))
+            found.append(answer.value)
+        return found
 
     def _log(self) -> str:
         compiling, linking = create_string_buffer(2048), create_string_buffer(2048)

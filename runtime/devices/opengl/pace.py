@@ -1,8 +1,8 @@
 """When commands that wait are issued.
 
 The longer they wait, the more of them can be optimised together, and the later the GPU starts. So the first after a
-pause goes at once unless it is brief, and the rest go in batches. No timer can send a burst's last batch, since only
-the program's own threads have a context. Instead, a burst that has been left waiting is expected to end there again.
+pause goes at once unless it is brief, and the rest go in batches. A burst whose last batch has been left to the
+`Sweeper`, or to the next call, is expected to end there again.
 """
 
 from collections import deque

@@ -5,7 +5,7 @@ slower. So the host touches only the buffers here, and the GPU copies between th
 """
 
 from collections.abc import Callable, Sequence
-from ctypes import memmove
+from ctypes import c_char, memmove
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -34,7 +34,8 @@ class Staging:
         self._gl = gl
         self._upload = gl.new_buffer(SMALL, calls.DYNAMIC_STORAGE)
         self._set_upload = gl.wrap(self._upload, SMALL).write
-        self._download = self._mapped(DOWNLOAD)
+        self._download, address = self._mapped(DOWNLOAD)
+        self._downloaded = memoryview((c_char * DOWNLOAD).from_address(address)).cast("B")
         # A large transfer alternates between two halves: the GPU copies one while the host copies the other.
         self._halves: list[_Half] = []
 
@@ -43,9 +44,11 @@ class Staging:
         self._set_upload(data, 0)
         self._gl.copy_buffer(self._upload, name, 0, offset, len(data))
 
-    def read(self, name: int, offset: int, size: int, address: int) -> None:
+    def read(self, name: int, offset: int, size: int) -> bytes:
         """Up to SMALL bytes."""
-        self._read_together([(name, offset, size, address)], self._gl.finish)
+        self._gl.copy_buffer(name, self._download, offset, 0, size)
+        self._gl.finish()
+        return self._downloaded[:size].tobytes()
 
     def prepare_for_large(self) -> None:
         if not self._halves:
@@ -60,30 +63,20 @@ class Staging:
 
     def read_all(self, downloads: Sequence[Download], finish: Callable[[], None]) -> None:
         """Small downloads share a wait, as many as fit the staging buffer."""
-        together: list[tuple[int, int, int, int]] = []
+        coming: list[tuple[memoryview, memoryview]] = []
         used = 0
         for buffer, offset, out in downloads:
             size = out.nbytes
             if size > SMALL:
                 self._read_large(buffer, offset, out)
-                continue
-            if used + size > DOWNLOAD:
-                self._read_together(together, finish)
-                together, used = [], 0
-            together.append((buffer.glo, offset, size, out.ctypes.data))
-            used += _padded(size)
-        self._read_together(together, finish)
-
-    def _read_together(self, reads: Sequence[tuple[int, int, int, int]], finish: Callable[[], None]) -> None:
-        download, memory = self._download
-        place = 0
-        for name, offset, size, _ in reads:
-            self._gl.copy_buffer(name, download, offset, place, size)
-            place += _padded(size)
-        finish()
-        for _, _, size, address in reads:
-            memmove(address, memory, size)
-            memory += _padded(size)
+            elif size:
+                if used + size > DOWNLOAD:
+                    _receive(coming, finish)
+                    coming, used = [], 0
+                self._gl.copy_buffer(buffer.glo, self._download, offset, used, size)
+                coming.append((out.data.cast("B"), self._downloaded[used : used + size]))
+                used += -(-size // 16) * 16
+        _receive(coming, finish)
 
     def _read_large(self, buffer: GLBuffer, offset: int, out: NDArray[Any]) -> None:
         self.prepare_for_large()
@@ -113,5 +106,7 @@ class Staging:
         raise DeviceError("the device is out of memory: there is no room for a staging buffer")
 
 
-def _padded(size: int) -> int:
-    return -(-size // 16) * 16
+def _receive(coming: Sequence[tuple[memoryview, memoryview]], finish: Callable[[], None]) -> None:
+    finish()
+    for target, source in coming:
+        target[:] = source

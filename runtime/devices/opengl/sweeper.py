@@ -1,0 +1,64 @@
+"""Issues the commands that a program has left waiting while it does something else."""
+
+import atexit
+import os
+import sys
+from threading import Event, Thread
+from time import perf_counter, sleep
+
+from glisk.runtime.devices.opengl.commands import CommandQueue
+from glisk.runtime.devices.opengl.context import GLContext
+
+# It looks this often, and takes commands that are half as old. After so many looks at an empty queue, it sleeps.
+_INTERVAL_SECONDS, _IDLE_LOOKS = 4e-3, 250
+
+
+class Sweeper:
+    """A thread that borrows the spare context. That is slow, but `Pace` learns from it, so it is seldom needed."""
+
+    def __init__(self, queue: CommandQueue) -> None:
+        self._queue, self._wanted = queue, Event()
+        self._thread = Thread(target=self._run, name="glisk-sweeper", daemon=True)
+        self.is_awake = self._is_stopped = False
+
+    def wake(self) -> None:
+        """Call after adding to the queue."""
+        with self._queue.lock:
+            if self._thread.ident is None:
+                atexit.register(self._stop)
+                if sys.platform != "win32":
+                    lock = self._queue.lock
+                    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+                self._thread.start()
+            self.is_awake = True
+            self._wanted.set()
+
+    def _stop(self) -> None:
+        """The driver must not be unloaded in the middle of a call."""
+        with self._queue.lock:
+            self._is_stopped = True
+
+    def _run(self) -> None:
+        queue, idle_looks = self._queue, 0
+        GLContext.only_lend_to_this_thread()
+        while not self._is_stopped:
+            sleep(_INTERVAL_SECONDS)
+            idle_looks = 0 if queue.waiting else idle_looks + 1
+            if queue.waiting and perf_counter() > queue.pace.latest + _INTERVAL_SECONDS / 2:
+                self._sweep()
+            elif idle_looks >= _IDLE_LOOKS:
+                self._wanted.clear()
+                self.is_awake = False
+                if not queue.waiting:
+                    self._wanted.wait()
+
+    def _sweep(self) -> None:
+        queue = self._queue
+        with queue.lock:
+            try:
+                if queue.waiting and not (self._is_stopped or queue.shared):
+                    queue.submit(())
+            except Exception as error:
+                self._is_stopped = True
+                if not queue.waiting:  # or else it had no context, and nothing is lost
+                    queue.failure = error
