@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, ref
 
 from glisk.runtime.devices.base import Alongside, Buffer, Device, Dispatch, Program, Site, Span
+from glisk.runtime.turns import Turns
 from glisk.transpiler.compilation import Compilation
 from glisk.transpiler.options import Options
 from glisk.transpiler.sequence import pieces
@@ -24,8 +26,8 @@ class _Shader(NamedTuple):
 
 
 class Replacer:
-    def __init__(self, device: Device, options: Options) -> None:
-        self._device, self._options = device, options
+    def __init__(self, device: Device, options: Options, turns: Turns) -> None:
+        self._device, self._options, self._turns = device, options, turns
         self._pieces: dict[Hashable, Piece] = {}
         # None for what has failed to compile.
         self._shaders: dict[Hashable, _Shader | None] = {}
@@ -47,7 +49,8 @@ class Replacer:
             guards += [f"run[{number}][2][{place}] != {value}" for place, value in found[2].items()]
         parts = _with_fills_as_tasks(parts, scalars)
         compilation = Compilation(self._options, self._device.target)
-        levels = yield from plan(parts, [size for _, size in buffers.values()], compilation)
+        sizes = [size for _, size in buffers.values()]
+        levels = yield from self._turns.run(partial(plan, parts, sizes, compilation))
         steps, shaders = [step for level in levels for step in level], {}
         for step in steps:
             if len(step.parts) > 1:
@@ -87,7 +90,8 @@ class Replacer:
     def _shader(self, step: Step) -> Generator[None, None, _Shader | None]:
         if (key := step.pattern) not in self._shaders:
             _keep(self._shaders, key, None)
-            woven = yield from weave(step, self._options, self._device.target)
+            woven = yield from self._turns.run(partial(weave, step, self._options, self._device.target))
+            yield
             self._shaders[key] = _Shader(woven, self._device.compile_later(woven.task.shader))
         return self._shaders[key]
 

@@ -1,7 +1,7 @@
 """Runs of dispatches that keep coming back, and the shorter runs that replace them.
 
 A replacement is compiled a little at a time, between launches, while the run goes on being issued as it is. That may
-take only time that would go on waiting for the device, or as long as the dispatches that are to be replaced have.
+take only time that would go on waiting for the device, or time in proportion to the dispatches that are to be replaced.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from weakref import ref
 
 from glisk.runtime.collector import collected_after
 from glisk.runtime.devices.base import Device, Dispatch, Site
+from glisk.runtime.turns import Turns
 from glisk.transpiler.errors import GliskError, LostWork
 from glisk.transpiler.options import Options
 
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 # A run is worth compiling once it has come this often, with this many dispatches in all.
 FEWEST_SIGHTINGS, FEWEST_DISPATCHES = 3, 32
-# The most that a dispatch is taken to cost the host, and the most time that can be saved up for compiling.
-_DISPATCH_SECONDS, _MOST_CREDIT = 20e-6, 10e-3
+# The time for compiling that each such dispatch earns, and the most that can be saved up for one turn.
+_DISPATCH_SECONDS, _MOST_CREDIT = 20e-6, 4e-3
 # What asking the driver whether it has finished is charged, so that not every launch asks.
 _POLL_SECONDS = 1e-3
 _LONGEST_RUN, _MOST_RUNS = 128, 256
@@ -48,7 +49,7 @@ class Sequences:
         self._jobs: dict[Key, Generator[bool | None, None, None]] = {}
         # The one that has been started.
         self._current: Key | None = None
-        self._working, self._credit, self._credited_until = Lock(), 0.0, 0.0
+        self._working, self._credit, self._turns = Lock(), 0.0, Turns()
         # The passes that have changed some run.
         self.applied: set[str] = set()
 
@@ -75,8 +76,7 @@ class Sequences:
         count = count + len(run) if first and first() is run[0][1] else len(run)
         self._seen[key] = ref(run[0][1]), count
         if key in self._jobs:
-            since, self._credited_until = self._credited_until, perf_counter()
-            self.earn(min(self._credited_until - since, len(run) * _DISPATCH_SECONDS))
+            self.earn(len(run) * _DISPATCH_SECONDS)
         elif count >= FEWEST_DISPATCHES and len(self._jobs) < _MOST_RUNS:
             # A loop shows itself within one run. But where the clock has cut a known loop, it may never again.
             is_new = not all(dispatch[1].has_been_compiled for dispatch in run)
@@ -124,15 +124,15 @@ class Sequences:
         is_waiting: bool | None = False
         with self._working, collected_after():
             while self._jobs and self._credit > 0:
-                start = perf_counter()
+                deadline = self._turns.deadline = perf_counter() + self._credit
                 key = self._current = self._current or max(tuple(self._jobs), key=self._demand)
                 try:
                     is_waiting = next(self._jobs[key])
                 except StopIteration:
                     is_waiting, self._current = False, None
                     del self._jobs[key]
-                self._credit = -_POLL_SECONDS if is_waiting else self._credit - (perf_counter() - start)
-        self._credit, self._credited_until = min(self._credit, 0.0), perf_counter()
+                self._credit = -_POLL_SECONDS if is_waiting else deadline - perf_counter()
+        self._credit = min(self._credit, 0.0)
         return not is_waiting
 
     def _demand(self, key: Key) -> int:
@@ -144,7 +144,7 @@ class Sequences:
         """It yields often; and True while it waits for the driver."""
         from glisk.runtime.replacements import Replacer
 
-        self._replacer = self._replacer or Replacer(self._device, self._options)
+        self._replacer = self._replacer or Replacer(self._device, self._options, self._turns)
         replacement: Replacement | None = None
         try:
             replacement = yield from self._replacer.compile(sites, scalars, self.applied)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import is_
 from typing import NamedTuple, TypeVar
@@ -44,6 +44,7 @@ from glisk.transpiler.optimise.reroll import reroll
 from glisk.transpiler.optimise.simplify import simplify, simplify_functions
 from glisk.transpiler.optimise.tasks import number_tasks, split_into_tasks
 from glisk.transpiler.options import Options
+from glisk.transpiler.pauses import allow_pause
 from glisk.transpiler.policy import SEQUENCE_PASSES
 from glisk.transpiler.schedule.batch import batch_gathers
 from glisk.transpiler.schedule.coarsen import coarsen
@@ -168,6 +169,7 @@ def run_passes(rows: Iterable[Pass], units: Sequence[Unit], compilation: Compila
     for row in rows:
         if row.optional and not compilation.enables(row.name):
             continue
+        allow_pause()
         before, units = units, row.run(units, compilation)
         if row.optional and not (len(before) == len(units) and all(map(is_, before, units))):
             compilation.applied.add(row.name)
@@ -196,13 +198,9 @@ def _finish(scheduled: Sequence[Unit], compilation: Compilation) -> tuple[list[B
     return _finish(scheduled, compilation)
 
 
-def compile_task(task: ir.Task, compilation: Compilation) -> Generator[None, None, list[CompiledTask]]:
-    """Compile a task that has been optimised, pausing after each pass."""
-    units: Sequence[Unit] = [task]
-    for row in OPTIMISING[-1], *SCHEDULING, *LOWERING:
-        yield
-        units = run_passes([row], units, compilation)
-    yield
+def compile_task(task: ir.Task, compilation: Compilation) -> list[CompiledTask]:
+    """Compile a task that has been optimised."""
+    units = run_passes((OPTIMISING[-1], *SCHEDULING, *LOWERING), [task], compilation)
     return [_emit(bound, compilation) for bound in _all(BoundTask, units)]
 
 

@@ -17,6 +17,7 @@ from glisk.transpiler.emit.statements import Statements
 from glisk.transpiler.emit.syntax import ATOM, CONDITIONAL, PREFIX, Expr, assignment, call, folded, infix, lane, prefix
 from glisk.transpiler.ir import Block, Const, Op, Place, Value, ops
 from glisk.transpiler.ir.types import Numeric, is_native, tensor, u32
+from glisk.transpiler.pauses import allow_pause
 from glisk.transpiler.target import Fault
 
 # A longer expression gets a variable even if it is used once.
@@ -143,6 +144,7 @@ class Printer:
         for node in block:
             if nesting.is_dead(node):
                 continue
+            allow_pause()
             self.dialect.position = node.position or self.dialect.position
             if self._declare(node, nesting.declarations.get(node, ()), out):
                 continue

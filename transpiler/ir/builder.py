@@ -12,6 +12,7 @@ from glisk.transpiler import ir
 from glisk.transpiler.ir import Block, Const, Node, Place, Value, ops
 from glisk.transpiler.ir.rules import RULES
 from glisk.transpiler.ir.types import Numeric, Scalar, i32, struct, u1, u32
+from glisk.transpiler.pauses import pauser
 
 N = TypeVar("N", bound=Node)
 
@@ -24,6 +25,7 @@ class Builder:
         # Stamped on each new node.
         self.position: ir.Position | None = None
         self._open: list[list[Node]] = [[]]
+        self._pause = pauser.get()
 
     def open(self) -> None:
         self._open.append([])
@@ -43,6 +45,8 @@ class Builder:
         return bool(current) and isinstance(current[-1], ir.Jump)
 
     def emit(self, node: N) -> N:
+        if self._pause:
+            self._pause()
         if not self.ended:
             self._open[-1].append(node)
         return node

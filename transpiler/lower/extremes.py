@@ -7,7 +7,7 @@ can only have come from a few values, however many extremes are taken of what fo
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -77,11 +77,15 @@ class _Deferrer(Rewriter):
         if isinstance(node, Op) and (loose := self._loosened(node)):
             self._loose[node] = loose
             if node.type is f32 and len(loose.extremes) >= _FEWEST_EXTREMES:
-                tests = [self.op(ops.IS_NAN, x if k is None else self.component(x, k)) for x, k in loose.suspects]
-                if not tests:
-                    return loose.value
-                return self.op(ops.SELECT, reduce(lambda a, b: self.op(ops.OR, a, b), tests), math.nan, loose.value)
+                suspects = [x if k is None else self.component(x, k) for x, k in loose.suspects]
+                return self.op(ops.SELECT, self._any_nan(suspects), math.nan, loose.value) if suspects else loose.value
         return super().visit(node)
+
+    def _any_nan(self, values: list[Value]) -> Value:
+        """Sizes add up to NaN only if one is. A GPU adds twice as fast as it compares, and in other units."""
+        if len(values) > 1:
+            values = [reduce(partial(self.op, ops.ADD), (self.op(ops.ABS, each) for each in values))]
+        return self.op(ops.IS_NAN, values[0])
 
     def _loosened(self, node: Op) -> _Loose | None:
         is_extreme = node.op in _LOOSE

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from glisk.transpiler.compilation import Compilation
+from glisk.transpiler.pauses import allow_pause
 from glisk.transpiler.sequence.join import Joined, may_join
 from glisk.transpiler.sequence.pieces import Part, Use
 
@@ -29,6 +30,7 @@ def arrange(parts: Sequence[Part], compilation: Compilation) -> list[list[Joined
     """Levels, each of which must wait for the one before. The steps of one level are independent."""
     levels: list[list[_Group]] = []
     for part in parts:
+        allow_pause()
         blockers: list[_Group] = []
         free = len(levels)
         while free and not (blockers := [group for group in levels[free - 1] if group.conflicts(part)]):

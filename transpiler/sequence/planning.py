@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -31,8 +31,8 @@ _REORDERING = frozenset({"split", "tile", "reduce", "privatise"})
 _MOST_UNIFORMS = 24
 
 
-def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) -> Generator[None, None, Levels]:
-    """`sizes` has each buffer's bytes. Like all that follows, it yields often, so that its caller can pause."""
+def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) -> Levels:
+    """`sizes` has each buffer's bytes."""
     if compilation.enables("drop"):
         count, parts = len(parts), drop_dead_parts(parts, sizes)
         if len(parts) < count:
@@ -42,7 +42,7 @@ def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) 
     for _, run in groupby(found, type):
         steps = list(run)
         levels += [[each] for each in steps if isinstance(each, Stencil)]
-        levels += yield from _cheapest([each for each in steps if isinstance(each, Part)], sizes, compilation)
+        levels += _cheapest([each for each in steps if isinstance(each, Part)], sizes, compilation)
     compilation.applied.update(step.switch for level in levels for step in level if len(step.parts) > 1)
     if not compilation.enables("overlap"):
         return [[step] for level in levels for step in level]
@@ -50,7 +50,7 @@ def plan(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) 
     return levels
 
 
-def _cheapest(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) -> Generator[None, None, Levels]:
+def _cheapest(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilation) -> Levels:
     """With only those spares that save a dispatch or a barrier."""
 
     def arranged(spared: set[int]) -> Levels:
@@ -62,10 +62,8 @@ def _cheapest(parts: Sequence[Part], sizes: Sequence[int], compilation: Compilat
 
     largest = compilation.policy.largest_spare if compilation.enables("rename") else 0
     spared = {k for k, count in count_overwrites(parts, sizes).items() if count > 1 and sizes[k] <= largest}
-    yield
     best = arranged(spared)
     for buffer in sorted(spared):
-        yield
         if cost(without := arranged(spared - {buffer})) <= cost(best):
             best, spared = without, spared - {buffer}
     if spared:
@@ -79,7 +77,7 @@ class Woven(NamedTuple):
     scalars: Sequence[tuple[int, int] | int]
 
 
-def weave(step: Step, options: Options, target: Target) -> Generator[None, None, Woven]:
+def weave(step: Step, options: Options, target: Target) -> Woven:
     """Raises `CompilationError` if the result would be more than one plain dispatch."""
     options = replace(options, disabled_passes=options.disabled_passes | _REORDERING)
     compilation = Compilation(options, target, Assumptions(()))
@@ -89,7 +87,7 @@ def weave(step: Step, options: Options, target: Target) -> Generator[None, None,
     if len(weaver.scalars) > _MOST_UNIFORMS and len(step.buffers) < target.capabilities.max_buffers:
         compilation.target = target.having(max_scalar_bytes=0)
     name = "_then_".join(list(dict.fromkeys(source.name for source in sources))[:3])
-    task, *others = yield from pipeline.compile_task(ir.Task(name, weaver.close(), sources[0].position), compilation)
+    task, *others = pipeline.compile_task(ir.Task(name, weaver.close(), sources[0].position), compilation)
     is_bound = all(not each.offsets and each.arrays[0].slot is not None for each in task.bindings)
     is_given = all(param is PARTS or param in weaver.scalars for param in task.params)
     if others or not (is_bound and is_given and isinstance(task.groups, int)):

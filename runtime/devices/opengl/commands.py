@@ -28,9 +28,9 @@ from glisk.transpiler.target import Capabilities
 
 T = TypeVar("T")
 
-# The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as one of them. So an idle GPU
-# gets the first at once, and twice as many each time after that, up to this many.
-MOST_UNFLUSHED = 12
+# The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as one of them. So that waits
+# until the GPU is done with the last batch. Then it gets twice as many each time, up to this many.
+MOST_UNFLUSHED, _DISPATCHES_A_LOOK = 16, 3
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
@@ -136,8 +136,7 @@ class CommandQueue:
         waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
-        has_run_dry = not self.is_at_work or len(waiting) > 2 and self._is_fenced and not self._fence.is_ahead()
-        gap = until_flush = 1 if has_run_dry else MOST_UNFLUSHED
+        gap = until_flush = 1
         # A barrier goes before its dispatch, so that it also follows a draw that read the arrays.
         is_alone, must_wait = not self.is_at_work and self._program is not None, True
         self._is_fenced, self.is_at_work = False, True
@@ -197,7 +196,10 @@ class CommandQueue:
                     dispatch(max_groups, -(-groups // max_groups), 1)
                 if not (until_flush := until_flush - 1) and len(waiting) > 1:
                     gap = until_flush = min(2 * gap, MOST_UNFLUSHED)
-                    gl.flush()
+                    if self._fence.is_ahead():
+                        gap = until_flush = _DISPATCHES_A_LOOK
+                    else:
+                        gl.flush()
 
     def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
         """In a turn: programs for the context that has been entered."""
@@ -234,6 +236,13 @@ class CommandQueue:
             return self.finish()
         self._fence.wait()
         self._note_idle()
+
+    def is_settled(self) -> bool:
+        """Whether the host has seen every command through, and has nothing to hear."""
+        with self.lock:
+            if self.waiting or self.is_at_work or self._fence.is_pending or self.in_turn:
+                return False
+            return not (self.shared or self._lost or self.failure) and self.context.is_current()
 
     def is_running(self) -> bool:
         """In a turn that does nothing else: whether the device is known to have commands left."""

@@ -48,6 +48,8 @@ class Context(Protocol):
 
     def address_of(self, name: str) -> int: ...
 
+    def is_current(self) -> bool: ...
+
     def enter(self) -> object:
         """Make this thread's OpenGL calls reach the context's objects, and return a token of the context they go to.
 

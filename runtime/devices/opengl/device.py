@@ -33,8 +33,8 @@ REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access", "G
 QUEUED_BYTES = 1 << 14
 # Up to this size, a buffer takes writes directly, which saves a copy on the GPU.
 DYNAMIC_BYTES = 1 << 12
-# How often the optimiser, while it has the time of a wait, looks whether the wait is over.
-_SLICE_SECONDS = 300e-6
+# How much of a wait the optimiser may have, and how often it looks whether the wait is over.
+_LENT_SHARE, _SLICE_SECONDS = 0.8, 500e-6
 # What moderngl's `read`, `write` and `clear` need of a buffer.
 HOST_ACCESS = calls.DYNAMIC_STORAGE | calls.MAP_READ | calls.MAP_WRITE
 
@@ -216,21 +216,23 @@ class GLDevice(Device):
                 pace.resume()  # the pause was not the program's
 
     def _await(self, work: Callable[..., None], *arguments: Any) -> None:
-        """Take a turn that waits for the device. If the last was long, the optimiser has the first half of this one."""
+        """Take a turn that waits for the device. If the last was long, the optimiser has most of this one."""
         queue, start = self._queue, perf_counter()
         if not (queue.waiting or queue.is_at_work):
             return queue.turn(work, *arguments)
+        queue.pace.awaiting(start)
         if (optimiser := queue.optimiser) and optimiser.is_busy and not queue.in_turn:
-            if queue.waiting:
-                queue.submit(())
-            optimiser.work()
-            until = start + self._waited / 2
-            while optimiser.is_busy and perf_counter() + _SLICE_SECONDS < until and queue.turn(queue.is_running):
-                if not optimiser.work(_SLICE_SECONDS):
-                    break
+            self._lend_time(optimiser, start + self._waited * _LENT_SHARE)
         queue.turn(work, *arguments)
         self._waited_until = perf_counter()
         self._waited = self._waited_until - start
+
+    def _lend_time(self, optimiser: Optimiser, until: float) -> None:
+        queue = self._queue
+        while perf_counter() + _SLICE_SECONDS < until and optimiser.is_busy and queue.turn(queue.is_running):
+            if not optimiser.work(_SLICE_SECONDS):
+                break
+        optimiser.work()
 
     def timed(self, work: Callable[[], None]) -> Callable[[], float]:
         if self.capabilities.software or "GL_ARB_query_buffer_object" not in self.context.gl.extensions:
@@ -241,7 +243,8 @@ class GLDevice(Device):
             self._copies = None  # the times go to a buffer
 
     def wait(self) -> None:
-        self._await(self._wait)
+        if not self._queue.is_settled() or self._garbage.dropped:
+            self._await(self._wait)
         self._queue.pace.latest = 0.0  # the GPU is idle, so a long launch should not wait
 
     def moderngl_context(self) -> moderngl.Context:

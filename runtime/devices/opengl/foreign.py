@@ -42,15 +42,18 @@ class ForeignContext:
     def address_of(self, name: str) -> int:
         return int(self._loader.load_opengl_function(name) or 0)
 
+    def is_current(self) -> bool:
+        return self._current_handle() == self._handle
+
     def enter(self) -> object:
         self._check_alive()
         if os.getpid() != self._process:
             raise DeviceError(FORKED)
-        if self._current_handle() != self._handle:
+        if not self.is_current():
             vacant = own_context_is_current() or not native.in_use()
             if self._standalone and vacant and threading.current_thread() is self._thread:
                 self._bind()
-            if self._current_handle() != self._handle:
+            if not self.is_current():
                 raise self._not_current()
         return self
 

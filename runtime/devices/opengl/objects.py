@@ -26,15 +26,15 @@ class Garbage:
         # The bytes in buffers that have not been deleted.
         self.held = 0
         self._watched: dict[ref[object], tuple[Callable[[int], None], int, int]] = {}
-        self._dropped: deque[ref[object]] = deque()
+        self.dropped: deque[ref[object]] = deque()
 
     def watch(self, owner: object, delete: Callable[[int], None], name: int, size: int = 0) -> None:
-        self._watched[ref(owner, self._dropped.append)] = delete, name, size
+        self._watched[ref(owner, self.dropped.append)] = delete, name, size
         self.held += size
 
     def collect(self) -> None:
-        while self._dropped:
-            delete, name, size = self._watched.pop(self._dropped.popleft())
+        while self.dropped:
+            delete, name, size = self._watched.pop(self.dropped.popleft())
             self.held -= size
             delete(name)
 
@@ -55,7 +55,8 @@ class Fence:
         gl.delete_fence(old)
 
     def is_ahead(self) -> bool:
-        return self.is_pending and not self._gl.has_passed(self._sync)
+        self.is_pending = self.is_pending and not self._gl.has_passed(self._sync)
+        return self.is_pending
 
     def wait(self) -> None:
         if self.is_pending:

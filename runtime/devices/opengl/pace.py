@@ -5,12 +5,13 @@ pause goes at once unless it is brief, and the rest go in batches. A burst whose
 `Sweeper`, or to the next call, is expected to end there again.
 """
 
-from collections import deque
 from time import perf_counter
 
-FIRST_BATCH, BATCH = 16, 64
+# A batch is this many times as long as its burst has been, within these bounds.
+GROWTH, FIRST_BATCH, LONGEST_BATCH = 4, 16, 128
 # A command that comes this long after another starts a new burst. None waits once the last batch is this old.
 PAUSE_SECONDS, PATIENCE_SECONDS = 100e-6, 1e-3
+_MOST_LENGTHS = 4
 
 
 class Pace:
@@ -20,17 +21,21 @@ class Pace:
         # When the last command came.
         self.latest = 0.0
         self._issued = 0
-        self._burst_lengths: deque[int] = deque(maxlen=4)
+        # How long the bursts have been that were left waiting.
+        self._lengths: list[int] = []
 
     def issuing(self, count: int) -> None:
         """These commands have been waiting."""
-        if self._issued in self._burst_lengths:  # this one has gone on
-            self._burst_lengths.remove(self._issued)
         self._issued += count
+        if self._lengths:  # those that this burst has gone past would cut it each time
+            self._lengths = [length for length in self._lengths if length >= self._issued]
         if perf_counter() > self.latest + PAUSE_SECONDS:
-            if self._issued not in self._burst_lengths:
-                self._burst_lengths.append(self._issued)
-            self._issued = 0
+            self._lengths, self._issued = [*self._lengths[1 - _MOST_LENGTHS :], self._issued], 0
+
+    def awaiting(self, now: float) -> None:
+        """The program wants the results. If that is at once, the burst's end could have been left until now."""
+        if self._issued in self._lengths and now < self.latest + PAUSE_SECONDS:
+            self._lengths.remove(self._issued)
 
     def excuse_pause(self) -> None:
         """The time since the last command has not been the program's."""
@@ -47,8 +52,8 @@ class Pace:
         """Control goes back to the program."""
         self.latest = now = perf_counter()
         self.due, issued = now + PATIENCE_SECONDS, self._issued
-        room = FIRST_BATCH if issued < FIRST_BATCH else BATCH
-        for length in self._burst_lengths:
+        room = FIRST_BATCH if issued < FIRST_BATCH else min(GROWTH * issued, LONGEST_BATCH)
+        for length in self._lengths:
             if issued < length < issued + room:
                 room = length - issued
         self.room = room

@@ -6,6 +6,7 @@ slower. So the host touches only the buffers here, and the GPU copies between th
 
 from collections.abc import Callable, Sequence
 from ctypes import c_char, memmove
+from mmap import PAGESIZE
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -88,6 +89,7 @@ class Staging:
                 half.fence.renew()
 
         request(0)
+        _touch_pages(out, self._halves[0].fence.is_ahead)
         for number, (half, start, count) in enumerate(chunks):
             request(number + 1)
             half.fence.wait()
@@ -104,6 +106,15 @@ class Staging:
         if address := self._gl.map_buffer(name, 0, size, access):
             return name, address
         raise DeviceError("the device is out of memory: there is no room for a staging buffer")
+
+
+def _touch_pages(out: NDArray[Any], has_time: Callable[[], bool]) -> None:
+    """The system takes longer to find memory for a new array than filling it takes, and can do so during the wait."""
+    data = out.reshape(-1).view("u1")
+    for start in range(0, data.size, SMALL):
+        if not has_time():
+            return
+        data[start : start + SMALL : PAGESIZE] = 0
 
 
 def _receive(coming: Sequence[tuple[memoryview, memoryview]], finish: Callable[[], None]) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from threading import Event, Thread
 from time import perf_counter, sleep
 
@@ -29,7 +30,8 @@ class Sweeper:
                 if sys.platform != "win32":
                     lock = self._queue.lock
                     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-                self._thread.start()
+                with suppress(RuntimeError):  # the interpreter is finishing
+                    self._thread.start()
             self.is_awake = True
             self._wanted.set()
 
