@@ -32,6 +32,7 @@ from glisk.transpiler.lower.roll import roll_tensors
 from glisk.transpiler.lower.rounding import pin_rounding
 from glisk.transpiler.lower.sampling import choose_filtering
 from glisk.transpiler.lower.slices import slice_serial_task
+from glisk.transpiler.lower.tables import choose_tables
 from glisk.transpiler.lower.windows import split_large_arrays
 from glisk.transpiler.lower.wrapping import wrap_integers
 from glisk.transpiler.lower.zeros import hide_zeros
@@ -154,6 +155,7 @@ LOWERING = (
     Pass("contract",   Stage.LEGAL,    each(ir.Task, contract_products)),
     Pass("rounding",   Stage.LEGAL,    each(ir.Task, pin_rounding)),
     Pass("bindings",   Stage.LEGAL,    each(ir.Task, assign_buffers)),
+    Pass("tables",     Stage.LEGAL,    each(BoundTask, choose_tables), optional=True),
     Pass("lockstep",   Stage.LEGAL,    each(BoundTask, run_in_lockstep)),
     Pass("addresses",  Stage.LAID_OUT, each(BoundTask, lay_out)),
     Pass("wrapping",   Stage.LAID_OUT, each(BoundTask, wrap_integers)),

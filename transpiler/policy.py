@@ -63,6 +63,11 @@ class Policy:
     # shape: for a few long iterations, which then spread over more of the device.
     small_group_size: int = 32
 
+    # tables: what the constant cache holds; and the threads, and scalars a trip, that make up for binding them.
+    table_bytes: int = 4096
+    fewest_table_threads: int = 16384
+    fewest_table_scalars: int = 8
+
     # join, chain, stencil: the nodes of one shader, which bounds the time that it takes to compile.
     longest_woven: int = 2500
     # Few enough that loops of any length are made of the same shaders.

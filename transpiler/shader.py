@@ -64,6 +64,8 @@ class Shader:
     samplers: tuple[Sampler, ...] = ()
     # The written buffers that hold a texture.
     written_textures: tuple[int, ...] = ()
+    # Only in OpenGL's GLSL: the buffer of the uniform block at each binding.
+    tables: tuple[int, ...] = ()
 
     @property
     def loops(self) -> int:
@@ -73,5 +75,5 @@ class Shader:
     @property
     def is_special(self) -> bool:
         """Whether a dispatch takes more than bindings and uniforms."""
-        has_textures = bool(self.samplers or self.written_textures)
-        return has_textures or self.scalars_in_buffer or self.progress_buffer is not None
+        binds_more = bool(self.samplers or self.written_textures or self.tables)
+        return binds_more or self.scalars_in_buffer or self.progress_buffer is not None

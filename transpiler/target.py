@@ -74,6 +74,8 @@ class Capabilities:
     loop_limit: int = 0
     # The longest side of a texture that the device will filter, for one, two and three axes.
     max_texture: tuple[int, ...] = (0, 0, 0)
+    # How many arrays a shader can read from constant memory.
+    max_tables: int = 0
 
 
 class Fault(enum.Flag):

@@ -46,12 +46,14 @@ class Contents:
         return Contents(Storage(session.current(), type.bytes(shape), label), type, shape)
 
     def read(self) -> NDArray[Any]:
+        """The result is no view, so that NumPy may compute in it instead of in a second array."""
         if self._is_as_in_numpy:
-            return self._read_all().reshape(self.full_shape)
+            self.storage.read_into(0, (out := np.empty(self.full_shape, self.dtype)).reshape(-1))
+            return out
         if self.type.planar and self.component is None and not self.type.order and self.dtype.itemsize == 4:
-            out = np.empty((math.prod(self.shape), self._element_size), self.dtype)
-            if self.storage.read_planes(self.component_stride, out):
-                return out.reshape(self.full_shape)
+            out = np.empty(self.full_shape, self.dtype)
+            if self.storage.read_planes(self.component_stride, out.reshape(-1, self._element_size)):
+                return out
         window = self.window(self._read_all())
         if self.type.planar and len(self.element_shape) == 1 and self.element_shape[0] <= _FEW_PLANES:
             return np.stack(list(np.moveaxis(window, -1, 0)), axis=-1, out=np.empty(window.shape, self.dtype))

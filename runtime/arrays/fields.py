@@ -226,7 +226,8 @@ class MatrixField(NumericField):
     def to_numpy(self, keep_dims: bool = False, dtype: Any = None) -> NDArray[Any]:  # type: ignore[override]
         """A copy, shaped as the field followed by (n, m). Without `keep_dims`, an `m` of 1 is left out."""
         element = (self.n, self.m) if keep_dims or self.m > 1 else (self.n,)
-        return super().to_numpy(dtype).reshape(self.shape + element)
+        data = super().to_numpy(dtype)
+        return data if data.shape == self.shape + element else data.reshape(self.shape + element)
 
     def get_scalar_field(self, *indices: int) -> ScalarField:
         """One component of every element, as a field that shares this one's memory."""

@@ -143,19 +143,21 @@ class Storage:
 
     def read(self, offset: int, count: int, dtype: np.dtype[Any], checks: bool = True) -> NDArray[Any]:
         """`count` scalars from byte `offset`. With `checks`, it raises what any kernel before it has raised."""
+        self.read_into(offset, out := np.empty(count, dtype), checks)
+        return out
+
+    def read_into(self, offset: int, out: NDArray[Any], checks: bool = True) -> None:
         span, logs = self.placed, self.session.logs
-        if span is None or count == 0:
+        if span is None or not out.size:
             if checks:
                 logs.check()
-            return self._read_on_host(offset, count, dtype)
-        out = np.empty(count, dtype)
-        if logs.unread and checks:
+            self._read_on_host(offset, out)
+        elif logs.unread and checks:
             logs.read_along(lambda riders: stream.submit(stream.Read(self, offset, out, riders)))
         elif stream.consumers:
             stream.submit(stream.Read(self, offset, out))
         else:  # to a loop over elements, a command that nobody sees would add a fifth
             self.session.device.read(span.buffer, span.offset + offset, out)
-        return out
 
     def read_planes(self, stride: int, out: NDArray[Any]) -> bool:
         """As `Device.read_planes`, unless a consumer must see the read."""
@@ -164,12 +166,10 @@ class Storage:
             self.session.logs.check()
         return is_read
 
-    def _read_on_host(self, offset: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    def _read_on_host(self, offset: int, out: NDArray[Any]) -> None:
         self.check_alive()
-        initial = self.initial
-        out = np.zeros(count, dtype) if initial is None else np.frombuffer(initial, dtype, count, offset).copy()
+        out[:] = 0 if self.initial is None else np.frombuffer(self.initial, out.dtype, out.size, offset)
         stream.announce(stream.Read(self, offset, out))
-        return out
 
     def read_few(self, offset: int, size: int) -> bytes | bytearray:
         """`read`, for one element of perhaps many."""

@@ -79,7 +79,8 @@ class Compiler:
             raise ExportError(
                 f"a native export is for this device, and {device.name} does not run {self.language.name}"
             )
-        target = device.target.having(max_texture=general.capabilities.max_texture)  # no host has samplers
+        # No host binds samplers or tables.
+        target = device.target.having(max_texture=general.capabilities.max_texture, max_tables=0)
         if device.capabilities.software:  # the export is for a GPU that has this driver's features
             return replace(target.as_gpu().having(loop_limit=0), language=self.language, faults=general.faults)
         return replace(target, language=self.language)

@@ -57,7 +57,8 @@ def test_textures():
 
 
 def test_every_pass_has_a_shape():
-    assert set(KERNEL_PASSES) <= NEED_SUBGROUPS.union(*SHAPES.values())
+    """But for `tables`, which changes only declarations."""
+    assert set(KERNEL_PASSES) - {"tables"} <= NEED_SUBGROUPS.union(*SHAPES.values())
 
 
 def test_most_everyday_python_runs():

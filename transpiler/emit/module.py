@@ -41,6 +41,8 @@ class _Buffer(NamedTuple):
     coherent: bool
     # GLSL's name for the block around it.
     block: str
+    # As `Declared.table_slots`.
+    table_slots: int
 
 
 def _writes_twice(body: ir.Block) -> bool:
@@ -86,6 +88,7 @@ class Module:
         sampled = [(k, x) for k, each in enumerate(bindings) for x in each.arrays if storages[x].sampled]
         self._samplers = {array: namer.fresh(f"{array.name}_sampler", outermost=True) for _, array in sampled}
         statements = printer.body(body)
+        tables = tuple(slot for slot, buffer in enumerate(buffers) if buffer.table_slots)
 
         types = [_transported(param.type.scalar) for param in self.uniforms]
         uniforms = tuple(Uniform(each, type.name) for each, type in zip(self.uniforms.values(), types, strict=True))
@@ -99,6 +102,7 @@ class Module:
             "contracts": dialect.fast_math and not cancelling,
             "language": dialect.language.name,
             "buffers": buffers,
+            "tables": tables,
             "uniforms": list(zip(map(dialect.type, types), self.uniforms.values(), strict=True)),
             "scalars_in_buffer": in_buffer,
             "samplers": [(len(array.extents), self._samplers[array]) for _, array in sampled],
@@ -122,6 +126,7 @@ class Module:
             extensions=extensions,
             scalars_in_buffer=in_buffer,
             shared_bytes=shared,
+            tables=tables,
             written=frozenset(slot for slot, binding in enumerate(bindings) if binding.written),
             samplers=tuple(
                 Sampler(slot, x.element.scalar.name, x.element.size, x.texture.shape)
@@ -144,7 +149,10 @@ class Module:
         # Writing part of a word reads the rest.
         read = any(each.storage.read or each.scalar.bits < 32 for each in members)
         block = self.dialect.block_name(name, self._namer)
-        return _Buffer(name, type, read, binding.written, not self._exchanged.isdisjoint(binding.arrays), block)
+        is_coherent, storage = not self._exchanged.isdisjoint(binding.arrays), members[0].storage
+        if storage.table_slots and storage.lanes < 4:
+            self.dialect.extensions.add("GL_NV_uniform_buffer_std430_layout")
+        return _Buffer(name, type, read, binding.written, is_coherent, block, storage.table_slots)
 
     def _outside(self, node: ir.Node) -> Expr:
         if isinstance(node, ir.Barrier):

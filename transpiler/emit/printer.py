@@ -297,7 +297,7 @@ class Printer:
 
     def _address(self, node: ir.Access) -> Expr:
         address = self._expr(node.place.operands[0])
-        if node not in self._exposed:
+        if node not in self._exposed or self.memories[node.place.root].storage.table_slots:
             return address
         zero = self.dialect.opaque_zero()
         return zero if address.text == "0" else infix(address, "+", zero)

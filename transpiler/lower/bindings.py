@@ -29,6 +29,8 @@ class Declared:
     offset: ir.Param | None = None
     # Whether the device filters it.
     sampled: bool = False
+    # Its declared length, if it is read from constant memory.
+    table_slots: int = 0
 
     @property
     def written(self) -> bool:

@@ -79,7 +79,7 @@ class Woven(NamedTuple):
 
 def weave(step: Step, options: Options, target: Target) -> Woven:
     """Raises `CompilationError` if the result would be more than one plain dispatch."""
-    options = replace(options, disabled_passes=options.disabled_passes | _REORDERING)
+    options = replace(options, disabled_passes=options.disabled_passes | _REORDERING | {"tables"})
     compilation = Compilation(options, target, Assumptions(()))
     weaver, sources = Weaver(step, compilation), [part.piece.task for part in step.parts if part.piece.task]
     step.weave(weaver)

@@ -28,9 +28,9 @@ from glisk.transpiler.target import Capabilities
 
 T = TypeVar("T")
 
-# The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as one of them. So that waits
+# The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as two of them. So that waits
 # until the GPU is done with the last batch. Then it gets twice as many each time, up to this many.
-MOST_UNFLUSHED, _DISPATCHES_A_LOOK = 16, 3
+FEWEST_FLUSHED, MOST_UNFLUSHED = 4, 24
 
 LOST = (
     "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
@@ -136,7 +136,7 @@ class CommandQueue:
         waiting, bound, users, max_groups = self._issuing, self._bound, self._users, self._max_groups
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
-        gap = until_flush = 1
+        gap = until_flush = FEWEST_FLUSHED
         # A barrier goes before its dispatch, so that it also follows a draw that read the arrays.
         is_alone, must_wait = not self.is_at_work and self._program is not None, True
         self._is_fenced, self.is_at_work = False, True
@@ -150,6 +150,8 @@ class CommandQueue:
             if groups > 0:
                 if program.is_special:
                     self._prepare_textures(program.shader, spans)
+                    if program.shader.tables:
+                        self._bind_tables([spans[each] for each in program.shader.tables])
                     if program.shader.progress_buffer is not None:
                         sequel = transfer(self._resume, (program, spans, scalars, groups))
                     if program.scalar_buffer:
@@ -162,7 +164,7 @@ class CommandQueue:
                     gl.use_program(program.glo)
                 slot = program.first_slot
                 if users:
-                    users.save(range(slot, slot + len(spans)))
+                    users.save(calls.SHADER_STORAGE_BUFFER, range(slot, slot + len(spans)))
                 for span in spans:
                     if span is not bound[slot]():
                         bound[slot] = ref(span)
@@ -194,10 +196,10 @@ class CommandQueue:
                     dispatch(groups, 1, 1)
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
-                if not (until_flush := until_flush - 1) and len(waiting) > 1:
+                if not (until_flush := until_flush - 1) and len(waiting) >= FEWEST_FLUSHED:
                     gap = until_flush = min(2 * gap, MOST_UNFLUSHED)
                     if self._fence.is_ahead():
-                        gap = until_flush = _DISPATCHES_A_LOOK
+                        gap = until_flush = FEWEST_FLUSHED
                     else:
                         gl.flush()
 
@@ -297,6 +299,13 @@ class CommandQueue:
             samplers.bind(self._gl, shader.samplers, spans, self._users)
         for slot in shader.written_textures:
             spans[slot].buffer.outdate()
+
+    def _bind_tables(self, tables: Sequence[Any]) -> None:
+        if self._users:
+            self._users.save(calls.UNIFORM_BUFFER, range(len(tables)))
+        for slot, span in enumerate(tables):
+            self._gl.bind_buffer_range(calls.UNIFORM_BUFFER, slot, span.buffer.glo, span.offset, span.size)
+        self._gl.memory_barrier(calls.UNIFORM_BARRIER)
 
     def _resume(self, dispatch: Command) -> None:
         """After a slice of a long task: if there is more to do, put its dispatch next in the queue, once."""

@@ -31,8 +31,6 @@ REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access", "G
 
 # Up to this size, a write waits in the queue with a copy of its bytes.
 QUEUED_BYTES = 1 << 14
-# Up to this size, a buffer takes writes directly, which saves a copy on the GPU.
-DYNAMIC_BYTES = 1 << 12
 # How much of a wait the optimiser may have, and how often it looks whether the wait is over.
 _LENT_SHARE, _SLICE_SECONDS = 0.8, 500e-6
 # What moderngl's `read`, `write` and `clear` need of a buffer.
@@ -314,9 +312,7 @@ class GLDevice(Device):
             name = None if flags else self._import(size)
         except MemoryError:
             raise DeviceError(failure) from None
-        is_dynamic = size <= DYNAMIC_BYTES
-        name = name or gl.new_buffer(size, flags | calls.DYNAMIC_STORAGE * is_dynamic)
-        buffer = GLBuffer(gl, self._garbage, name, size, is_dynamic)
+        buffer = GLBuffer(gl, self._garbage, name or gl.new_buffer(size, flags), size)
         if not queue.take_errors():
             queue.submit(self._filling(Span(buffer, 0, size), 0))  # drivers may find the memory only now
             if not queue.take_errors():
@@ -351,10 +347,7 @@ class GLDevice(Device):
 
     def _write(self, buffer: GLBuffer, offset: int, data: bytes | memoryview) -> None:
         buffer.current = ()
-        if buffer.write:
-            buffer.write(data, offset)
-        else:
-            self._staging.write(buffer.glo, offset, data)
+        self._staging.write(buffer.glo, offset, data)
 
     def _read_all(self, downloads: Sequence[staging.Download]) -> None:
         self._staging.read_all(downloads, self._queue.finish)

@@ -13,7 +13,7 @@ from glisk.transpiler.target import GLSL, Capabilities, Fault, Target
 
 MAX_STORAGE_BLOCKS, MAX_STORAGE_BLOCK_SIZE = 0x90DB, 0x90DE
 MAX_GROUP_COUNT, MAX_GROUP_SIZE, MAX_GROUP_INVOCATIONS, MAX_SHARED_MEMORY = 0x91BE, 0x91BF, 0x90EB, 0x8262
-MAX_TEXTURE_SIZE, MAX_3D_TEXTURE_SIZE = 0x0D33, 0x8073
+MAX_TEXTURE_SIZE, MAX_3D_TEXTURE_SIZE, MAX_UNIFORM_BLOCKS = 0x0D33, 0x8073, 0x91BB
 SUBGROUP_SIZE, SUBGROUP_FEATURES = 0x9532, 0x9534
 BASIC_VOTE_ARITHMETIC_BALLOT_SHUFFLE = 0x3F
 WARP_SIZE, WARPS_PER_SM, SM_COUNT = 0x9339, 0x933A, 0x933B
@@ -60,6 +60,7 @@ def _query_capabilities(gl: Calls, renderer: str, extensions: set[str]) -> Capab
         subgroup_size=gl.integer(SUBGROUP_SIZE) if subgroups else 0,
         resident_threads=resident_threads,
         software=software,
+        max_tables=gl.integer(MAX_UNIFORM_BLOCKS) if "GL_NV_uniform_buffer_std430_layout" in extensions else 0,
         max_texture=(side, side, gl.integer(MAX_3D_TEXTURE_SIZE)),
     )
 

@@ -74,16 +74,13 @@ class GLBuffer(Buffer):
     # Whether CUDA may change it at any time.
     is_adopted = False
 
-    def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int, is_dynamic: bool = False) -> None:
+    def __init__(self, gl: Calls, garbage: Garbage, glo: int, size: int) -> None:
         self._gl, self.garbage, self.glo, self.size = gl, garbage, glo, size
         # By offset, the driver's textures that have been made from it.
         self.copies: dict[int, Any] = {}
         garbage.watch(self, gl.delete_buffer, glo, size)
-        wrapper = gl.wrap(glo, size)
         # Takes a slot, an offset and a size.
-        self.bind: Callable[[int, int, int], None] = wrapper.bind_to_storage_buffer
-        # Takes bytes and an offset.
-        self.write: Callable[[bytes | memoryview, int], None] | None = wrapper.write if is_dynamic else None
+        self.bind: Callable[[int, int, int], None] = gl.wrap(glo, size).bind_to_storage_buffer
 
     def outdate(self) -> None:
         self.current = ()

@@ -8,7 +8,7 @@ pause goes at once unless it is brief, and the rest go in batches. A burst whose
 from time import perf_counter
 
 # A batch is this many times as long as its burst has been, within these bounds.
-GROWTH, FIRST_BATCH, LONGEST_BATCH = 4, 16, 128
+GROWTH, FIRST_BATCH, LONGEST_BATCH = 4, 16, 64
 # A command that comes this long after another starts a new burst. None waits once the last batch is this old.
 PAUSE_SECONDS, PATIENCE_SECONDS = 100e-6, 1e-3
 _MOST_LENGTHS = 4

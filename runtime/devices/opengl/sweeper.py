@@ -10,8 +10,9 @@ from time import perf_counter, sleep
 from glisk.runtime.devices.opengl.commands import CommandQueue
 from glisk.runtime.devices.opengl.context import GLContext
 
-# It looks this often, and takes commands that are half as old. After so many looks at an empty queue, it sleeps.
+# It looks this often, and takes commands that are half as old. After so many looks for nothing, it sleeps.
 _INTERVAL_SECONDS, _IDLE_LOOKS = 4e-3, 250
+_BRIEF_DISPATCHES = 8
 
 
 class Sweeper:
@@ -45,14 +46,21 @@ class Sweeper:
         GLContext.only_lend_to_this_thread()
         while not self._is_stopped:
             sleep(_INTERVAL_SECONDS)
-            idle_looks = 0 if queue.waiting else idle_looks + 1
-            if queue.waiting and perf_counter() > queue.pace.latest + _INTERVAL_SECONDS / 2:
+            has_work = self._has_work()
+            idle_looks = 0 if has_work else idle_looks + 1
+            if has_work and perf_counter() > queue.pace.latest + _INTERVAL_SECONDS / 2:
                 self._sweep()
             elif idle_looks >= _IDLE_LOOKS:
                 self._wanted.clear()
                 self.is_awake = False
-                if not queue.waiting:
+                if not self._has_work():
                     self._wanted.wait()
+                idle_looks = 0
+
+    def _has_work(self) -> bool:
+        """Whether the GPU would take noticeably long over what is waiting."""
+        dispatches = [(program, groups) for program, _, _, groups in self._queue.waiting[:] if program is not None]
+        return sum(groups / (program.brief_groups or 1e-9) for program, groups in dispatches) > _BRIEF_DISPATCHES
 
     def _sweep(self) -> None:
         queue = self._queue

@@ -46,7 +46,11 @@ def guard_kind(tape: Tape, step: Step, value: PythonValue) -> None:
         step = _entries(tape, step, value)
         data = value.entries if isinstance(value, Matrix) else value
         shape, dtype = tape.constant(data.shape, ("shape", data.shape)), tape.constant(data.dtype)
-        tape.guard("{0}.shape == {1} and ({0}.dtype is {2} or {0}.dtype == {2})", step, shape, dtype)
+        form = "{0}.shape == {1} and ({0}.dtype is {2} or {0}.dtype == {2})"
+        if data is not value and data.base is None:  # A matrix's own array keeps its shape and type.
+            tape.guard("{0} is {3} or " + form, step, shape, dtype, tape.constant(data))
+        else:
+            tape.guard(form, step, shape, dtype)
 
 
 def guard_value(tape: Tape, step: Step, value: PythonValue) -> None:
