@@ -186,7 +186,7 @@ def sparse_grid(ti):
     @ti.kernel
     def scatter():
         for k in range(20_000):
-            x[256 + int(200 * ti.cos(k)), 256 + int(200 * ti.sin(k * 1.01))] += 1
+            x[256 + int(200 * ti.cos(k * 1.0)), 256 + int(200 * ti.sin(k * 1.01))] += 1
 
     return lambda: (block.deactivate_all(), scatter(), step())
 

@@ -39,6 +39,7 @@ class Contents:
         self.wide = np.float64 if self.dtype.kind == "f" else self.dtype if self.dtype.itemsize == 8 else np.int64
         self._axes = list(zip(type.starts, shape, self.strides, strict=True))
         self._is_as_in_numpy = not (type.planar or type.order or component is not None)
+        self._is_in_planes_of_words = type.planar and not type.order and component is None and self.dtype.itemsize == 4
         self.start = (component or 0) * self.component_stride
 
     @staticmethod
@@ -50,10 +51,10 @@ class Contents:
         if self._is_as_in_numpy:
             self.storage.read_into(0, (out := np.empty(self.full_shape, self.dtype)).reshape(-1))
             return out
-        if self.type.planar and self.component is None and not self.type.order and self.dtype.itemsize == 4:
+        if self._is_in_planes_of_words and self.storage.moves_planes():
             out = np.empty(self.full_shape, self.dtype)
-            if self.storage.read_planes(self.component_stride, out.reshape(-1, self._element_size)):
-                return out
+            self.storage.read_planes(self.component_stride, out.reshape(-1, self._element_size))
+            return out
         window = self.window(self._read_all())
         if self.type.planar and len(self.element_shape) == 1 and self.element_shape[0] <= _FEW_PLANES:
             return np.stack(list(np.moveaxis(window, -1, 0)), axis=-1, out=np.empty(window.shape, self.dtype))
@@ -62,6 +63,9 @@ class Contents:
     def write(self, data: NDArray[Any]) -> None:
         if self.component is not None and stream.differentiator is not None:
             stream.submit(stream.Write(self.storage, 0, self.laid_out(data), self))
+        elif self._is_in_planes_of_words and data.shape == self.full_shape and self.storage.moves_planes():
+            rows = np.ascontiguousarray(data, self.dtype).reshape(-1, self._element_size)
+            self.storage.write_planes(self.component_stride, rows)
         else:
             self.storage.write(0, self.laid_out(data))
 

@@ -188,7 +188,7 @@ class NumericArray(Holdable):
         if data.shape == shape:
             return data
         if data.size == 1:
-            return np.full(shape, data.ravel()[0])
+            return data.repeat(self._element.size).reshape(shape)
         if _as_column(data.shape) != _as_column(shape):
             raise ShapeError(f"an element of {self._title} has shape {shape}, not {data.shape}")
         return data.reshape(shape)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import ref
@@ -159,12 +161,15 @@ class Storage:
         else:  # to a loop over elements, a command that nobody sees would add a fifth
             self.session.device.read(span.buffer, span.offset + offset, out)
 
-    def read_planes(self, stride: int, out: NDArray[Any]) -> bool:
-        """As `Device.read_planes`, unless a consumer must see the read."""
-        is_read = self.placed is not None and not stream.consumers and self.device.read_planes(self.placed, stride, out)
-        if is_read:
-            self.session.logs.check()
-        return is_read
+    def moves_planes(self) -> bool:
+        """As `Device.moves_planes`, unless a consumer must see the bytes as they lie."""
+        return self.placed is not None and not stream.consumers and self.device.moves_planes(self.placed)
+
+    def read_planes(self, stride: int, out: NDArray[Any]) -> None:
+        self.session.logs.read_along(partial(self.device.read_planes, self.span, stride, out))
+
+    def write_planes(self, stride: int, data: NDArray[Any]) -> None:
+        self.device.write_planes(self.span, stride, data)
 
     def _read_on_host(self, offset: int, out: NDArray[Any]) -> None:
         self.check_alive()
@@ -203,9 +208,9 @@ class Storage:
     def repeat(self, offset: int, pattern: NDArray[Any], count: int) -> None:
         """Write `pattern` `count` times over from byte `offset`, sending little of it from the host."""
         size = count * pattern.nbytes
-        words = np.frombuffer(pattern.tobytes() * 4, np.uint32)
-        if size and offset % 4 == size % 4 == 0 and (words == words[0]).all():
-            stream.submit(stream.Fill(self, offset, size, int(words[0])))
+        words = pattern.tobytes() * 4
+        if size and offset % 4 == size % 4 == 0 and words == words[:4] * pattern.nbytes:
+            stream.submit(stream.Fill(self, offset, size, int.from_bytes(words[:4], sys.byteorder)))
             return
         self.write(offset, np.tile(pattern.ravel(), min(count, _FIRST_COPIES)))
         done = _FIRST_COPIES * pattern.nbytes

@@ -135,9 +135,16 @@ class Device(ABC):
         self.read(buffer, offset, out := np.empty(size, np.uint8))
         return out.tobytes()
 
-    def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
-        """Fill each column of `out` from a plane of 32-bit words, `stride` apart. False if the host had better."""
+    def moves_planes(self, span: Span) -> bool:
+        """Whether the next two are quicker for this array than if the host rearranged it."""
         return False
+
+    def read_planes(self, span: Span, stride: int, out: NDArray[Any], riders: Sequence[Download]) -> None:
+        """Fill each column of `out` from a plane of 32-bit words, `stride` apart."""
+        raise NotImplementedError
+
+    def write_planes(self, span: Span, stride: int, data: NDArray[Any]) -> None:
+        raise NotImplementedError
 
     def read_all(self, downloads: Sequence[Download]) -> None:
         """Several reads, for the price of one wait."""

@@ -343,8 +343,10 @@ def test_a_display_gives_a_hidden_window_unless_headless_and_contexts_can_altern
 
 
 @pytest.mark.parametrize("shape, element", [((701, 3001), (3,)), ((300, 333), (2, 3)), ((5, 7), (3,))])
-def test_planes_are_put_side_by_side_on_a_gpu(ti, device, monkeypatch, shape, element):
+def test_planes_are_put_side_by_side_and_apart_on_a_gpu(ti, device, monkeypatch, shape, element):
     monkeypatch.setattr(device, "target", device.target.as_gpu())
     field = (ti.Matrix if len(element) == 2 else ti.Vector).field(*element, ti.i32, shape)
-    field.from_numpy(data := np.random.default_rng(0).integers(-(2**31), 2**31, shape + element, np.int32))
-    assert np.array_equal(field.to_numpy(), data)
+    for seed in range(3):  # the host sees to the first
+        field.from_numpy(data := np.random.default_rng(seed).integers(-(2**31), 2**31, shape + element, np.int32))
+        assert np.array_equal(field.get_scalar_field(1).to_numpy(), data[:, :, 1].reshape(*shape, -1)[..., 0])
+        assert np.array_equal(field.to_numpy(), data)

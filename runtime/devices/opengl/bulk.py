@@ -1,6 +1,6 @@
 """Filling and copying by shader. NVIDIA's own glClearBufferSubData reaches a hundredth of the memory's bandwidth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ SMALLEST = 1 << 16
 _GROUP_SIZE, _WORDS_A_THREAD = 256, 4
 _GROUP_WORDS = _GROUP_SIZE * _WORDS_A_THREAD
 
+_IN_PLANES = "(argument + i) % planes * stride + (argument + i) / planes"
 _SOURCE = """#version 430
 layout(local_size_x = {group_size}) in;
 layout(std430, binding = 0) writeonly buffer Target {{ uint target[]; }};
@@ -32,7 +33,7 @@ void main() {{
     }}
     for (uint k = 0u; k < {each}u; k++) {{
         uint i = first + k * {group_size}u;
-        if (i < count) target[start + i] = words[k];
+        if (i < count) target[{place}] = words[k];
     }}
 }}
 """
@@ -44,22 +45,23 @@ class Bulk:
     def __init__(self, device: Device) -> None:
         self._device = device
         # A fill that has the same sites each time can be part of a sequence.
-        self._sites: WeakKeyDictionary[Span, dict[int, Site]] = WeakKeyDictionary()
+        self._sites: WeakKeyDictionary[Span, list[tuple[Site, int, int]]] = WeakKeyDictionary()
         limits = device.capabilities
         self._piece = min(limits.max_buffer_bytes // 8, limits.max_groups * _GROUP_WORDS) * 4
 
     def is_familiar(self, span: Span) -> bool:
         """Whether it has been asked about before."""
-        found = span in self._sites
-        self._sites.setdefault(span, {})
+        if not (found := span in self._sites):
+            self._sites[span] = []
         return found
 
     def fill(self, span: Span, word: int, is_familiar: bool) -> list[Dispatch]:
-        sites, dispatches = self._sites[span], list[Dispatch]()
-        for number, (target, start, count) in enumerate(self._pieces(span, span.size)):
-            spans = sites.setdefault(number, Site([target], None)) if is_familiar else [target]
-            dispatches.append((self._fill, spans, [count, start, word], -(-count // _GROUP_WORDS)))
-        return dispatches
+        pieces: Sequence[tuple[Sequence[Span], int, int]] = self._sites[span]
+        if not pieces:
+            pieces = [([target], start, count) for target, start, count in self._pieces(span, span.size)]
+            if is_familiar:
+                pieces = self._sites[span] = [(Site(spans, None), start, count) for spans, start, count in pieces]
+        return [(self._fill, spans, [count, start, word], -(-count // _GROUP_WORDS)) for spans, start, count in pieces]
 
     def copy(self, target: Span, source: Span) -> list[Dispatch]:
         pairs = zip(self._pieces(target, source.size), self._pieces(source, source.size), strict=True)
@@ -72,6 +74,11 @@ class Bulk:
         """Words from number `first` on of what the source would be, if its planes were side by side."""
         count = target.size // 4
         return self._interleave, [target, source], [count, 0, first, planes, stride], -(-count // _GROUP_WORDS)
+
+    def separate(self, target: Span, source: Span, planes: int, stride: int, first: int) -> Dispatch:
+        """The other way."""
+        count = source.size // 4
+        return self._separate, [target, source], [count, 0, first, planes, stride], -(-count // _GROUP_WORDS)
 
     def _pieces(self, span: Span, size: int) -> Iterator[tuple[Span, int, int]]:
         """For each piece that one dispatch can take: what to bind, the first word in that, and how many words."""
@@ -89,10 +96,14 @@ class Bulk:
 
     @cached_property
     def _interleave(self) -> Program:
-        word = "source[(argument + i) % planes * stride + (argument + i) / planes]"
-        return self._compile("interleave", word, buffers=2)
+        return self._compile("interleave", f"source[{_IN_PLANES}]", buffers=2)
 
-    def _compile(self, name: str, word: str, buffers: int) -> Program:
-        source = _SOURCE.format(word=word, group_size=_GROUP_SIZE, group_words=_GROUP_WORDS, each=_WORDS_A_THREAD)
+    @cached_property
+    def _separate(self) -> Program:
+        return self._compile("separate", "source[i]", buffers=2, place=_IN_PLANES)
+
+    def _compile(self, name: str, word: str, buffers: int, place: str = "start + i") -> Program:
+        sizes = {"group_size": _GROUP_SIZE, "group_words": _GROUP_WORDS, "each": _WORDS_A_THREAD}
+        source = _SOURCE.format(word=word, place=place, **sizes)
         uniforms = tuple(Uniform(each, "u32") for each in ("count", "start", "argument", "planes", "stride"))
         return self._device.compile([Shader(name, source, _GROUP_SIZE, buffers, uniforms, __file__, 1)])[0]

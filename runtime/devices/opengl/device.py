@@ -13,7 +13,7 @@ import moderngl
 import numpy as np
 from numpy.typing import NDArray
 
-from glisk.runtime.devices.base import Buffer, Device, Download, Optimiser, Program, Span
+from glisk.runtime.devices.base import Buffer, Device, Download, Optimiser, Program, Span, round_up
 from glisk.runtime.devices.opengl import bulk, calls, features, nvidia_memory, staging
 from glisk.runtime.devices.opengl.commands import Command, CommandQueue, transfer
 from glisk.runtime.devices.opengl.context import Context, GLContext
@@ -31,6 +31,8 @@ REQUIRED_EXTENSIONS = ("GL_ARB_buffer_storage", "GL_ARB_direct_state_access", "G
 
 # Up to this size, a write waits in the queue with a copy of its bytes.
 QUEUED_BYTES = 1 << 14
+# From this size, an array takes the host as long to rearrange once as a shader takes to compile.
+_WORTH_A_SHADER = 32 << 20
 # How much of a wait the optimiser may have, and how often it looks whether the wait is over.
 _LENT_SHARE, _SLICE_SECONDS = 0.8, 500e-6
 # What moderngl's `read`, `write` and `clear` need of a buffer.
@@ -65,8 +67,8 @@ class GLDevice(Device):
         self._garbage = Garbage()
         # How long the last wait or read took, and when it ended.
         self._waited = self._waited_until = 0.0
-        # Where planes are put side by side on their way to the host.
-        self._interleaved: GLBuffer | None = None
+        # Where planes are put side by side on their way to or from the host.
+        self._interleaved: Buffer | None = None
         # Whether any shader samples a copy of a buffer.
         self._samples = False
         self._copies: Copies | None = None
@@ -97,11 +99,14 @@ class GLDevice(Device):
         target = _checked(buffer, offset, data.nbytes)
         if data.nbytes <= QUEUED_BYTES:
             return self._write_small(target, offset, data.tobytes())
+        self._submit(self._writing(target, offset, data))
+
+    def _writing(self, buffer: GLBuffer, offset: int, data: NDArray[Any]) -> list[Command]:
+        """They must be issued before the caller can change `data`."""
         if data.nbytes <= staging.SMALL:
-            self._submit([transfer(self._write, target, offset, data.reshape(-1).view("u1").data)])
-        else:
-            self._queue.turn(self._staging.prepare_for_large)
-            self._submit([transfer(target.outdate), transfer(self._staging.write_large, target, offset, data)])
+            return [transfer(self._write, buffer, offset, data.reshape(-1).view("u1").data)]
+        self._queue.turn(self._staging.prepare_for_large)
+        return [transfer(buffer.outdate), transfer(self._staging.write_large, buffer, offset, data)]
 
     def _submit(self, commands: Iterable[Command], outdates_copies: bool = True) -> None:
         with self._queue.lock:
@@ -152,21 +157,34 @@ class GLDevice(Device):
     def _fetch(self, downloads: Sequence[Download]) -> None:
         self._await(self._read_all, downloads)
 
-    def read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> bool:
+    def moves_planes(self, span: Span) -> bool:
         limits = self.capabilities
-        is_quicker = not limits.software and out.nbytes >= staging.SMALL and span.size <= limits.max_buffer_bytes
-        if is_quicker:
-            self._queue.turn(self._read_planes, span, stride, out)
-        return is_quicker
+        if limits.software or not bulk.SMALLEST <= span.size <= limits.max_buffer_bytes:
+            return False
+        return self._bulk.is_familiar(span) or span.size >= _WORTH_A_SHADER
 
-    def _read_planes(self, span: Span, stride: int, out: NDArray[Any]) -> None:
-        buffer = self._interleaved = self._interleaved or self._allocate(2 * staging.CHUNK, 0)
-        data = out.reshape(-1).view(np.uint8)
-        for start in range(0, data.size, buffer.size):
-            part = data[start : start + buffer.size]
-            target = Span(buffer, 0, part.size)
-            self._queue.submit([self._bulk.interleave(target, span, out.shape[-1], stride, start // 4)])
-            self._read_all([(buffer, 0, part)])
+    def read_planes(self, span: Span, stride: int, out: NDArray[Any], riders: Sequence[Download]) -> None:
+        with self._queue.lock:
+            for part, room, first in self._side_by_side(out):
+                self._queue.waiting.append(self._bulk.interleave(room, span, out.shape[-1], stride, first))
+                self._fetch([(room.buffer, 0, part), *(() if first else riders)])
+
+    def write_planes(self, span: Span, stride: int, data: NDArray[Any]) -> None:
+        with self._queue.lock:
+            commands = [transfer(_checked(span.buffer, span.offset, span.size).outdate)]
+            for part, room, first in self._side_by_side(data):
+                commands += self._writing(_checked(room.buffer, 0, room.size), 0, part)
+                commands.append(self._bulk.separate(span, room, data.shape[-1], stride, first))
+            self._submit(commands)
+
+    def _side_by_side(self, array: NDArray[Any]) -> Iterator[tuple[NDArray[Any], Span, int]]:
+        """Each part of the array's bytes, room for it on the device, and the number of its first word."""
+        data, size = array.reshape(-1).view(np.uint8), min(round_up(array.nbytes, 16), 2 * staging.CHUNK)
+        if self._interleaved is None or self._interleaved.size < size:
+            self._interleaved = self.allocate(size)
+        for start in range(0, data.size, size):
+            part = data[start : start + size]
+            yield part, Span(self._interleaved, 0, part.size), start // 4
 
     def copy(self, target: Span, source: Span) -> None:
         if target.buffer is source.buffer and abs(target.offset - source.offset) < source.size:
