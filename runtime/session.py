@@ -155,8 +155,9 @@ def has_device() -> bool:
 
 def sync() -> None:
     """Wait until every kernel launched so far has finished, and raise what any of them raised."""
-    current().logs.check()
-    current().device.wait()
+    session = current()
+    session.logs.check()
+    session.device.wait()
 
 
 def moderngl_context() -> moderngl.Context:

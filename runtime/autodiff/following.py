@@ -159,10 +159,11 @@ class Following(stream.Differentiator):
         inputs = {} if self.silence else _followed_scalars(kernel, given)
         key = plan, *arrays, *inputs, self.silence
         known = len(self.derivatives)
+        is_repeated = key in self.prepared
         prepared = self.prepared.get(key) or self._prepare(plan, scalars, arrays, tuple(inputs))
         if known == len(self.derivatives):  # Otherwise more of what it reads may vary next time.
             self.prepared[key] = prepared
-            if not (call.hosts or inputs):
+            if is_repeated and not (call.hosts or inputs):
                 kernel.look_up(arguments)
                 with suppress(Unsuited):
                     self.prepared[kernel.repeat_for(arguments)[0], self.silence] = prepared

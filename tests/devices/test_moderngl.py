@@ -119,6 +119,39 @@ def test_kernels_and_moderngl_work_on_the_same_memory(tmp_path, start, prefix):
     run(tmp_path, PRELUDE, start, TOGETHER, prefix=prefix)
 
 
+def test_storage_and_uniform_bindings_in_any_slot_outlast_kernels(tmp_path):
+    program = '''
+    from glisk.runtime import session
+    device = session.current().device
+    device.target = device.target.as_gpu().having(max_tables=12)
+    table, out = ti.Vector.field(4, ti.f32, 24), ti.field(ti.f32, 20_000)
+    table.fill(1)
+
+    @ti.kernel
+    def look_up(trips: ti.i32):
+        for i in out:
+            for _ in range(trips):
+                for k in ti.static(range(24)):
+                    out[i] += table[k].sum()
+
+    theirs = ctx.compute_shader("""#version 430
+        layout(local_size_x = 1) in;
+        layout(std430, binding = 0) buffer X { float x; } each[8];
+        layout(std140, binding = 0) uniform U { float u; };
+        void main() { for (int k = 0; k < 8; k++) each[k].x += u; }""")
+    buffers = [ctx.buffer(np.full(4, k, np.float32)) for k in range(9)]
+    for slot in range(8):
+        buffers[slot].bind_to_storage_buffer(slot)
+    buffers[8].bind_to_uniform_block(0)
+    look_up(2)
+    theirs.run()
+    ctx.memory_barrier()
+    assert "uniform Table" in look_up.shaders(2)[0] and (out.to_numpy() == 192).all()
+    assert [floats(each)[0] for each in buffers[:8]] == list(range(8, 16))
+    '''
+    run(tmp_path, PRELUDE, STANDALONE, program)
+
+
 def test_an_interrupt_leaves_the_users_bindings_and_no_kernel_half_run(tmp_path):
     program = f"""
     import sys

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import numpy as np
 import pytest
@@ -83,6 +84,54 @@ def test_small_downloads_share_one_wait(device, monkeypatch):
         assert len(waits) == expected
 
 
+def test_reads_that_followed_one_another_last_time_share_one_wait(device, monkeypatch):
+    (add,) = device.compile([shader("x[1] += 1;")])
+    buffers, waits, finish = [device.allocate(32) for _ in range(3)], [], device._gl.finish
+    monkeypatch.setattr(device._gl, "finish", lambda: waits.append(finish()))
+    for frame in (1, 2, 3):
+        for buffer in buffers:
+            device.dispatch(add, [whole(buffer)], [], 1)
+        waits.clear()
+        assert contents(device, buffers[0])[1] == contents(device, buffers[1])[1] == frame
+        assert device.peek(buffers[2], 4, 1)[0] == frame
+        assert len(waits) == (3 if frame == 1 else 1)
+
+
+def test_what_has_been_fetched_in_advance_is_never_stale(device):
+    (add,) = device.compile([shader("x[1] += 1;")])
+    buffers, mirrors, random = [device.allocate(32) for _ in range(3)], np.zeros((3, 8), np.int32), Random(0)
+    for step in range(3000):
+        k, deed = random.randrange(3), random.choice(["read"] * 4 + ["peek"] * 3 + ["add", "write", "fill", "new"])
+        if deed == "read":
+            assert np.array_equal(contents(device, buffers[k]), mirrors[k])
+        elif deed == "peek":
+            assert device.peek(buffers[k], 4, 4) == mirrors[k, 1].tobytes()
+        elif deed == "add":
+            device.dispatch(add, [whole(buffers[k])], [], 1)
+            mirrors[k, 1] += 1
+        elif deed == "write":
+            mirrors[k, 1] = step
+            device.write(buffers[k], 4, mirrors[k, 1:2])
+        elif deed == "fill":
+            mirrors[k] = step
+            device.fill(whole(buffers[k]), step)
+        else:
+            buffers[k], mirrors[k] = device.allocate(32), 0
+
+
+def test_programs_share_slots_once_there_are_none_left(device, monkeypatch):
+    monkeypatch.setattr(device._queue.programs, "_next_slot", device._queue.programs.slots - 2)
+    first = device.compile([shader(f"x[0] = x[0] * 3 + {k};") for k in range(4)])
+    monkeypatch.setattr(device._queue.programs, "_next_slot", 0)
+    programs = [*first, *device.compile([shader(f"x[0] = x[0] * 3 + {k};") for k in range(4, 6)])]
+    assert len({program.first_slot for program in programs}) == 4
+    spans = [whole(device.allocate(16)) for _ in programs]
+    for _ in range(3):
+        for program, span in zip(programs, spans, strict=True):
+            device.dispatch(program, [span], [], 1)
+    assert [contents(device, span.buffer)[0] for span in spans] == [13 * k for k in range(6)]
+
+
 def test_a_waiting_write_keeps_the_bytes_it_was_given(device, monkeypatch):
     buffer, data = device.allocate(16), np.int32([1, 2, 3, 4])
     monkeypatch.setattr(opengl, "perf_counter", lambda: -1.0)
@@ -141,7 +190,7 @@ def test_skipped_bindings_never_go_stale(device):
         device.dispatch(program, [span], [5] if program is add else [], 1)
     with device.drawing():
         foreign = device.context.gl.buffer(reserve=16)
-        foreign.bind_to_storage_buffer(0)
+        foreign.bind_to_storage_buffer(double.first_slot)
     device.dispatch(double, [first], [], 1)
     foreign.release()
     assert contents(device, buffer)[[0, 64]].tolist() == [40, 15]
@@ -204,8 +253,8 @@ def test_the_drivers_own_refusal_to_allocate_raises(device, monkeypatch):
 @pytest.mark.parametrize("entry, answer", [("get_error", 0x507), ("get_reset_status", 0x8253)])
 def test_a_lost_context_raises_from_then_on(device, monkeypatch, entry, answer):
     buffer = device.allocate(16)
-    monkeypatch.setattr(device._queue, "_lost", False)  # so that it is restored
-    monkeypatch.setattr(device._queue, "_reports_resets", True)
+    monkeypatch.setattr(device._queue.errors, "is_lost", False)  # so that it is restored
+    monkeypatch.setattr(device._queue.errors, "_reports_resets", True)
     with monkeypatch.context() as reset:
         reset.setattr(device._gl, entry, lambda: answer)
         with pytest.raises(DeviceError, match="context was lost"):
@@ -349,4 +398,4 @@ def test_planes_are_put_side_by_side_and_apart_on_a_gpu(ti, device, monkeypatch,
     for seed in range(3):  # the host sees to the first
         field.from_numpy(data := np.random.default_rng(seed).integers(-(2**31), 2**31, shape + element, np.int32))
         assert np.array_equal(field.get_scalar_field(1).to_numpy(), data[:, :, 1].reshape(*shape, -1)[..., 0])
-        assert np.array_equal(field.to_numpy(), data)
+        assert np.array_equal(back := field.to_numpy(), data) and back.base is None

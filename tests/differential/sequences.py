@@ -19,7 +19,7 @@ import glisk as ti
 from glisk.runtime import sequences, session
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.opengl import device as opengl
-from glisk.runtime.devices.opengl import pace
+from glisk.runtime.devices.opengl import pace, sweeper
 from glisk.transpiler.policy import SEQUENCE_PASSES
 from glisk.transpiler.target import Fault
 
@@ -50,6 +50,7 @@ def steady(limits=(), **options):
             (device._queue, "pace", pace.Pace()),
             (opengl, "perf_counter", lambda: 1.0),
             (pace, "perf_counter", lambda: 1.0),
+            (sweeper, "perf_counter", lambda: 1.0),
             (sequences, "FEWEST_SIGHTINGS", 1),
             (sequences, "FEWEST_DISPATCHES", 1),
         ]:

@@ -3,6 +3,7 @@
 import gc
 import linecache
 import threading
+import time
 import warnings
 import weakref
 
@@ -12,11 +13,12 @@ import pytest
 import glisk as ti
 from glisk.runtime import session
 from glisk.runtime.devices import open_device
-from glisk.runtime.devices.opengl import pace
+from glisk.runtime.devices.opengl import pace, sweeper
 from glisk.runtime.devices.opengl.device import GLDevice
 from glisk.runtime.profiling import profile
 from glisk.runtime.replacements import Replacer
 from glisk.transpiler.errors import LostWork
+from glisk.transpiler.pipeline import PASSES
 from tests.differential.sequences import steady
 
 
@@ -228,6 +230,86 @@ def test_the_end_of_a_burst_is_not_left_waiting_twice(settle, monkeypatch):
         clock[0] += 0.01
     assert waiting == [True, False, False, True, False]
     assert (x.to_numpy() == 249).all()
+
+
+def test_a_burst_is_not_cut_for_ever_where_a_pause_once_fell(settle, monkeypatch):
+    x, queue, clock = ti.ndarray(ti.i32, 10), open_device()._queue, [1.0]
+    monkeypatch.setattr(pace, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr("glisk.runtime.devices.opengl.device.perf_counter", lambda: clock[0])
+    bump(x, 10, 0)
+    waiting = []
+    for count, pause in [(3, 0.01), (6, 0), (6, 0), (6, 0.01), (6, 0), (6, 0)]:
+        ti.sync()
+        for _ in range(count):
+            bump(x, 10, 1)
+        waiting.append(len(queue.waiting))
+        clock[0] += pause
+    assert waiting[1] < waiting[2] and waiting[4] == 0 and waiting[5] == waiting[2]
+
+
+@pytest.fixture
+def swept(settle, monkeypatch):
+    """Gives a kernel that takes the GPU a while, and a function that waits for its calls to go to the driver."""
+    device = open_device()
+    own = sweeper.Sweeper(device._queue, is_wanted=True)
+    monkeypatch.setattr(device, "_sweeper", own)
+
+    @ti.kernel
+    def count_up(x: ti.types.ndarray(), trips: ti.i32):
+        for i in x:
+            for k in range(trips):
+                x[i] += k ^ i
+
+    def wait():
+        monkeypatch.setattr(sweeper, "perf_counter", lambda: 2.0)
+        patience = time.monotonic() + 60
+        while device._queue.waiting and time.monotonic() < patience:
+            time.sleep(0.005)
+        with device._queue.lock:
+            monkeypatch.setattr(sweeper, "perf_counter", lambda: 1.0)
+            assert not device._queue.waiting
+
+    yield count_up, wait
+    own._stop()
+
+
+def test_calls_go_to_the_gpu_while_python_does_something_else(swept):
+    (count_up, wait), x, calls = swept, ti.ndarray(ti.i32, 300), 0
+    count_up(x, 0)
+    for count in (9, 5, 2):
+        ti.sync()
+        for _ in range(count):
+            count_up(x, 3)
+        calls += count
+        assert open_device()._queue.waiting
+        wait()
+        x[7] += 1
+    i = np.arange(300)
+    assert np.array_equal(x.to_numpy(), calls * (i + (1 ^ i) + (2 ^ i)) + 3 * (i == 7))
+
+
+def test_work_that_is_lost_meanwhile_raises_at_the_next_wait(swept, monkeypatch):
+    (count_up, wait), x = swept, ti.ndarray(ti.i32, 300)
+    count_up(x, 0)
+    ti.sync()
+    for _ in range(5):
+        count_up(x, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr(open_device()._gl, "get_error", iter([0x505, 0]).__next__)
+        wait()
+    with pytest.raises(LostWork, match="out of memory"):
+        ti.sync()
+
+
+def test_compiling_can_pause_in_the_middle_of_a_pass(settle):
+    x = ti.ndarray(ti.i32, 10)
+    for _ in range(12):
+        bump(x, 10, 1)
+    ti.sync()
+    sequences, turns = session.current().sequences, 0
+    while sequences.is_busy:
+        turns += sequences.work(1e-9)
+    assert turns > 2 * len(PASSES) and sequences.applied
 
 
 @pytest.mark.parametrize("largest_group", [896, 256])

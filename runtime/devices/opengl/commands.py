@@ -8,7 +8,7 @@ returns. So a store or a `del` just before a call to C happens together with tha
 """
 
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_uint
 from types import NoneType
@@ -19,10 +19,11 @@ from glisk.runtime.devices.base import Alongside, Optimiser, Span
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.context import Context
+from glisk.runtime.devices.opengl.errors import Errors
 from glisk.runtime.devices.opengl.guest import UsersBindings
-from glisk.runtime.devices.opengl.objects import Fence, Garbage, GLProgram
+from glisk.runtime.devices.opengl.objects import Fence, GLProgram
 from glisk.runtime.devices.opengl.pace import FIRST_BATCH, Pace
-from glisk.transpiler.errors import LostWork
+from glisk.runtime.devices.opengl.programs import Programs
 from glisk.transpiler.shader import Shader
 from glisk.transpiler.target import Capabilities
 
@@ -31,11 +32,6 @@ T = TypeVar("T")
 # The driver keeps dispatches to itself until it is flushed, which costs the GPU as much as two of them. So that waits
 # until the GPU is done with the last batch. Then it gets twice as many each time, up to this many.
 FEWEST_FLUSHED, MOST_UNFLUSHED = 4, 24
-
-LOST = (
-    "the OpenGL context was lost, and every array with it: the driver reset the GPU. The usual causes are a kernel "
-    "that runs for seconds on a GPU that drives a display, and a bad index under `check_out_of_bound=False`."
-)
 
 # Whatever Glisk may do next with what shaders wrote: another dispatch, a transfer, or drawing.
 OWN_USES = calls.SHADER_STORAGE_BARRIER | calls.BUFFER_UPDATE_BARRIER | calls.TEXTURE_FETCH_BARRIER
@@ -51,7 +47,7 @@ def transfer(function: Callable[..., None], *arguments: Any) -> Command:
 
 class CommandQueue:
     def __init__(self, context: Context, gl: Calls, name: str, limits: Capabilities) -> None:
-        self.context, self._gl, self._name = context, gl, name
+        self.context, self._gl = context, gl
         # The commands as they came; and those that are being issued, which the optimiser has seen.
         self.waiting: list[Command] = []
         self._issuing: deque[Command] = deque()
@@ -60,13 +56,13 @@ class CommandQueue:
         # Whether the user makes OpenGL calls in the context too. Then nothing waits, and no state is taken on trust.
         self.shared = False
         self.lock = threading.RLock()
-        self._max_groups, self._slots = limits.max_groups, gl.integer(calls.MAX_STORAGE_BINDINGS)
-        self._is_software, self._is_mesa = limits.software, "Mesa" in context.gl.info["GL_VERSION"]
-        self._reports_resets = "GL_ARB_robustness" in context.gl.extensions
-        self._lost = False
+        self._max_groups, self._is_software = limits.max_groups, limits.software
+        self.errors = Errors(gl, name, "GL_ARB_robustness" in context.gl.extensions)
+        self.programs = Programs(gl, context.gl.info["GL_VERSION"])
         self._fence = Fence(gl)
         self.in_turn = False
-        self._entered: object = None
+        # In a turn: the context that OpenGL calls go to.
+        self.entered: object = None
         self._last_entered: object = None
         # Whether this turn must end with a fence, as any that may call OpenGL must; and whether a barrier is owed.
         self._owes_a_fence = self._unbarred = False
@@ -76,13 +72,9 @@ class CommandQueue:
         self.is_at_work = False
         self._users: UsersBindings | None = None
         self._drains = 0
-        self._programs_of: defaultdict[object, Garbage] = defaultdict(Garbage)
         self._program: GLProgram | None = None
-        # What each slot holds. Programs take different slots while there are any, so that their buffers stay bound.
+        # What each slot holds.
         self._bound: list[Callable[[], Span | None]] = []
-        self._next_slot = 0
-        # What went wrong in a turn that no caller was waiting for.
-        self.failure: Exception | None = None
 
     def submit(self, commands: Iterable[Command]) -> None:
         """Take all of the commands, or raise and take none; and issue them now."""
@@ -120,7 +112,8 @@ class CommandQueue:
             self._admit()
         if self._issuing:
             self._issue()
-        self._bar()
+        if self._unbarred:
+            self._bar()
 
     def _admit(self) -> None:
         drains, batch = self._drains, self.waiting[:]
@@ -158,8 +151,8 @@ class CommandQueue:
                         spans = *spans, program.scalar_buffer.holding(scalars)
                     is_alone = False
                 if program is not self._program:
-                    if program.home is not self._entered and self._is_mesa:
-                        program = self._twin(program)
+                    if program.home is not self.entered:
+                        program = self.programs.away_from_home(program, self.entered)
                     self._program = program
                     gl.use_program(program.glo)
                 slot = program.first_slot
@@ -203,30 +196,6 @@ class CommandQueue:
                     else:
                         gl.flush()
 
-    def compile(self, shaders: Sequence[Shader]) -> list[GLProgram]:
-        """In a turn: programs for the context that has been entered."""
-        programs = self.start_compiling(shaders)
-        for program in programs:
-            program.finish()
-        return programs
-
-    def start_compiling(self, shaders: Sequence[Shader]) -> list[GLProgram]:
-        home = self._entered
-        programs = [GLProgram(self._gl, self._programs_of[home], x, home, self._take_slots(x)) for x in shaders]
-        for program in programs:
-            program.link()
-        return programs
-
-    def _take_slots(self, shader: Shader) -> int:
-        count = shader.buffer_count + shader.scalars_in_buffer
-        first = self._next_slot if self._next_slot + count <= self._slots else 0
-        self._next_slot = first + count
-        return first
-
-    def collect_programs(self) -> None:
-        """In a turn: delete this context's dropped programs."""
-        self._programs_of[self._entered].collect()
-
     def finish(self) -> None:
         """In a turn: wait for all that has been issued."""
         self._gl.finish()
@@ -244,7 +213,7 @@ class CommandQueue:
         with self.lock:
             if self.waiting or self.is_at_work or self._fence.is_pending or self.in_turn:
                 return False
-            return not (self.shared or self._lost or self.failure) and self.context.is_current()
+            return not (self.shared or self.errors.is_lost or self.errors.unheard) and self.context.is_current()
 
     def is_running(self) -> bool:
         """In a turn that does nothing else: whether the device is known to have commands left."""
@@ -258,34 +227,14 @@ class CommandQueue:
 
     def forget_bindings(self) -> None:
         self._program = None
-        self._bound[:] = [NoneType] * self._slots
+        self._bound[:] = [NoneType] * self.programs.slots
 
     def _unbind(self) -> None:
         """A buffer that one context deletes keeps its memory for as long as another has it bound."""
         self.forget_bindings()
         if not self.shared:
-            self._gl.bind_buffers(calls.SHADER_STORAGE_BUFFER, 0, self._slots, None)
+            self._gl.bind_buffers(calls.SHADER_STORAGE_BUFFER, 0, self.programs.slots, None)
             self._gl.bind_buffer(calls.SHADER_STORAGE_BUFFER, 0)
-
-    def take_errors(self) -> list[int]:
-        """In a turn: the errors that OpenGL has recorded."""
-        errors = []
-        while not self._lost and (error := self._gl.get_error()):
-            self._lost = error == calls.CONTEXT_LOST
-            errors.append(error)
-        if self._lost or (self._reports_resets and self._gl.get_reset_status()):
-            self._lost = True
-            raise LostWork(LOST)
-        return errors
-
-    def check(self) -> None:
-        """In a turn: OpenGL only records its errors, so ask for them wherever the host waits anyway."""
-        if failure := self.failure:
-            self.failure = None
-            raise failure
-        if errors := self.take_errors():
-            cause = "it is out of memory" if calls.OUT_OF_MEMORY in errors else f"OpenGL error {errors[0]:#x}"
-            raise LostWork(f"{self._name} dropped a command, so recent results are incomplete: {cause}")
 
     def _take(self, commands: Iterable[Command]) -> None:
         self.pace.excuse_pause()
@@ -315,12 +264,6 @@ class CommandQueue:
         if unfinished.value and waiting and not (len(waiting) > 1 and waiting[1] is dispatch):
             waiting.insert(1, dispatch)
 
-    def _twin(self, program: GLProgram) -> GLProgram:
-        """On Mesa, each context compiles for itself: 22 crashes if one deletes a program that another has run."""
-        if self._entered not in program.twins:
-            (program.twins[self._entered],) = self.compile([program.shader])
-        return program.twins[self._entered]
-
     def _bar(self) -> None:
         if self._unbarred:
             self._unbarred = False
@@ -328,19 +271,19 @@ class CommandQueue:
 
     def _begin(self) -> None:
         self.in_turn = True
-        self._entered = entered = self.context.enter()
+        self.entered = entered = self.context.enter()
         if entered is not self._last_entered:
-            self._fence.wait() if self._is_software else self._fence.precede()
+            (self._fence.wait if self._is_software else self._fence.precede)()
             self._unbind()  # which also makes this context see what the other has changed
             self._last_entered = entered
         if self.shared:
-            self.take_errors()  # they are the user's
+            self.errors.take()  # they are the user's
             self.forget_bindings()
             self._users, self._unbarred = UsersBindings(self._gl), True
         self.drain()
 
     def _end(self) -> None:
-        if self._entered:
+        if self.entered:
             if self.waiting:
                 self.drain()
             if self._users:
@@ -348,7 +291,7 @@ class CommandQueue:
                 self._users = None
                 if self.context.borrowed:
                     self.finish()  # the user's own calls, in the other context, wait for no fence
-                self.check()  # later, the errors could not be told from the user's
+                self.errors.check()  # later, the errors could not be told from the user's
             if self.context.borrowed:
                 self._unbind()
             if self._owes_a_fence and self.context.has_spare:
@@ -356,14 +299,14 @@ class CommandQueue:
                 self._owes_a_fence, self._is_fenced = False, True
             if not self.shared:
                 self.pace.resume()
-            self._entered = None
+            self.entered = None
         self.context.leave()
         self.in_turn = False
 
     def _recover(self) -> None:
         """End a turn that was cut short at any point, so that no kernel is left half issued."""
         try:
-            if self._entered is self._last_entered is not None:
+            if self.entered is self._last_entered is not None:
                 self.drain()
                 self.finish()  # a transfer may still be using the staging buffers
                 self._end()
@@ -372,13 +315,13 @@ class CommandQueue:
             self.waiting.clear()
             raise
         finally:
-            self._entered, self.in_turn, self.pace.due = None, False, 0.0
+            self.entered, self.in_turn, self.pace.due = None, False, 0.0
             self.context.leave()
 
     def _nested_turn(self, work: Callable[..., T], arguments: Sequence[Any]) -> T:
         """A turn inside another. If a signal handler takes it, the outer one may be about to set uniforms."""
         program = self._program
-        if self._entered is None or self._entered is not self._last_entered:
+        if self.entered is None or self.entered is not self._last_entered:
             self._begin()
         self.drain()
         result = work(*arguments)

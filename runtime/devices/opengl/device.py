@@ -73,9 +73,8 @@ class GLDevice(Device):
         self._samples = False
         self._copies: Copies | None = None
         self._habits: Habits = {}
-        self._sweeper = Sweeper(queue)
-        # A software driver runs a kernel as it is issued, so the program has nothing to gain from that being sooner.
-        self._sweeper.is_awake = self.capabilities.software
+        # A software driver runs a kernel as it is issued, and in another context would first compile it again.
+        self._sweeper = Sweeper(queue, is_wanted=not self.capabilities.software)
         self._wrappers: WeakValueDictionary[int, moderngl.Buffer] = WeakValueDictionary()
 
     def _make_helpers(self) -> None:
@@ -86,7 +85,7 @@ class GLDevice(Device):
         if self._memory:
             self.allocator = "libcuda, from 1 MiB"
             self.cuda = NvidiaCuda(self._memory, partial(self._queue.turn, self._adopt))
-        self._queue.take_errors()  # a trial that failed is no command of the program's
+        self._queue.errors.take()  # a trial that failed is no command of the program's
         self._staging = staging.Staging(gl)
         self._bulk = bulk.Bulk(self)
         self._timers = Timers(self, self._queue, gl)
@@ -202,8 +201,9 @@ class GLDevice(Device):
     def compile_later(self, shader: Shader) -> Callable[[], Program | None]:
         if "GL_ARB_parallel_shader_compile" not in self.context.gl.extensions:
             return super().compile_later(shader)
-        (program,) = self._queue.turn(self._queue.start_compiling, [shader])
-        return lambda: program if program.is_ready or self._queue.turn(program.finish_if_ready) else None
+        queue = self._queue
+        (program,) = queue.turn(lambda: queue.programs.start_compiling([shader], queue.entered))
+        return lambda: program if program.is_ready or queue.turn(program.finish_if_ready) else None
 
     def optimise_with(self, optimiser: Optimiser | None) -> None:
         self._queue.optimiser = optimiser
@@ -221,7 +221,9 @@ class GLDevice(Device):
             if self._copies and outdates_copies:  # another thread has read meanwhile
                 self._copies = None
             if len(queue.waiting) < pace.room:
-                return None if self._sweeper.is_awake else self._sweeper.wake()
+                if self._sweeper.is_asleep:
+                    self._sweeper.wake()
+                return
             dispatches = ()
         elif has_paused and not queue.waiting:
             pace.end_burst()
@@ -313,7 +315,7 @@ class GLDevice(Device):
     def _end_drawing(self) -> None:
         queue, self._copies = self._queue, None
         queue.forget_bindings()
-        errors = queue.take_errors()  # drawing leaves harmless ones behind
+        errors = queue.errors.take()  # drawing leaves harmless ones behind
         if queue.shared:
             self._gl.finish()
         queue.submit(())  # fences the drawing, and gives the user their context back
@@ -331,9 +333,9 @@ class GLDevice(Device):
         except MemoryError:
             raise DeviceError(failure) from None
         buffer = GLBuffer(gl, self._garbage, name or gl.new_buffer(size, flags), size)
-        if not queue.take_errors():
+        if not queue.errors.take():
             queue.submit(self._filling(Span(buffer, 0, size), 0))  # drivers may find the memory only now
-            if not queue.take_errors():
+            if not queue.errors.take():
                 return buffer
         raise DeviceError(failure)
 
@@ -369,7 +371,7 @@ class GLDevice(Device):
 
     def _read_all(self, downloads: Sequence[staging.Download]) -> None:
         self._staging.read_all(downloads, self._queue.finish)
-        self._queue.check()
+        self._queue.errors.check()
 
     def _copying(self, target: Span, source: Span) -> list[Command]:
         into, out_of = (_checked(span.buffer, span.offset, source.size) for span in (target, source))
@@ -392,7 +394,7 @@ class GLDevice(Device):
     def _compile(self, shaders: Sequence[Shader]) -> list[Program]:
         self._collect()
         self._samples |= any(shader.samplers for shader in shaders)
-        return list(self._queue.compile(shaders))
+        return list(self._queue.programs.compile(shaders, self._queue.entered))
 
     def _wait(self) -> None:
         self._queue.wait()
@@ -400,8 +402,8 @@ class GLDevice(Device):
 
     def _collect(self) -> None:
         """Delete what has been dropped."""
-        self._queue.check()
-        self._queue.collect_programs()
+        self._queue.errors.check()
+        self._queue.programs.collect(self._queue.entered)
         self._garbage.collect()
 
     def _room(self) -> int:

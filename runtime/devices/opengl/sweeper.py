@@ -18,10 +18,10 @@ _BRIEF_DISPATCHES = 8
 class Sweeper:
     """A thread that borrows the spare context. That is slow, but `Pace` learns from it, so it is seldom needed."""
 
-    def __init__(self, queue: CommandQueue) -> None:
-        self._queue, self._wanted = queue, Event()
+    def __init__(self, queue: CommandQueue, is_wanted: bool) -> None:
+        self._queue, self._woken = queue, Event()
         self._thread = Thread(target=self._run, name="glisk-sweeper", daemon=True)
-        self.is_awake = self._is_stopped = False
+        self.is_asleep, self._is_stopped = is_wanted, False
 
     def wake(self) -> None:
         """Call after adding to the queue."""
@@ -33,8 +33,8 @@ class Sweeper:
                     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
                 with suppress(RuntimeError):  # the interpreter is finishing
                     self._thread.start()
-            self.is_awake = True
-            self._wanted.set()
+            self.is_asleep = False
+            self._woken.set()
 
     def _stop(self) -> None:
         """The driver must not be unloaded in the middle of a call."""
@@ -51,10 +51,10 @@ class Sweeper:
             if has_work and perf_counter() > queue.pace.latest + _INTERVAL_SECONDS / 2:
                 self._sweep()
             elif idle_looks >= _IDLE_LOOKS:
-                self._wanted.clear()
-                self.is_awake = False
+                self._woken.clear()
+                self.is_asleep = True
                 if not self._has_work():
-                    self._wanted.wait()
+                    self._woken.wait()
                 idle_looks = 0
 
     def _has_work(self) -> bool:
@@ -67,8 +67,8 @@ class Sweeper:
         with queue.lock:
             try:
                 if queue.waiting and not (self._is_stopped or queue.shared):
-                    queue.submit(())
+                    queue.turn(queue.errors.check)
             except Exception as error:
                 self._is_stopped = True
                 if not queue.waiting:  # or else it had no context, and nothing is lost
-                    queue.failure = error
+                    queue.errors.unheard = error
