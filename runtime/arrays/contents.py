@@ -118,9 +118,8 @@ class Contents:
         write = self.storage.write
         if self.component_stride == 1:
             return write(start * self._format.size, values)
-        flat = values.ravel()
-        for number, offset in enumerate(self._offsets(start, flat.size)):
-            write(offset, flat[number : number + 1])
+        for offset, component in zip(self._offsets(start, values.size), values.reshape(-1, 1), strict=True):
+            write(offset, component)
 
     def _offsets(self, start: int, count: int) -> range:
         """In bytes, of components from the scalar `start` on."""

@@ -142,6 +142,22 @@ def test_a_waiting_write_keeps_the_bytes_it_was_given(device, monkeypatch):
     assert contents(device, buffer).tolist() == [1, 2, 3, 4]
 
 
+def test_small_writes_in_a_row_go_together_and_the_last_one_wins(device, monkeypatch):
+    buffers, mirrors, random = [device.allocate(400) for _ in range(2)], np.zeros((2, 400), np.uint8), Random(0)
+    monkeypatch.setattr(opengl, "perf_counter", lambda: -1.0)
+    sent, copy = [], device._gl.copy_buffer
+    monkeypatch.setattr(device._gl, "copy_buffer", lambda *arguments: sent.append(copy(*arguments)))
+    for sizes, most_sent in [([4, 8, 12, 36], 8), ([1, 2, 4, 12, 300], 2002)]:
+        for _ in range(2000):
+            k, size = random.randrange(2), random.choice(sizes)
+            at = random.randrange(0, 401 - size, min(sizes))
+            mirrors[k, at : at + size] = list(random.randbytes(size))
+            device.write(buffers[k], at, mirrors[k, at : at + size])
+        assert np.array_equal([contents(device, each, np.uint8) for each in buffers], mirrors)
+        assert len(sent) <= most_sent
+        sent.clear()
+
+
 def test_fills_and_copies_take_effect_in_order_even_when_they_overlap(device):
     buffer = device.allocate(32)
     device.write(buffer, 0, np.arange(8, dtype=np.int32))

@@ -64,5 +64,5 @@ class Copies:
         number, start = divmod(offset, PAGE_BYTES)
         if start + len(data) > PAGE_BYTES:
             self.pages.clear()
-        elif (page := self.pages.get((ref(buffer), number))) is not None:
+        elif self.pages and (page := self.pages.get((ref(buffer), number))) is not None:
             page[start : start + len(data)] = data

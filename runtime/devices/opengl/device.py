@@ -24,6 +24,7 @@ from glisk.runtime.devices.opengl.objects import Garbage, GLBuffer
 from glisk.runtime.devices.opengl.pace import PAUSE_SECONDS
 from glisk.runtime.devices.opengl.sweeper import Sweeper
 from glisk.runtime.devices.opengl.timers import Timers
+from glisk.runtime.devices.opengl.words import LONGEST_WRITE, Words, add_to_last, numbered
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader
 
@@ -114,11 +115,15 @@ class GLDevice(Device):
             self._queue.submit(commands)
 
     def _write_small(self, buffer: GLBuffer, offset: int, data: bytes) -> None:
+        queue, size = self._queue, len(data)
         try:
-            self.launch([transfer(self._write, buffer, offset, data)], False)
-            if self._copies:
-                with self._queue.lock:
-                    self._current_copies().follow_write(buffer, offset, data)
+            if (offset | size) % 4 or size > LONGEST_WRITE:
+                self.launch([transfer(self._write, buffer, offset, data)], False)
+            elif not add_to_last(queue.waiting, buffer, offset, data):
+                self.launch([transfer(Words({buffer: dict(numbered(offset, data))}), self._staging)], False)
+            if copies := self._copies:
+                with queue.lock:
+                    copies.follow_write(buffer, offset, data)
         except BaseException:
             self._copies = None
             raise

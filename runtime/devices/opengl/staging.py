@@ -7,6 +7,7 @@ the GPU copies between them and the arrays.
 
 from collections.abc import Callable, Sequence
 from ctypes import c_char, memmove
+from itertools import pairwise
 from mmap import PAGESIZE
 from typing import Any, NamedTuple
 
@@ -45,6 +46,15 @@ class Staging:
         """Up to SMALL bytes."""
         self._set_upload(data, 0)
         self._gl.copy_buffer(self._upload, name, 0, offset, len(data))
+
+    def scatter(self, name: int, offsets: Sequence[int], words: bytes) -> None:
+        """Write a word at each offset. Those that lie side by side take one copy."""
+        self._set_upload(words, 0)
+        copy, upload, first, sent = self._gl.copy_buffer, self._upload, offsets[0], 0
+        for offset, following in pairwise([*offsets, -1]):
+            if following != offset + 4:
+                copy(upload, name, sent, first, size := offset + 4 - first)
+                first, sent = following, sent + size
 
     def read(self, name: int, offset: int, size: int) -> bytes:
         """Up to SMALL bytes."""
