@@ -47,6 +47,16 @@ _SERIES: dict[str, Callable[[int], float]] = {
 
 
 @cache
+def _coefficients(function: str, terms: int, reach: float | None) -> list[float]:
+    """For a variable that stays between 0 and `reach`, those of a Chebyshev series, which needs far fewer terms."""
+    if reach is None:
+        return [_SERIES[function](k + 1) for k in range(terms)]
+    taylor = np.polynomial.Polynomial(_coefficients(function, 2 * terms, None))
+    shorter = taylor.convert(kind=np.polynomial.Chebyshev, domain=[0, reach]).truncate(terms)
+    return [float(each) for each in shorter.convert(kind=np.polynomial.Polynomial).coef]
+
+
+@cache
 def widened(scalar: Scalar) -> Scalar:
     """The type that a shader computes `scalar` in."""
     return SCALARS[f"{scalar.kind}32"] if 1 < scalar.bits < 32 else scalar
@@ -275,8 +285,8 @@ class Dialect(ABC):
         """
         scalar = type.scalar
 
-        def series(variable: str, function: str, terms: int) -> str:
-            last, *rest = (self.literal(scalar, _SERIES[function](k)) for k in range(terms, 0, -1))
+        def series(variable: str, function: str, terms: int, reach: float | None = None) -> str:
+            last, *rest = (self.literal(scalar, each) for each in _coefficients(function, terms, reach)[::-1])
             steps = (f"series = series * {variable} + {each};".replace("+ -", "- ") for each in rest)
             return "\n    ".join((f"{self.statements.variable(self.type(scalar), 'series', last)};", *steps))
 
