@@ -276,3 +276,14 @@ def test_products_that_differ_only_in_sign_keep_their_nan():
         return (ti.Matrix([[t, t], [t, t]]).inverse() @ ti.Vector([1, 1])).x
 
     assert np.isnan([scalars(0, 1), solved(1)]).all()
+
+
+def test_the_angle_of_doubles_whose_sum_overflows():
+    need(ti.f64)
+
+    @ti.kernel
+    def angle(y: ti.f64, x: ti.f64) -> ti.f64:
+        return ti.atan2(y, x)
+
+    for y, x in [(1.7e308, 1e308), (-1e308, 1.7e308), (1e307, -1.7e308)]:
+        assert angle(y, x) == pytest.approx(np.arctan2(y, x), rel=1e-14)
