@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
-from threading import Semaphore, Thread
+from queue import SimpleQueue
+from threading import Thread
 from time import perf_counter
 from typing import TypeVar
 
@@ -22,12 +23,13 @@ class Turns:
         the interpreter away for 5 ms at each of the caller's calls to the driver.
         """
         result: Future[T] = Future()
-        resumed, paused, is_wanted = Semaphore(0), Semaphore(0), True
+        # Ctrl-C can leave a semaphore locked or broken, but these are written in C. `paused` gets True at the end.
+        resumed, paused, is_wanted = SimpleQueue[None](), SimpleQueue[bool](), True
 
         def pause() -> None:
             if perf_counter() > self.deadline or not is_wanted:
-                paused.release()
-                resumed.acquire()
+                paused.put(False)
+                resumed.get()
                 if not is_wanted:
                     raise GeneratorExit
 
@@ -37,14 +39,14 @@ class Turns:
                 result.set_result(function())
             except BaseException as error:
                 result.set_exception(error)
-            paused.release()
+            paused.put(True)
 
         try:
             Thread(target=run, name="glisk-compiler", daemon=True).start()
-            while paused.acquire() and not result.done():
+            while not paused.get():
                 yield
-                resumed.release()
+                resumed.put(None)
             return result.result()
         finally:
             is_wanted = False
-            resumed.release()
+            resumed.put(None)

@@ -1,5 +1,8 @@
 """A long function runs a little at a time."""
 
+import random
+import signal
+import sys
 import threading
 
 import pytest
@@ -45,3 +48,26 @@ def test_its_thread_ends_when_it_is_dropped():
     del job
     thread.join(60)
     assert steps == [0, thread]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
+def test_ctrl_c_at_any_moment_reaches_the_caller_and_ends_the_thread():
+    def endless():
+        threads.append(threading.current_thread())
+        while True:
+            allow_pause()
+
+    threads, before = [], signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(2000):
+            next(job := Turns().run(endless))
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4))
+                for _ in job:
+                    pass
+            job.close()
+            threads[-1].join(20)
+            assert not threads.pop().is_alive()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
