@@ -119,6 +119,58 @@ def test_what_has_been_fetched_in_advance_is_never_stale(device):
             buffers[k], mirrors[k] = device.allocate(32), 0
 
 
+def signal_after(monkeypatch, holder, name, handler):
+    """Run the handler where Python would if a signal came during the next such call."""
+    call, handlers = getattr(holder, name), [handler]
+    monkeypatch.setattr(holder, name, lambda *arguments: (call(*arguments), handlers and handlers.pop()())[0])
+
+
+def test_a_signal_handlers_write_during_a_read_is_seen_afterwards(device, monkeypatch):
+    (add,) = device.compile([shader("x[1] += 1;")])
+    buffers = [device.allocate(32) for _ in range(3)]
+    device.dispatch(add, [whole(buffers[0])], [], 1)
+    assert [device.peek(each, 0, 1)[0] for each in buffers] == [0, 0, 0]
+    device.dispatch(add, [whole(buffers[0])], [], 1)
+    signal_after(monkeypatch, device._gl, "finish", lambda: [device.write(x, 0, np.int32([9])) for x in buffers])
+    device.peek(buffers[0], 0, 1)
+    assert [device.peek(each, 0, 1)[0] for each in buffers[::-1]] == [9, 9, 9]
+
+
+def test_a_signal_handlers_read_just_before_a_write_is_not_kept(device, monkeypatch):
+    buffer = device.allocate(1 << 16)
+    signal_after(monkeypatch, device._queue.pace, "excuse_pause", lambda: device.peek(buffer, 0, 1))
+    device.write(buffer, 0, np.full(buffer.size, 9, np.uint8))
+    assert device.peek(buffer, 0, 1)[0] == 9
+
+
+@pytest.mark.parametrize("size", [4, 300], ids=["words", "bytes"])
+def test_a_signal_handlers_small_transfers_do_not_mix_with_the_programs(device, monkeypatch, size):
+    ours, theirs = device.allocate(size), device.allocate(size)
+    ones, twos = np.full(size, 1, np.uint8), np.full(size, 2, np.uint8)
+    signal_after(monkeypatch, device._staging, "_set_upload", lambda: (device.write(theirs, 0, twos), device.wait()))
+    device.write(ours, 0, ones)
+    device.wait()
+    signal_after(monkeypatch, device._gl, "finish", lambda: contents(device, theirs))
+    assert np.array_equal(contents(device, ours, np.uint8), ones)
+    assert np.array_equal(contents(device, theirs, np.uint8), twos)
+
+
+def test_a_program_that_an_interrupt_left_unfinished_can_be_finished(device, monkeypatch):
+    def ctrl_c():
+        raise KeyboardInterrupt
+
+    if "GL_ARB_parallel_shader_compile" not in device.context.gl.extensions:
+        pytest.skip("the driver compiles at once")
+    monkeypatch.setattr(device._queue.programs, "_next_slot", 1)
+    poll, buffer = device.compile_later(shader("x[0] = 7;")), device.allocate(16)
+    signal_after(monkeypatch, device._gl, "set_block_binding", ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        while not poll():
+            pass
+    device.dispatch(poll(), [whole(buffer)], [], 1)
+    assert contents(device, buffer)[0] == 7
+
+
 def test_programs_share_slots_once_there_are_none_left(device, monkeypatch):
     monkeypatch.setattr(device._queue.programs, "_next_slot", device._queue.programs.slots - 2)
     first = device.compile([shader(f"x[0] = x[0] * 3 + {k};") for k in range(4)])

@@ -25,6 +25,8 @@ class Copies:
         self.pages: dict[tuple[ref[Buffer], int], bytearray] = {}
         self._followers: list[Range] | None = None
         self._foreseen: dict[Range, bytearray] = {}
+        # A signal handler may write while the host waits, and then what it has waited for cannot be kept.
+        self._writes = 0
 
     def read_all(self, downloads: Sequence[Download]) -> None:
         buffer, offset, out = downloads[0]
@@ -41,24 +43,28 @@ class Copies:
     def _lead(self, key: Range, downloads: Sequence[Download]) -> None:
         if len(self._habits) > _MOST_LEADERS:
             self._habits.clear()
-        expected = self._habits.get(key)
+        expected, writes = self._habits.get(key), self._writes
         self._followers = self._habits[key] = []
         if not expected:
             return self._fetch(downloads)
         coming = {each: bytearray(each[2]) for each in expected}
         extra = ((buffer, x[1], np.frombuffer(data, np.uint8)) for x, data in coming.items() if (buffer := x[0]()))
         self._fetch([*downloads, *extra])
-        self._foreseen = coming
+        if self._writes == writes:
+            self._foreseen = coming
 
     def fetch_page(self, buffer: Buffer, number: int) -> bytearray:
-        page = bytearray(min(PAGE_BYTES, buffer.size - number * PAGE_BYTES))
+        page, writes = bytearray(min(PAGE_BYTES, buffer.size - number * PAGE_BYTES)), self._writes
         self.read_all([(buffer, number * PAGE_BYTES, np.frombuffer(page, np.uint8))])
         if len(self.pages) == _MOST_PAGES:
             self.pages.clear()
-        self.pages[ref(buffer), number] = page
+        key = ref(buffer), number
+        if self._writes == writes:
+            self.pages[key] = page
         return page
 
     def follow_write(self, buffer: Buffer, offset: int, data: bytes) -> None:
+        self._writes += 1
         if self._followers is not None:
             self._foreseen, self._followers = {}, None
         number, start = divmod(offset, PAGE_BYTES)

@@ -110,9 +110,11 @@ class GLDevice(Device):
 
     def _submit(self, commands: Iterable[Command], outdates_copies: bool = True) -> None:
         with self._queue.lock:
-            if outdates_copies:
-                self._copies = None
-            self._queue.submit(commands)
+            try:
+                self._queue.submit(commands)
+            finally:
+                if outdates_copies:  # not before, since a signal handler may read until they have been taken
+                    self._copies = None
 
     def _write_small(self, buffer: GLBuffer, offset: int, data: bytes) -> None:
         queue, size = self._queue, len(data)

@@ -126,6 +126,8 @@ class GLProgram(Program):
         gl.compile_shader(self._stage)
         gl.attach_shader(self.glo, self._stage)
         gl.delete_shader(self._stage)  # it lives while it is attached
+        # Each storage block's, as the source has it. They are kept, since `finish` is repeated after an interrupt.
+        self._bindings: list[int] | None = None
         # The location, setter and C value of each uniform that the driver kept; what each location was last given.
         self.setters: list[tuple[int, Any, Any]] = []
         self.values: list[int | float | None] = [None] * len(shader.uniforms)
@@ -148,8 +150,10 @@ class GLProgram(Program):
         gl.get_program(self.glo, calls.LINK_STATUS, byref(linked))
         if not linked.value:
             raise DeviceError(f"{shader.file}:{shader.line}: the driver cannot compile {shader.name}:\n{self._log()}")
-        gl.detach_shader(self.glo, self._stage)
-        for index, binding in enumerate(self._each_active(calls.STORAGE_BLOCK, calls.BUFFER_BINDING)):
+        if self._bindings is None:
+            self._bindings = self._each_active(calls.STORAGE_BLOCK, calls.BUFFER_BINDING)
+            gl.detach_shader(self.glo, self._stage)
+        for index, binding in enumerate(self._bindings):
             gl.set_block_binding(self.glo, index, self.first_slot + binding)
         active = set(self._each_active(calls.UNIFORM, calls.LOCATION))
         self.setters = [(k, *gl.set_uniform[each.dtype]) for k, each in enumerate(shader.uniforms) if k in active]

@@ -41,23 +41,30 @@ class Staging:
         self._downloaded = memoryview((c_char * DOWNLOAD).from_address(address)).cast("B")
         # A large transfer alternates between two halves: the GPU copies one while the host copies the other.
         self._halves: list[_Half] = []
+        # These tell when a signal handler has used a small buffer. It has then first done the write that it cut into.
+        self._writes = self._reads = 0
 
     def write(self, name: int, offset: int, data: bytes | memoryview) -> None:
         """Up to SMALL bytes."""
+        size = len(data)
+        writes = self._writes = self._writes + 1
         self._set_upload(data, 0)
-        self._gl.copy_buffer(self._upload, name, 0, offset, len(data))
+        if self._writes == writes:
+            self._gl.copy_buffer(self._upload, name, 0, offset, size)
 
     def scatter(self, name: int, offsets: Sequence[int], words: bytes) -> None:
         """Write a word at each offset. Those that lie side by side take one copy."""
+        writes = self._writes = self._writes + 1
         self._set_upload(words, 0)
         copy, upload, first, sent = self._gl.copy_buffer, self._upload, offsets[0], 0
         for offset, following in pairwise([*offsets, -1]):
-            if following != offset + 4:
+            if following != offset + 4 and self._writes == writes:
                 copy(upload, name, sent, first, size := offset + 4 - first)
                 first, sent = following, sent + size
 
     def read(self, name: int, offset: int, size: int) -> bytes:
         """Up to SMALL bytes."""
+        self._reads += 1
         self._gl.copy_buffer(name, self._download, offset, 0, size)
         self._gl.finish()
         return self._downloaded[:size].tobytes()
@@ -77,6 +84,7 @@ class Staging:
         """Small downloads share a wait, as many as fit the staging buffer."""
         coming: list[tuple[memoryview, memoryview]] = []
         used = 0
+        reads = self._reads = self._reads + 1
         for buffer, offset, out in downloads:
             size = out.nbytes
             if size > SMALL:
@@ -89,6 +97,8 @@ class Staging:
                 coming.append((out.data.cast("B"), self._downloaded[used : used + size]))
                 used += -(-size // 16) * 16
         _receive(coming, finish)
+        if self._reads != reads:
+            self.read_all([each for each in downloads if each[2].nbytes <= SMALL], finish)
 
     def _read_large(self, buffer: GLBuffer, offset: int, out: NDArray[Any]) -> None:
         self.prepare_for_large()
