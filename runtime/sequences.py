@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from threading import Lock
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -49,7 +48,7 @@ class Sequences:
         self._jobs: dict[Key, Generator[bool | None, None, None]] = {}
         # The one that has been started.
         self._current: Key | None = None
-        self._working, self._credit, self._turns = Lock(), 0.0, Turns()
+        self._is_working, self._credit, self._turns = False, 0.0, Turns()
         # The passes that have changed some run.
         self.applied: set[str] = set()
 
@@ -119,10 +118,18 @@ class Sequences:
         """Compile until the credit is spent, or for these seconds. Says whether that got anywhere."""
         if spare_seconds:
             self._credit = max(self._credit, spare_seconds)
-        if not self._jobs or self._credit <= 0 or self._working.locked():
+        if not self._jobs or self._credit <= 0 or self._is_working:
             return False
+        try:
+            # Threads switch only at calls and jumps back. One that waited for a lock could hold the device's.
+            self._is_working = True
+            return self._spend_credit()
+        finally:
+            self._is_working = False
+
+    def _spend_credit(self) -> bool:
         is_waiting: bool | None = False
-        with self._working, collected_after():
+        with collected_after():
             while self._jobs and self._credit > 0:
                 deadline = self._turns.deadline = perf_counter() + self._credit
                 key = self._current = self._current or max(tuple(self._jobs), key=self._demand)

@@ -2,6 +2,9 @@
 
 import gc
 import linecache
+import os
+import signal
+import sys
 import threading
 import time
 import warnings
@@ -17,7 +20,7 @@ from glisk.runtime.devices.opengl import pace, sweeper
 from glisk.runtime.devices.opengl.device import GLDevice
 from glisk.runtime.profiling import profile
 from glisk.runtime.replacements import Replacer
-from glisk.transpiler.errors import LostWork
+from glisk.transpiler.errors import DeviceError, LostWork
 from glisk.transpiler.pipeline import PASSES
 from tests.differential.sequences import steady
 
@@ -310,6 +313,61 @@ def test_compiling_can_pause_in_the_middle_of_a_pass(settle):
     while sequences.is_busy:
         turns += sequences.work(1e-9)
     assert turns > 2 * len(PASSES) and sequences.applied
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_its_parents_compile(settle):
+    x, before = ti.ndarray(ti.i32, 10), set(threading.enumerate())
+    for _ in range(12):
+        bump(x, 10, 1)
+    ti.sync()
+    sequences = session.current().sequences
+    while sequences.is_busy and not any(each.name == "glisk-compiler" for each in set(threading.enumerate()) - before):
+        sequences.work(1e-9)
+    bump(x, 10, 1)
+    sequences.earn(1)
+    assert sequences.is_busy
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(20)
+            x.to_numpy()
+        except DeviceError:
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_no_thread_waits_for_anothers_compile(settle):
+    """It may hold the device's lock, which the compile needs."""
+    x, entered, returned, were_apart = ti.ndarray(ti.i32, 10), threading.Event(), threading.Event(), []
+    bump(x, 10, 1)
+    sequences = session.current().sequences
+    other = threading.Thread(target=sequences.work, args=[1])
+
+    def job():
+        entered.set()
+        were_apart.append(threading.current_thread() is not other or returned.wait(20))
+        yield
+
+    def switch(frame, event, called):
+        is_inside = frame.f_code.co_filename == sequences.work.__code__.co_filename
+        if event == "c_return" and is_inside and called is not max and not other.ident:
+            other.start()
+            while other.is_alive() and not entered.wait(0.01):
+                pass
+
+    sequences._jobs[(0,)] = job()
+    sys.setprofile(switch)
+    try:
+        sequences.work(1)
+    finally:
+        sys.setprofile(None)
+    returned.set()
+    other.join()
+    assert were_apart == [True]
 
 
 @pytest.mark.parametrize("largest_group", [896, 256])

@@ -254,7 +254,8 @@ class GLDevice(Device):
 
     def _lend_time(self, optimiser: Optimiser, until: float) -> None:
         queue = self._queue
-        while perf_counter() + _SLICE_SECONDS < until and optimiser.is_busy and queue.turn(queue.is_running):
+        # The turn comes first, since it raises in a forked child, which lacks the thread that compiles.
+        while queue.turn(queue.is_running) and optimiser.is_busy and perf_counter() + _SLICE_SECONDS < until:
             if not optimiser.work(_SLICE_SECONDS):
                 break
         optimiser.work()
