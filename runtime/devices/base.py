@@ -136,7 +136,7 @@ class Device(ABC):
         return out.tobytes()
 
     def moves_planes(self, span: Span) -> bool:
-        """Whether the next two are quicker for this array than if the host rearranged it."""
+        """Whether the next two are quicker than if the host rearranged this array. Asking often can make them so."""
         return False
 
     def read_planes(self, span: Span, stride: int, out: NDArray[Any], riders: Sequence[Download]) -> None:

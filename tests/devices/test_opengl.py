@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 from glisk.runtime.devices import open_device
 from glisk.runtime.devices.base import Span
 from glisk.runtime.devices.opengl import device as opengl
-from glisk.runtime.devices.opengl import egl
+from glisk.runtime.devices.opengl import egl, words
 from glisk.transpiler.errors import DeviceError
 from glisk.transpiler.shader import Shader, Uniform
 
@@ -467,3 +468,60 @@ def test_planes_are_put_side_by_side_and_apart_on_a_gpu(ti, device, monkeypatch,
         field.from_numpy(data := np.random.default_rng(seed).integers(-(2**31), 2**31, shape + element, np.int32))
         assert np.array_equal(field.get_scalar_field(1).to_numpy(), data[:, :, 1].reshape(*shape, -1)[..., 0])
         assert np.array_equal(back := field.to_numpy(), data) and back.base is None
+
+
+def test_an_error_comes_with_planes_that_are_read(ti, device, monkeypatch):
+    monkeypatch.setattr(device, "target", device.target.as_gpu())
+    field = ti.Vector.field(3, ti.i32, (200, 200))
+
+    @ti.kernel
+    def poke(at: ti.i32):
+        field[at + field[0, 0].x, 0] = 0
+
+    poke(0)
+    for _ in range(2):
+        field.to_numpy()
+    poke(999)
+    with pytest.raises(IndexError, match="999"):
+        field.to_numpy()
+
+
+def test_words_that_are_issued_while_one_is_added_do_not_lose_it(device, monkeypatch):
+    buffer, numbered = device.allocate(32), words.numbered
+    monkeypatch.setattr(opengl, "perf_counter", lambda: -1.0)
+    device.write(buffer, 0, np.int32([1]))
+    monkeypatch.setattr(words, "numbered", lambda *arguments: device.wait() or numbered(*arguments))
+    device.write(buffer, 8, np.int32([2, 3]))
+    assert contents(device, buffer)[:4].tolist() == [1, 0, 2, 3]
+
+
+def test_only_the_first_dispatch_after_a_wait_has_no_barrier_before_it(device, monkeypatch):
+    (program,) = device.compile([shader("x[0] += 1;")])
+    dispatch, gl, calls = (program, [whole(device.allocate(16))], [], 1), device._gl, []
+    device.launch([dispatch])
+    run, bar = gl.dispatch, gl.memory_barrier
+    monkeypatch.setattr(gl, "dispatch", lambda *groups: calls.append("d") or run(*groups))
+    monkeypatch.setattr(gl, "memory_barrier", lambda bits: calls.append("m") or bar(bits))
+    for draws, expected in [(False, "dmdmdm"), (True, "mdmdmdm")]:
+        device.wait()
+        with device.drawing() if draws else nullcontext():
+            pass
+        device.wait()
+        calls.clear()
+        device.launch([dispatch] * 3)
+        device.wait()
+        assert "".join(calls) == expected
+
+
+def test_writes_from_two_threads_keep_their_bytes_behind_a_long_kernel(device):
+    (slow,) = device.compile([shader("for (int i = 0; i < n; i++) x[i & 1] += x[2] + i;", n="i32")])
+    busy, buffer = whole(device.allocate(16)), device.allocate(20 << 15)
+
+    def write(number):
+        device.dispatch(slow, [busy], [20_000], 1)
+        device.write(buffer, number << 15, np.full(1 << 13, number, np.int32))
+
+    with ThreadPoolExecutor(1) as pool:
+        for number in range(20):
+            pool.submit(write, number).result() if number % 2 else write(number)
+    assert np.array_equal(contents(device, buffer), np.arange(20).repeat(1 << 13))

@@ -278,12 +278,12 @@ def test_products_that_differ_only_in_sign_keep_their_nan():
     assert np.isnan([scalars(0, 1), solved(1)]).all()
 
 
-def test_the_angle_of_doubles_whose_sum_overflows():
+def test_the_angle_of_doubles_at_the_ends_of_their_range():
     need(ti.f64)
 
     @ti.kernel
     def angle(y: ti.f64, x: ti.f64) -> ti.f64:
         return ti.atan2(y, x)
 
-    for y, x in [(1.7e308, 1e308), (-1e308, 1.7e308), (1e307, -1.7e308)]:
+    for y, x in [(1.7e308, 1e308), (-1e308, 1.7e308), (1e307, -1.7e308), (3e-308, 7e-308), (5e-324, 1e-323)]:
         assert angle(y, x) == pytest.approx(np.arctan2(y, x), rel=1e-14)

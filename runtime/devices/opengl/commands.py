@@ -64,6 +64,8 @@ class CommandQueue:
         # In a turn: the context that OpenGL calls go to.
         self.entered: object = None
         self._last_entered: object = None
+        # Whether commands from another context may still be running.
+        self._follows_another = False
         # Whether this turn must end with a fence, as any that may call OpenGL must; and whether a barrier is owed.
         self._owes_a_fence = self._unbarred = False
         # Whether every command that has been issued is done, or comes before the fence.
@@ -130,13 +132,18 @@ class CommandQueue:
         gl, drains = self._gl, self._drains
         barrier, dispatch, storage = gl.memory_barrier, gl.dispatch, calls.SHADER_STORAGE_BARRIER
         gap = until_flush = FEWEST_FLUSHED
-        # A barrier goes before its dispatch, so that it also follows a draw that read the arrays.
-        is_alone, must_wait = not self.is_at_work and self._program is not None, True
+        # A barrier goes before its dispatch, so that it also follows a draw that read the arrays. After a wait there
+        # is nothing to follow, unless a draw has forgotten the program.
+        was_idle, must_wait = not self.is_at_work and self._program is not None, True
         self._is_fenced, self.is_at_work = False, True
         while True:
             if not waiting:  # tested after the jump back, where a signal handler may have emptied it
                 break
             program, spans, scalars, groups = waiting[0]
+            if self._follows_another and (program is None or program.scalar_buffer):
+                self.catch_up()
+                drains, was_idle = self._drains, False
+                continue
             sequel = None
             if type(spans) is not Alongside:
                 must_wait = True
@@ -149,7 +156,6 @@ class CommandQueue:
                         sequel = transfer(self._resume, (program, spans, scalars, groups))
                     if program.scalar_buffer:
                         spans = *spans, program.scalar_buffer.holding(scalars)
-                    is_alone = False
                 if program is not self._program:
                     if program.home is not self.entered:
                         program = self.programs.away_from_home(program, self.entered)
@@ -169,15 +175,15 @@ class CommandQueue:
                     if value is not values[location]:  # by identity, since 0.0 == -0.0
                         box.value = values[location] = value
                         setter(location, box)
-                if must_wait and not is_alone:
+                if must_wait and (self._unbarred or not was_idle):
                     barrier(storage)
-                must_wait = is_alone = False
+                must_wait = False
             elif program is None:
-                is_alone = False
+                was_idle = False
                 self._bar()
                 spans(*scalars)
             if self._drains != drains:  # a signal handler has used the device, and issued this command
-                drains, is_alone = self._drains, False
+                drains, was_idle = self._drains, False
                 continue
             if sequel:
                 waiting[0] = sequel
@@ -195,6 +201,12 @@ class CommandQueue:
                         gap = until_flush = FEWEST_FLUSHED
                     else:
                         gl.flush()
+
+    def catch_up(self) -> None:
+        """In a turn, before the host writes to a buffer: the driver orders that only after this context's commands."""
+        if self._follows_another:
+            self._gl.finish()
+            self._follows_another = False
 
     def finish(self) -> None:
         """In a turn: wait for all that has been issued."""
@@ -222,12 +234,12 @@ class CommandQueue:
 
     def _note_idle(self) -> None:
         self._owes_a_fence, self._is_fenced, self.is_at_work = False, True, False
-        self._fence.is_pending = False
+        self._fence.is_pending = self._follows_another = False
         self.pace.end_burst()
 
     def forget_bindings(self) -> None:
         self._program = None
-        self._bound[:] = [NoneType] * self.programs.slots
+        self._bound[:] = [NoneType] * self.programs.slots  # called, it gives None, as a dead reference does
 
     def _unbind(self) -> None:
         """A buffer that one context deletes keeps its memory for as long as another has it bound."""
@@ -273,6 +285,7 @@ class CommandQueue:
         self.in_turn = True
         self.entered = entered = self.context.enter()
         if entered is not self._last_entered:
+            self._follows_another = self._fence.is_ahead()
             (self._fence.wait if self._is_software else self._fence.precede)()
             self._unbind()  # which also makes this context see what the other has changed
             self._last_entered = entered

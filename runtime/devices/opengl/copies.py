@@ -48,8 +48,8 @@ class Copies:
         if not expected:
             return self._fetch(downloads)
         coming = {each: bytearray(each[2]) for each in expected}
-        extra = ((buffer, x[1], np.frombuffer(data, np.uint8)) for x, data in coming.items() if (buffer := x[0]()))
-        self._fetch([*downloads, *extra])
+        wanted = ((owner(), offset, np.frombuffer(data, np.uint8)) for (owner, offset, _), data in coming.items())
+        self._fetch([*downloads, *((buffer, offset, out) for buffer, offset, out in wanted if buffer)])
         if self._writes == writes:
             self._foreseen = coming
 

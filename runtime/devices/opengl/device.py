@@ -254,8 +254,9 @@ class GLDevice(Device):
 
     def _lend_time(self, optimiser: Optimiser, until: float) -> None:
         queue = self._queue
-        # The turn comes first, since it raises in a forked child, which lacks the thread that compiles.
-        while queue.turn(queue.is_running) and optimiser.is_busy and perf_counter() + _SLICE_SECONDS < until:
+        if not queue.context.is_current():  # as in a forked child, which lacks the thread that compiles
+            return
+        while perf_counter() + _SLICE_SECONDS < until and optimiser.is_busy and queue.turn(queue.is_running):
             if not optimiser.work(_SLICE_SECONDS):
                 break
         optimiser.work()
@@ -366,6 +367,7 @@ class GLDevice(Device):
         name = self._memory.new_buffer(size) if self._memory and size >= nvidia_memory.SMALLEST else None
         if name is None:
             return None
+        self._queue.catch_up()
         for offset in (0, size - 4):
             self._staging.write(name, offset, b"\xff" * 4)
             if self._staging.read(name, offset, 4) != b"\xff" * 4:

@@ -9,6 +9,7 @@ from time import perf_counter, sleep
 
 from glisk.runtime.devices.opengl.commands import CommandQueue
 from glisk.runtime.devices.opengl.context import GLContext
+from glisk.transpiler.errors import LostWork
 
 # It looks this often, and takes commands that are half as old. After so many looks for nothing, it sleeps.
 _INTERVAL_SECONDS, _IDLE_LOOKS = 4e-3, 250
@@ -70,5 +71,5 @@ class Sweeper:
                     queue.turn(queue.errors.check)
             except Exception as error:
                 self._is_stopped = True
-                if not queue.waiting:  # or else it had no context, and nothing is lost
+                if isinstance(error, LostWork) or not queue.waiting:  # or else it had no context, and nothing is lost
                     queue.errors.unheard = error

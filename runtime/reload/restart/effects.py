@@ -133,6 +133,8 @@ class Effects:
             self._actor = actor
 
     def _on_event(self, actor: str, event: str, arguments: tuple[Any, ...]) -> None:
+        if event.startswith("_thread.") and "glisk-" in repr(getattr(arguments[0], "__self__", None)):
+            return  # a thread of Glisk's own
         if event in _ON_THE_WORLD:
             verb, index = _ON_THE_WORLD[event]
             self._announce(actor, verb, "" if index is None else str(arguments[index]))
