@@ -7,7 +7,7 @@ from typing import Any, Literal
 from glisk import _core as ti
 from glisk.algorithms import _groups, _radix, _solo
 from glisk.algorithms._arrays import MAX_SPANS, add, key_bits, length, require_array, scratch, spans, widened
-from glisk.runtime import stream
+from glisk.runtime import session, stream
 from glisk.transpiler.errors import KernelRuntimeTypeError
 
 _COMBINERS = {"sum": add, "min": ti.min, "max": ti.max}
@@ -15,7 +15,7 @@ _COMBINERS = {"sum": add, "min": ti.min, "max": ti.max}
 
 def method(*arrays: Any) -> ModuleType:
     """The implementation that suits the device. A derivative of the arrays could not pass through shared memory."""
-    return _solo if ti.device_info().software or any(map(_may_vary, arrays)) else _groups
+    return _solo if session.current().device.capabilities.software or any(map(_may_vary, arrays)) else _groups
 
 
 def _may_vary(array: Any) -> bool:

@@ -279,7 +279,7 @@ def swept(settle, monkeypatch):
 def test_calls_go_to_the_gpu_while_python_does_something_else(swept):
     (count_up, wait), x, calls = swept, ti.ndarray(ti.i32, 300), 0
     count_up(x, 0)
-    for count in (9, 5, 2):
+    for count in (4, 3, 2):
         ti.sync()
         for _ in range(count):
             count_up(x, 3)
@@ -302,6 +302,20 @@ def test_work_that_is_lost_meanwhile_raises_at_the_next_wait(swept, monkeypatch)
         wait()
     with pytest.raises(LostWork, match="out of memory"):
         ti.sync()
+
+
+def test_a_long_wait_is_spent_on_compiling_even_with_calls_left_to_issue(settle, monkeypatch):
+    x, device = ti.ndarray(ti.i32, 10), open_device()
+    monkeypatch.setattr("glisk.runtime.sequences._DISPATCH_SECONDS", 0)
+    monkeypatch.setattr(device._queue._fence, "is_ahead", lambda: True)
+    frames, patience = 0, time.monotonic() + 60
+    while not (frames and session.current().sequences.applied) and time.monotonic() < patience:
+        for _ in range(12):
+            bump(x, 10, 1)
+        assert device._queue.waiting
+        device._waited, frames = 1.0, frames + 1
+        ti.sync()
+    assert session.current().sequences.applied and (x.to_numpy() == 12 * frames).all()
 
 
 def test_compiling_can_pause_in_the_middle_of_a_pass(settle):

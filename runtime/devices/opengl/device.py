@@ -256,6 +256,8 @@ class GLDevice(Device):
         queue = self._queue
         if not queue.context.is_current():  # as in a forked child, which lacks the thread that compiles
             return
+        if queue.waiting and perf_counter() + _SLICE_SECONDS < until:
+            queue.submit(())  # only a fence can tell whether the device is still running
         while perf_counter() + _SLICE_SECONDS < until and optimiser.is_busy and queue.turn(queue.is_running):
             if not optimiser.work(_SLICE_SECONDS):
                 break

@@ -43,13 +43,13 @@ class Sweeper:
             self._is_stopped = True
 
     def _run(self) -> None:
-        queue, idle_looks = self._queue, 0
+        idle_looks = 0
         GLContext.only_lend_to_this_thread()
         while not self._is_stopped:
             sleep(_INTERVAL_SECONDS)
             has_work = self._has_work()
             idle_looks = 0 if has_work else idle_looks + 1
-            if has_work and perf_counter() > queue.pace.latest + _INTERVAL_SECONDS / 2:
+            if has_work and self._is_left():
                 self._sweep()
             elif idle_looks >= _IDLE_LOOKS:
                 self._woken.clear()
@@ -57,6 +57,9 @@ class Sweeper:
                 if not self._has_work():
                     self._woken.wait()
                 idle_looks = 0
+
+    def _is_left(self) -> bool:
+        return perf_counter() > self._queue.pace.latest + _INTERVAL_SECONDS / 2
 
     def _has_work(self) -> bool:
         """Whether the GPU would take noticeably long over what is waiting."""
@@ -67,7 +70,7 @@ class Sweeper:
         queue = self._queue
         with queue.lock:
             try:
-                if queue.waiting and not (self._is_stopped or queue.shared):
+                if queue.waiting and self._is_left() and not (self._is_stopped or queue.shared):
                     queue.turn(queue.errors.check)
             except Exception as error:
                 self._is_stopped = True
