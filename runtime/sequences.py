@@ -6,6 +6,7 @@ take only time that would go on waiting for the device, or time in proportion to
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -118,7 +119,8 @@ class Sequences:
         """Compile until the credit is spent, or for these seconds. Says whether that got anywhere."""
         if spare_seconds:
             self._credit = max(self._credit, spare_seconds)
-        if not self._jobs or self._credit <= 0 or self._is_working:
+        # While the interpreter ends, no other thread runs.
+        if not self._jobs or sys.is_finalizing() or self._credit <= 0 or self._is_working:
             return False
         try:
             # Threads switch only at calls and jumps back. One that waited for a lock could hold the device's.

@@ -1,7 +1,6 @@
 """Running a long function a little at a time."""
 
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from queue import SimpleQueue
 from threading import Thread
 from time import perf_counter
@@ -22,13 +21,12 @@ class Turns:
         Its thread is only there to keep its stack, and runs while the caller waits. Left to run freely, it would take
         the interpreter away for 5 ms at each of the caller's calls to the driver.
         """
-        result: Future[T] = Future()
-        # Ctrl-C can leave a semaphore locked or broken, but these are written in C. `paused` gets True at the end.
-        resumed, paused, is_wanted = SimpleQueue[None](), SimpleQueue[bool](), True
+        # Ctrl-C can leave a semaphore locked or broken, but these are written in C. `paused` gets None, or the end.
+        resumed, paused, is_wanted = SimpleQueue[None](), SimpleQueue[tuple[T] | BaseException | None](), True
 
         def pause() -> None:
             if perf_counter() > self.deadline or not is_wanted:
-                paused.put(False)
+                paused.put(None)
                 resumed.get()
                 if not is_wanted:
                     raise GeneratorExit
@@ -36,17 +34,18 @@ class Turns:
         def run() -> None:
             pauser.set(pause)
             try:
-                result.set_result(function())
+                paused.put((function(),))
             except BaseException as error:
-                result.set_exception(error)
-            paused.put(True)
+                paused.put(error)
 
         try:
             Thread(target=run, name="glisk-compiler", daemon=True).start()
-            while not paused.get():
+            while (end := paused.get()) is None:
                 yield
                 resumed.put(None)
-            return result.result()
+            if isinstance(end, BaseException):
+                raise end
+            return end[0]
         finally:
             is_wanted = False
             resumed.put(None)

@@ -22,6 +22,7 @@ from glisk.runtime.profiling import profile
 from glisk.runtime.replacements import Replacer
 from glisk.transpiler.errors import DeviceError, LostWork
 from glisk.transpiler.pipeline import PASSES
+from tests.devices.programs import run
 from tests.differential.sequences import steady
 
 
@@ -423,3 +424,31 @@ def test_trouble_while_compiling_reaches_the_caller_and_hides_no_error(settle, m
     with pytest.raises(IndexError, match="99"):
         ti.sync()
     assert (x.to_numpy() == 10).all()
+
+
+def test_kernels_can_be_called_while_the_interpreter_ends(tmp_path):
+    program = """
+    import glisk as ti
+    from glisk.runtime.devices import open_device
+
+    device = open_device()
+    device.target, device._sweeper.is_asleep = device.target.as_gpu(), True
+    x = ti.ndarray(ti.i32, 10)
+
+    @ti.kernel
+    def bump(x: ti.types.ndarray()):
+        for i in x:
+            x[i] += 1
+
+    class Last:
+        def __del__(self, bump=bump, x=x, sync=ti.sync):
+            for _ in range(3000):
+                bump(x)
+            sync()
+            print(x[0])
+
+    for _ in range(300):
+        bump(x)
+    last = Last()
+    """
+    assert run(tmp_path, program) == "3300\n"

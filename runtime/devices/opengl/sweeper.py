@@ -27,7 +27,7 @@ class Sweeper:
     def wake(self) -> None:
         """Call after adding to the queue."""
         with self._queue.lock:
-            if self._thread.ident is None:
+            if self._thread.ident is None and not sys.is_finalizing():
                 atexit.register(self._stop)
                 if sys.platform != "win32":
                     lock = self._queue.lock
