@@ -7,8 +7,7 @@ pause goes at once unless it is brief, and the rest go in batches. A burst whose
 
 from time import perf_counter
 
-# A batch is this many times as long as its burst has been, within these bounds.
-GROWTH, FIRST_BATCH, LONGEST_BATCH = 4, 16, 64
+FIRST_BATCH, BATCH = 16, 64
 # A command that comes this long after another starts a new burst. None waits once the last batch is this old.
 PAUSE_SECONDS, PATIENCE_SECONDS = 100e-6, 1e-3
 _MOST_LENGTHS = 4
@@ -52,7 +51,7 @@ class Pace:
         """Control goes back to the program."""
         self.latest = now = perf_counter()
         self.due, issued = now + PATIENCE_SECONDS, self._issued
-        room = FIRST_BATCH if issued < FIRST_BATCH else min(GROWTH * issued, LONGEST_BATCH)
+        room = FIRST_BATCH if issued < FIRST_BATCH else BATCH
         for length in self._lengths:
             if issued < length < issued + room:
                 room = length - issued

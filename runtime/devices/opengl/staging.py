@@ -1,8 +1,8 @@
 """Moving bytes between the host and buffers.
 
 NVIDIA's driver moves a buffer that the host has once mapped or read into host memory, where kernels run 20 times
-slower, and lets `glBufferSubData` overtake a clear that is still queued. So the host touches only the buffers here, and
-the GPU copies between them and the arrays.
+slower, and lets `glBufferSubData` overtake a clear that is still queued. So the host touches only the buffers here,
+and the GPU copies between them and the arrays.
 """
 
 from collections.abc import Callable, Sequence
