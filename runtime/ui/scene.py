@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from glisk.runtime import session
-from glisk.runtime.devices.base import Device, Span
+from glisk.runtime.devices.base import Device, Span, round_up
 from glisk.runtime.ui import sources
 from glisk.runtime.ui.camera import Camera
 from glisk.runtime.ui.sources import Source
@@ -195,7 +195,7 @@ class Scene:
             self._device, self._copies, self._spare_copies = device, [], []
         spare = self._spare_copies.pop(0) if self._spare_copies else None
         if spare is None or spare.size != data.size:
-            spare = Span(device.allocate(-(-data.size // 16) * 16), 0, data.size)
+            spare = Span(device.allocate(round_up(data.size, 16)), 0, data.size)
         device.copy(spare, data)
         self._copies.append(spare)
         return replace(source, data=spare)

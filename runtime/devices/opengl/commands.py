@@ -196,10 +196,10 @@ class CommandQueue:
                 else:
                     dispatch(max_groups, -(-groups // max_groups), 1)
                 if not (until_flush := until_flush - 1) and len(waiting) >= FEWEST_FLUSHED:
-                    gap = until_flush = min(2 * gap, MOST_UNFLUSHED)
                     if self._fence.is_ahead():
                         gap = until_flush = FEWEST_FLUSHED
                     else:
+                        gap = until_flush = min(2 * gap, MOST_UNFLUSHED)
                         gl.flush()
 
     def catch_up(self) -> None:

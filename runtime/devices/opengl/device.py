@@ -194,7 +194,7 @@ class GLDevice(Device):
 
     def copy(self, target: Span, source: Span) -> None:
         if target.buffer is source.buffer and abs(target.offset - source.offset) < source.size:
-            spare = Span(self.allocate(-(-source.size // 16) * 16), 0, source.size)  # OpenGL refuses overlaps
+            spare = Span(self.allocate(round_up(source.size, 16)), 0, source.size)  # OpenGL refuses overlaps
             self.launch(self._copying(spare, source) + self._copying(target, spare))
         else:
             self.launch(self._copying(target, source))
@@ -378,7 +378,7 @@ class GLDevice(Device):
         return name
 
     def _write(self, buffer: GLBuffer, offset: int, data: bytes | memoryview) -> None:
-        buffer.current = ()
+        buffer.outdate()
         self._staging.write(buffer.glo, offset, data)
 
     def _read_all(self, downloads: Sequence[staging.Download]) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
+from glisk.runtime.devices.base import round_up
 from glisk.runtime.devices.opengl.calls import Calls
 
 # Allocations are whole pages, so smaller buffers would waste most of theirs.
@@ -45,7 +46,7 @@ class NvidiaMemory:
 
         `on_made` is lent the memory's handle and size. Raises MemoryError if the GPU is full.
         """
-        padded, handle, descriptor = -(-size // PAGE) * PAGE, c_uint64(), c_int()
+        padded, handle, descriptor = round_up(size, PAGE), c_uint64(), c_int()
         status = self.cuda.cuMemCreate(byref(handle), c_size_t(padded), byref(self._properties), c_uint64(0))
         if status == CUDA_OUT_OF_MEMORY:
             raise MemoryError

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from glisk.runtime.devices.base import round_up
 from glisk.runtime.devices.opengl import calls
 from glisk.runtime.devices.opengl.calls import Calls
 from glisk.runtime.devices.opengl.objects import Fence, GLBuffer
@@ -95,7 +96,7 @@ class Staging:
                     coming, used = [], 0
                 self._gl.copy_buffer(buffer.glo, self._download, offset, used, size)
                 coming.append((out.data.cast("B"), self._downloaded[used : used + size]))
-                used += -(-size // 16) * 16
+                used += round_up(size, 16)
         _receive(coming, finish)
         if self._reads != reads:
             self.read_all([each for each in downloads if each[2].nbytes <= SMALL], finish)
