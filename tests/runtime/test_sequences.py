@@ -220,34 +220,36 @@ def test_threads_lose_no_call(settle):
     assert (x.to_numpy() == 2400).all()
 
 
-def test_the_end_of_a_burst_is_not_left_waiting_twice(settle, monkeypatch):
-    x, queue, clock = ti.ndarray(ti.i32, 10), open_device()._queue, [1.0]
+@pytest.fixture
+def left_waiting(settle, monkeypatch):
+    """Makes bursts of calls on `x`, each of a count and with a pause after it, and says how many each left waiting."""
+    queue, clock = open_device()._queue, [1.0]
     monkeypatch.setattr(pace, "perf_counter", lambda: clock[0])
     monkeypatch.setattr("glisk.runtime.devices.opengl.device.perf_counter", lambda: clock[0])
-    bump(x, 10, 0)
-    waiting = []
-    for count in (23, 23, 23, 90, 90):
-        ti.sync()
-        for _ in range(count):
-            bump(x, 10, 1)
-        waiting.append(bool(queue.waiting))
-        clock[0] += 0.01
-    assert waiting == [True, False, False, True, False]
+
+    def after_each(x, bursts):
+        bump(x, 10, 0)
+        waiting = []
+        for count, pause in bursts:
+            ti.sync()
+            for _ in range(count):
+                bump(x, 10, 1)
+            waiting.append(len(queue.waiting))
+            clock[0] += pause
+        return waiting
+
+    return after_each
+
+
+def test_the_end_of_a_burst_is_not_left_waiting_twice(left_waiting):
+    x = ti.ndarray(ti.i32, 10)
+    waiting = left_waiting(x, [(count, 0.01) for count in (23, 23, 23, 90, 90)])
+    assert list(map(bool, waiting)) == [True, False, False, True, False]
     assert (x.to_numpy() == 249).all()
 
 
-def test_a_burst_is_not_cut_for_ever_where_a_pause_once_fell(settle, monkeypatch):
-    x, queue, clock = ti.ndarray(ti.i32, 10), open_device()._queue, [1.0]
-    monkeypatch.setattr(pace, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr("glisk.runtime.devices.opengl.device.perf_counter", lambda: clock[0])
-    bump(x, 10, 0)
-    waiting = []
-    for count, pause in [(3, 0.01), (6, 0), (6, 0), (6, 0.01), (6, 0), (6, 0)]:
-        ti.sync()
-        for _ in range(count):
-            bump(x, 10, 1)
-        waiting.append(len(queue.waiting))
-        clock[0] += pause
+def test_a_burst_is_not_cut_for_ever_where_a_pause_once_fell(left_waiting):
+    waiting = left_waiting(ti.ndarray(ti.i32, 10), [(3, 0.01), (6, 0), (6, 0), (6, 0.01), (6, 0), (6, 0)])
     assert waiting[1] < waiting[2] and waiting[4] == 0 and waiting[5] == waiting[2]
 
 
