@@ -1,11 +1,14 @@
 """Random kernels give plain Python's answers, and would not if a pass were wrong."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from glisk.runtime.devices import open_device
+from glisk.runtime.devices.opengl.device import GLDevice
+from glisk.transpiler.lower import tables
 from glisk.transpiler.pipeline import KERNEL_PASSES
 from tests.differential.faults import FAULTS, planted
 from tests.differential.harness import MODES, check, smallest
@@ -88,6 +91,19 @@ def test_a_planted_fault_is_caught(fault, request):
     assert check(source, ["gpu-like"]) is None
     with planted(fault):
         assert check(source, ["gpu-like"]).kind.startswith(("wrong answer", "InvalidIR", "missing", "spurious"))
+
+
+def test_a_fault_planted_in_tables_is_caught(monkeypatch):
+    """The generator's loops are too short for tables, so this program is not one of its own."""
+    device = open_device()
+    if not isinstance(device, GLDevice):
+        pytest.skip("only OpenGL has tables")
+    target = device.target.as_gpu().having(max_tables=12)
+    monkeypatch.setattr(device, "target", replace(target, policy=replace(target.policy, fewest_table_threads=0)))
+    source, size_of = (HERE / "caught" / "tables.txt").read_text(), tables._bytes
+    assert "tables" in agree([source], ["gpu-like"])
+    monkeypatch.setattr(tables, "_bytes", lambda storage: size_of(replace(storage, stored=False)))
+    assert "the driver cannot compile" in check(source, ["gpu-like"]).kind
 
 
 def test_a_failure_is_shrunk():
